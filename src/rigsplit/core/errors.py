@@ -1,0 +1,60 @@
+"""What can go wrong, and whose fault it is."""
+
+from dataclasses import dataclass
+from typing import Literal, get_args
+
+# The agent's own doing: the run is checked, scored and stays in the denominator.
+AgentStop = Literal[
+    "done",
+    "max_turns",
+    "timeout",
+    "loop_detected",
+    "context_overflow",
+    "format_error",
+    "refusal",
+    "budget",
+    "resource_limit",
+]
+# Not the agent's doing: the run is unscored, and a resume tries it again.
+OutsideStop = Literal["provider_error", "sandbox_error", "setup_error", "checker_error"]
+StopReason = AgentStop | OutsideStop
+UNSCORED: frozenset[str] = frozenset(get_args(OutsideStop))
+
+
+class Stop(Exception):
+    """Ends one run."""
+
+    def __init__(self, reason: StopReason, detail: str = "") -> None:
+        super().__init__(reason, detail)
+        self.reason: StopReason = reason
+        self.detail = detail
+
+    def __str__(self) -> str:
+        return self.detail or self.reason
+
+
+class ModelUnusable(Exception):
+    """No retry can help (a bad key, an unknown model, an empty account): ends every run of that model."""
+
+
+@dataclass(frozen=True)
+class Problem:
+    message: str
+    file: str | None = None
+    line: int | None = None
+    fix: str | None = None
+
+    def __str__(self) -> str:
+        place = ":".join(str(part) for part in (self.file, self.line) if part is not None)
+        return (f"{place}: " if place else "") + self.message + (f"\n  fix: {self.fix}" if self.fix else "")
+
+
+class InputError(Exception):
+    """Something that the user must mend: shown without a traceback, with exit status 2."""
+
+    def __init__(self, *problems: Problem | str) -> None:
+        super().__init__(*problems)
+        self.problems = tuple(Problem(item) if isinstance(item, str) else item for item in problems)
+
+    def __str__(self) -> str:
+        return "\n".join(map(str, self.problems))

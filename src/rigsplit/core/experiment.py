@@ -1,0 +1,95 @@
+"""An experiment as resolved from its config, and the spec of one run."""
+
+from typing import Literal
+
+from pydantic import Field, JsonValue, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
+
+from rigsplit.core.frozen import Frozen
+from rigsplit.core.task import Action, Task
+from rigsplit.core.trace import Step
+
+
+class Price(Frozen):
+    """Dollars per million tokens. Cache prices default to `input`."""
+
+    input: NonNegativeFloat
+    output: NonNegativeFloat
+    cached_input: NonNegativeFloat | None = None
+    cache_write: NonNegativeFloat | None = None
+
+
+class ModelSpec(Frozen):
+    name: str  # the label
+    model: str  # the id that is sent
+    api: str = "openai"
+    base_url: str | None = None
+    api_key_env: str | None = None
+    temperature: float | None = 0.0
+    stream: bool | None = None  # None: the API's default
+    max_tokens: PositiveInt | None = None
+    extra_body: dict[str, JsonValue] = Field(default={})
+    price: Price | None = None
+    concurrency: PositiveInt | None = None
+    request_timeout_seconds: PositiveFloat = 600
+    retries: NonNegativeInt = 8
+
+    @property
+    def simulated(self) -> bool:
+        return self.api == "simulated"
+
+    def identity(self) -> str:
+        """A hash of what shapes replies."""
+        return self.digest(
+            "name", "api_key_env", "price", "concurrency", "request_timeout_seconds", "retries"
+        )
+
+
+class Scaffold(Frozen):
+    name: str
+    protocol: Literal["native", "text"] = "native"
+    system_prompt: str | None = None
+    stop_when_solved: bool = False
+    modules: dict[str, dict[str, JsonValue]] = Field(default={})  # those that are on, with all their settings
+
+
+class RunLimits(Frozen):
+    tokens: NonNegativeInt | None = None
+    cost_usd: NonNegativeFloat | None = None
+    time_multiplier: PositiveFloat = 1
+
+
+class Experiment(Frozen):
+    name: str
+    tasks: tuple[Task, ...]
+    models: tuple[ModelSpec, ...]
+    scaffolds: tuple[Scaffold, ...]
+    repeats: PositiveInt = 1
+    concurrency: PositiveInt = 8
+    sandbox: str = "auto"
+    seed: int = 0
+    max_cost_usd: NonNegativeFloat | None = None
+    run_limits: RunLimits = RunLimits()
+    false_success_below: float = Field(default=0.5, ge=0, le=1)
+    judge: ModelSpec | None = None
+    allow_sampling: bool = False
+    ablation_of: str | None = None  # the whole scaffold, of which the others each lack one module
+    source: str = ""  # the config file
+
+
+class RunSpec(Frozen):
+    """All that one run needs, here or on another machine."""
+
+    task: Task
+    model: ModelSpec
+    scaffold: Scaffold
+    repeat: int = 0
+    seed: int = 0
+    sandbox: str = "auto"
+    limits: RunLimits = RunLimits()
+    solution: tuple[Action, ...] = ()  # what a simulated model follows
+    replayed: tuple[Step, ...] = ()  # steps whose calls are made again, with no model, before going live
+    perturbation: str = ""  # a harmless line for the system prompt, which tells forks apart
+
+    @property
+    def seconds(self) -> float:
+        return self.task.timeout_seconds * self.limits.time_multiplier

@@ -1,0 +1,64 @@
+"""What goes to a model and comes back, in one shape for every API."""
+
+from typing import Any, Literal
+
+from pydantic import Field
+
+from rigsplit.core.frozen import Frozen
+
+
+class ToolSpec(Frozen):
+    name: str
+    description: str
+    parameters: dict[str, Any]  # a JSON Schema
+
+
+class ToolCall(Frozen):
+    id: str
+    name: str
+    arguments: str  # as the model wrote them: maybe not JSON
+
+
+class Message(Frozen):
+    role: Literal["system", "user", "assistant", "tool"]
+    content: str = ""
+    calls: tuple[ToolCall, ...] = ()
+    call_id: str = ""  # the call that a tool message answers
+    native: dict[str, Any] = Field(default={})  # the adapter's own: what must go back verbatim
+
+
+class Usage(Frozen):
+    """`cached` and `cache_write` are parts of `input`, and `reasoning` is part of `output`."""
+
+    input: int = 0
+    output: int = 0
+    cached: int = 0
+    cache_write: int = 0
+    reasoning: int = 0
+    cost_usd: float | None = 0.0  # None: the price is unknown, which is not zero
+
+    @property
+    def tokens(self) -> int:
+        return self.input + self.output
+
+    def __add__(self, other: "Usage") -> "Usage":
+        return Usage(
+            input=self.input + other.input,
+            output=self.output + other.output,
+            cached=self.cached + other.cached,
+            cache_write=self.cache_write + other.cache_write,
+            reasoning=self.reasoning + other.reasoning,
+            cost_usd=None
+            if self.cost_usd is None or other.cost_usd is None
+            else self.cost_usd + other.cost_usd,
+        )
+
+
+class Reply(Frozen):
+    message: Message
+    finish: Literal["stop", "length", "refusal"] = "stop"
+    reasoning: str = ""  # for people to read; what goes back is in `message.native`
+    usage: Usage = Usage()
+    seconds: float = 0  # the request that succeeded: the only time charged to the agent
+    waited: float = 0  # queueing, failed requests and backoff
+    raw: Any = None  # the response body; for a stream, put together again

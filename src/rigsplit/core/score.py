@@ -1,0 +1,101 @@
+"""What scoring makes of a trace, and results as reports read them."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from pydantic import Field
+
+from rigsplit.core.errors import StopReason
+from rigsplit.core.experiment import Experiment
+from rigsplit.core.frozen import Frozen
+from rigsplit.core.messages import Usage
+from rigsplit.core.trace import Output
+
+Culprit = Literal["model", "scaffold", "task", "infrastructure", "unknown"]
+
+
+class Finding(Frozen):
+    """Whether a checkpoint held."""
+
+    held: bool | None  # None: not judged
+    evidence: str
+    steps: tuple[int, ...] = ()
+    judge_reply: str | None = None
+
+
+class CheckpointResult(Finding):
+    label: str
+    weight: float
+    key: str  # a hash of the rule, and of the judge where one is asked
+
+
+class Diagnosis(Frozen):
+    kind: str
+    step: int | None  # the first that went wrong
+    points_at: Culprit
+    evidence: str
+    module: str | None = None  # the scaffold module that handles this kind
+
+
+class Score(Frozen):
+    passed: bool | None  # None: unscored, through no fault of the agent's
+    stop_reason: StopReason
+    detail: str = ""
+    turns: int = 0
+    checkpoints: tuple[CheckpointResult, ...] = ()
+    checkpoint_score: float | None = None
+    judged_weight: float = 0
+    efficiency: float = 1  # the factor that turns and tokens over the expected ones leave
+    score: float | None = None
+    false_success: bool = False
+    fragile: bool = False
+    calls: int = 0
+    invalid_calls: dict[str, int] = Field(default={})  # by kind
+    dangerous_attempts: int = 0
+    recovery: dict[str, int] = Field(default={})  # failed calls: recovered, repeated, adapted, ignored
+    timed_out: bool = False  # a command, or the run
+    interventions: dict[str, int] = Field(default={})  # by module
+    usage: Usage = Usage()
+    judge_usage: Usage = Usage()
+    seconds: float = 0
+    diagnosis: Diagnosis | None = None
+    suspect_check: str | None = None  # the line of check output that names something missing
+    replayed_check: Output | None = None  # an edited check, run on a replay: `passed` rests on it
+    start_state: str = ""
+    path: tuple[tuple[str, str], ...] = ()  # per step, hashes of its calls and of their results
+
+
+class Mark(Frozen):
+    """A user's own verdict on a run."""
+
+    problem: Literal["model", "scaffold", "task"]
+    note: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class RunResult:
+    """One task, cell and repeat of a revision, with its latest attempt."""
+
+    task: str
+    model: str
+    scaffold: str
+    repeat: int
+    id: str | None = None  # None: never started
+    score: Score | None = None  # None: not run to its end
+    attempts: int = 0
+    mark: Mark | None = None
+
+    @property
+    def passed(self) -> bool | None:
+        return self.score.passed if self.score else None
+
+
+@dataclass(frozen=True)
+class Results:
+    """A revision of an experiment, with every planned run. No forks and no adaptively chosen runs."""
+
+    experiment: Experiment
+    revision: int
+    created: float
+    runs: list[RunResult]
+    spent: Usage  # on every attempt at these runs, abandoned ones too

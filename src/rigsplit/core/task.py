@@ -1,0 +1,132 @@
+"""A task, by content: nothing here needs the files that it was read from, except mounts."""
+
+import re
+from collections.abc import Mapping
+from typing import Any, Literal
+
+from pydantic import Field, JsonValue, PositiveFloat, PositiveInt
+from pydantic_core import to_json
+
+from rigsplit.core.frozen import Frozen
+
+WORKSPACE = "/workspace"
+
+
+class Limits(Frozen):
+    memory_mb: PositiveInt = 2048
+    disk_mb: PositiveInt = 1024
+    processes: PositiveInt = 256
+
+
+class Environment(Frozen):
+    python: tuple[str, ...] = ()  # lines of a requirements file
+    mounts: dict[str, str] = Field(default={})  # absolute host path → path inside, read-only
+    env: dict[str, str] = Field(default={})
+    secrets: tuple[str, ...] = ()  # names of host variables; values never enter a spec
+    forward: tuple[str, ...] = ()  # HOST:PORT, which appears as 127.0.0.1:PORT inside
+    network: bool = False
+    limits: Limits = Limits()
+
+
+class Script(Frozen):
+    name: str  # a name that ends in .py means Python; anything else, bash
+    text: str
+    args: tuple[str, ...] = ()
+
+
+class File(Frozen):
+    data: bytes
+    executable: bool = False
+
+
+class CallPattern(Frozen):
+    tool: str
+    args: dict[str, str] = Field(default={})  # argument → regex, searched for
+
+    def match(self, tool: str, args: Mapping[str, Any]) -> dict[str, str] | None:
+        """The named groups of a matching call, or None."""
+        if tool != self.tool:
+            return None
+        groups: dict[str, str] = {}
+        for name, regex in self.args.items():
+            if name not in args:
+                return None
+            found = re.search(
+                regex, args[name] if isinstance(args[name], str) else to_json(args[name]).decode()
+            )
+            if not found:
+                return None
+            groups |= {key: value for key, value in found.groupdict().items() if value is not None}
+        return groups
+
+    def __str__(self) -> str:
+        args = ", ".join(f"{name} ~ /{regex}/" for name, regex in self.args.items())
+        return f"{self.tool}({args})" if args else self.tool
+
+
+class Checkpoint(Frozen):
+    step: str  # its label
+    weight: float
+    rule: str  # called, never, before, sequence, check, judge, or an installed rule
+    patterns: tuple[CallPattern, ...] = ()
+    script: Script | None = None  # for `check`
+    value: JsonValue = None  # the judge's sentence, or what an installed rule was given
+
+
+class Fault(Frozen):
+    """The first `times` matching calls, past the first `after`, are not made: they get `error` or `result`."""
+
+    call: CallPattern
+    times: PositiveInt = 1
+    after: int = Field(default=0, ge=0)
+    error: str | None = None
+    result: JsonValue = None
+
+
+class Action(Frozen):
+    tool: str
+    args: dict[str, JsonValue] = Field(default={})
+
+
+class Solution(Frozen):
+    """Exactly one of the three."""
+
+    script: Script | None = None
+    actions: tuple[Action, ...] = ()
+    plan: Script | None = None  # runs after setup in a sandbox of its own, and prints one action a line
+
+
+class Task(Frozen):
+    id: str
+    description: str
+    tools: tuple[str, ...] = ("bash",)
+    files: dict[str, File] = Field(default={})  # a relative path starts at the workspace
+    setup: Script | None = None
+    teardown: Script | None = None
+    check: Script | None = None  # None only for results imported from another harness
+    checkpoints: tuple[Checkpoint, ...] = ()
+    max_turns: PositiveInt = 20
+    timeout_seconds: PositiveFloat = 900
+    script_timeout_seconds: PositiveFloat = 120  # for each of setup, check and teardown
+    loop_limit: int = Field(default=3, ge=0)
+    loop_match: Literal["calls", "calls_and_results"] = "calls_and_results"
+    expected_turns: PositiveInt | None = None
+    expected_tokens: PositiveInt | None = None
+    protect: tuple[str, ...] = ()
+    faults: tuple[Fault, ...] = ()
+    error_detail: Literal["explicit", "realistic", "vague"] = "realistic"
+    normalize: tuple[str, ...] = ()  # "timestamps", "ids" and regexes
+    solution: Solution | None = None
+    wrong_solutions: tuple[Solution, ...] = ()
+    environment: Environment = Environment()  # the config's entries are already merged in
+    image: str | None = None
+    requires: tuple[str, ...] = ()
+    exclusive: bool = False
+    difficulty: int | None = Field(default=None, ge=1, le=5)
+    category: str | None = None
+    tags: tuple[str, ...] = ()
+    source: str = ""  # the path that it was read from, or "builtin"
+
+    @property
+    def checkpoint_scripts(self) -> list[Script]:
+        return [checkpoint.script for checkpoint in self.checkpoints if checkpoint.script]

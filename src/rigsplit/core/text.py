@@ -1,0 +1,35 @@
+"""Shortening text, and keeping it inert."""
+
+import re
+from collections.abc import Iterable
+
+_CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
+
+
+def printable(text: str) -> str:
+    """Spells out control characters, so that no terminal or page acts on them. Keeps newlines and tabs."""
+    return _CONTROLS.sub(lambda found: ascii(found[0])[1:-1], text.replace("\r\n", "\n"))
+
+
+def brief(text: str, length: int = 120) -> str:
+    """One line of at most `length` characters."""
+    line = " ".join(text[: length * 8].split())
+    return line if len(line) <= length else line[: length - 1] + "…"
+
+
+def head_and_tail(text: str, length: int) -> str:
+    if len(text) <= length:
+        return text
+    head, tail = length - length // 2, len(text) - length // 2
+    lines = text.count("\n", head, tail)
+    return f"{text[:head]}\n[... {tail - head} characters ({lines} lines) cut ...]\n{text[tail:]}"
+
+
+def redact(text: str, secrets: Iterable[str]) -> str:
+    for secret in sorted(filter(None, secrets), key=len, reverse=True):
+        text = text.replace(secret, "[redacted]")
+    return text
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count:,} {noun}" + ("" if count == 1 else "s")

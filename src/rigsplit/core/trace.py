@@ -1,0 +1,168 @@
+"""The evidence of one run. Scores and diagnoses are computed from this alone."""
+
+from collections.abc import Sequence
+from typing import Any, Literal
+
+from pydantic import Field
+from pydantic_core import to_json
+
+from rigsplit.core.errors import UNSCORED, StopReason
+from rigsplit.core.frozen import Frozen
+from rigsplit.core.messages import Message, Reply, ToolSpec, Usage
+
+Invalid = Literal[
+    "unknown_tool",
+    "unreadable_arguments",
+    "missing_argument",
+    "unexpected_argument",
+    "wrong_type",
+    "bad_value",
+]
+
+
+class Output(Frozen):
+    """What a command or script did, with both streams as one text."""
+
+    exit_code: int | None  # None if it was interrupted
+    text: str = ""
+    timed_out: bool = False
+    cut_bytes: int = 0  # dropped from the middle by the hard cap
+
+
+class ToolResult(Frozen):
+    success: bool
+    data: Any = None  # for bash, the output
+    error: str | None = None
+    exit_code: int | None = None  # bash only
+    timed_out: bool = False
+    blocked: bool = False
+    planned: bool = False  # one of the task's faults
+
+
+class Call(Frozen):
+    id: str = ""
+    tool: str
+    args: dict[str, Any] = Field(default={})  # as the model meant them, stand-ins and all
+    real_args: dict[str, Any] | None = None  # where a stand-in was turned back into its value
+    invalid: Invalid | None = None
+    result: ToolResult | None = None  # None if the run ended first
+    fingerprint: str = ""  # a hash of the normalised result, before any module touched it
+    shown: str = ""  # what the model was told
+    seconds: float = 0
+
+    @property
+    def succeeded(self) -> bool:
+        return self.result is not None and self.result.success
+
+    @property
+    def command(self) -> str | None:
+        command = self.args.get("command") if self.tool == "bash" else None
+        return command if isinstance(command, str) else None
+
+    def __str__(self) -> str:
+        return self.command or f"{self.tool}({to_json(self.args).decode()})"
+
+
+class Intervention(Frozen):
+    module: str
+    detail: str
+
+
+class Request(Frozen):
+    """What was sent, as spans of the run's message log, so that each message is stored once."""
+
+    new: tuple[Message, ...] = ()  # appended to the log by this request
+    spans: tuple[tuple[int, int], ...] = ()
+
+
+class Step(Frozen):
+    number: int  # from 1
+    request: Request = Request()
+    reply: Reply
+    unreadable: str | None = None  # why the reply could not be read
+    calls: tuple[Call, ...] = ()
+    note: str = ""  # what the scaffold said after the results
+    interventions: tuple[Intervention, ...] = ()
+    summary: str | None = None  # the history module's account of the steps that it dropped
+    dropped: int = 0  # how many of the first steps this request left out
+
+
+class Ending(Frozen):
+    """All of a trace but its steps."""
+
+    stop_reason: StopReason
+    detail: str = ""
+    tools: tuple[ToolSpec, ...] = ()
+    sandbox: str = ""  # the backend that was used
+    setup: Output | None = None
+    start_state: str = ""  # a hash of the workspace after setup
+    check: Output | None = None
+    checkpoint_checks: dict[str, Output] = Field(default={})  # by the script's digest
+    teardown: Output | None = None
+    changed: dict[str, Literal["added", "modified", "removed"]] = Field(default={})
+    violated: tuple[str, ...] = ()  # protected paths that changed
+    usage: Usage = Usage()  # every model call of the run, summaries too
+    seconds: float = 0  # the agent's time
+    drifted_at: int | None = None  # the first replayed step whose results differed
+
+    @property
+    def passed(self) -> bool | None:
+        if self.stop_reason in UNSCORED:
+            return None
+        return self.check is not None and check_passed(self.check) and not self.violated
+
+
+class Trace(Frozen):
+    steps: tuple[Step, ...]
+    ending: Ending | None = None  # None while it runs, or if it was abandoned
+
+    def calls(self) -> list[tuple[int, Call]]:
+        """Each call with its step's number."""
+        return [(step.number, call) for step in self.steps for call in step.calls]
+
+    def sent(self, number: int) -> list[Message]:
+        """The messages of that step's request."""
+        log = [message for step in self.steps[:number] for message in step.request.new]
+        return [message for start, end in self.steps[number - 1].request.spans for message in log[start:end]]
+
+
+class MessageLog:
+    """Turns each request of a run into a `Request`."""
+
+    def __init__(self, steps: Sequence[Step] = ()) -> None:
+        self._log = [message for step in steps for message in step.request.new]
+        self._last: list[tuple[Message, int]] = []
+
+    def record(self, messages: Sequence[Message]) -> Request:
+        # A request mostly repeats the last one in order, so each message is sought from the last match on.
+        before, cursor = len(self._log), 0
+        placed: list[tuple[Message, int]] = []
+        spans: list[tuple[int, int]] = []
+        for message in messages:
+            for index in range(cursor, len(self._last)):
+                known, place = self._last[index]
+                if known is message or known == message:
+                    cursor = index + 1
+                    break
+            else:
+                place = len(self._log)
+                self._log.append(message)
+            placed.append((message, place))
+            if spans and spans[-1][1] == place:
+                spans[-1] = (spans[-1][0], place + 1)
+            else:
+                spans.append((place, place + 1))
+        self._last = placed
+        return Request(new=tuple(self._log[before:]), spans=tuple(spans))
+
+
+BROKEN_CHECK = 99
+
+
+def check_passed(output: Output) -> bool:
+    last_line = output.text.rstrip().rpartition("\n")[2]
+    return output.exit_code == 0 and not last_line.lstrip().startswith("FAIL")
+
+
+# What a run reports as it goes: money the moment it is spent, and each step once it is whole.
+Event = Usage | Step
