@@ -1,0 +1,46 @@
+"""The `rigsplit` command. Each subcommand is the function `command` in the file of its name."""
+
+import io
+import sys
+from importlib import import_module
+from importlib.util import find_spec
+
+import typer
+
+from rigsplit.cli.shared import BAD_INPUT, INTERRUPTED, say
+from rigsplit.core.errors import InputError
+
+COMMANDS = (
+    *("demo", "init", "run", "report", "view", "list", "show", "why", "ablate", "adapt", "compare"),
+    *("analyze", "rescore", "validate", "try", "import", "export", "doctor"),
+)
+
+
+def _app(arguments: list[str]) -> typer.Typer:
+    app = typer.Typer(
+        help="Run LLM agents on your own tasks, and learn whether to change the model or the scaffold.",
+        no_args_is_help=True,
+        add_completion=False,
+        rich_markup_mode=None,
+        pretty_exceptions_enable=False,
+        context_settings={"help_option_names": ["-h", "--help"]},
+    )
+    app.callback()(lambda: None)
+    for name in [name for name in COMMANDS if [name] == arguments[:1]] or COMMANDS:
+        module = f"rigsplit.cli.{name}_" if name in ("try", "import", "list") else f"rigsplit.cli.{name}"
+        if find_spec(module):
+            app.command(name)(import_module(module).command)
+    return app
+
+
+def main() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
+    try:
+        _app(sys.argv[1:])(prog_name="rigsplit")
+    except (InputError, OSError) as error:
+        say(str(error))
+        sys.exit(BAD_INPUT)
+    except KeyboardInterrupt:
+        sys.exit(INTERRUPTED)

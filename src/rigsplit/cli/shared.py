@@ -1,0 +1,44 @@
+"""Options, exit statuses and output that commands share."""
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from rigsplit.core.text import printable
+
+FAILED, BAD_INPUT, INCOMPLETE, INTERRUPTED = 1, 2, 3, 130
+DEFAULT_DB = Path("eval.db")
+
+Db = Annotated[Path, Option("--db", metavar="FILE", help="The database of runs.")]
+ExperimentName = Annotated[
+    str | None, Option("--experiment", metavar="NAME[@REVISION]", help="Default: the newest experiment.")
+]
+Config = Annotated[Path | None, Option("--config", "-c", metavar="FILE", help="A YAML or JSON config.")]
+Tasks = Annotated[
+    list[str] | None,
+    Option("--tasks", metavar="PATH", help="A task file, a folder or `builtin`; may be repeated."),
+]
+Name = Annotated[str | None, Option("--name", help="The experiment's name.")]
+Models = Annotated[
+    list[str] | None,
+    Option("--model", help="A model of the config, an id, or PROVIDER/ID; may be repeated."),
+]
+Scaffolds = Annotated[
+    list[str] | None, Option("--scaffold", help="bare, full or a scaffold of the config; may be repeated.")
+]
+Repeats = Annotated[int | None, Option("--repeats", min=1, help="Runs of each task in each cell.")]
+Concurrency = Annotated[int | None, Option("--concurrency", min=1, help="Runs at once.")]
+SandboxName = Annotated[str | None, Option("--sandbox", help="auto, bubblewrap, unshare, docker or local.")]
+Network = Annotated[bool, Option("--network", help="Give sandboxes the network.")]
+
+
+def say(text: str) -> None:
+    """Progress and warnings."""
+    print(printable(text), file=sys.stderr)
+
+
+def emit(text: str) -> None:
+    """Results."""
+    print(printable(text))
