@@ -1,0 +1,91 @@
+"""Short names such as deepseek/deepseek-chat, and where each model's address and key come from."""
+
+import os
+from ipaddress import ip_address
+from typing import TYPE_CHECKING, Any, NamedTuple
+from urllib.parse import urlsplit
+
+if TYPE_CHECKING:
+    from rigsplit.core.experiment import ModelSpec
+
+
+class Provider(NamedTuple):
+    base_url: str
+    api_key_env: str
+    api: str = "openai"
+
+
+PROVIDERS = {
+    # OpenAI's newer models refuse tools together with reasoning on Chat Completions.
+    "openai": Provider("https://api.openai.com/v1", "OPENAI_API_KEY", "openai-responses"),
+    "anthropic": Provider("https://api.anthropic.com", "ANTHROPIC_API_KEY", "anthropic"),
+    "gemini": Provider("https://generativelanguage.googleapis.com/v1beta/openai", "GEMINI_API_KEY"),
+    "deepseek": Provider("https://api.deepseek.com/v1", "DEEPSEEK_API_KEY"),
+    "dashscope": Provider("https://dashscope.aliyuncs.com/compatible-mode/v1", "DASHSCOPE_API_KEY"),
+    "moonshot": Provider("https://api.moonshot.cn/v1", "MOONSHOT_API_KEY"),
+    "zhipu": Provider("https://open.bigmodel.cn/api/paas/v4", "ZHIPUAI_API_KEY"),
+    "openrouter": Provider("https://openrouter.ai/api/v1", "OPENROUTER_API_KEY"),
+    "ollama": Provider("http://127.0.0.1:11434/v1", "OLLAMA_API_KEY"),
+    "vllm": Provider("http://127.0.0.1:8000/v1", "VLLM_API_KEY"),
+}
+_SDKS = {"openai": "openai", "openai-responses": "openai", "anthropic": "anthropic"}
+
+
+def expand(entry: dict[str, Any]) -> dict[str, Any]:
+    """A config's model entry, with what it leaves out filled in. Wrong types are left for validation."""
+    filled = {"model": entry.get("name"), **entry}
+    model, api = filled["model"], entry.get("api", "openai")
+    if not isinstance(model, str) or not isinstance(api, str) or api not in _SDKS or entry.get("base_url"):
+        return filled
+    prefix, _, rest = model.partition("/")
+    if not rest or prefix.lower() not in PROVIDERS:
+        url = _sdk_url(api)
+        return filled | {"base_url": url} if url else filled
+    provider = PROVIDERS[prefix.lower()]
+    url = provider.base_url
+    if prefix.lower() in _SDKS and (gateway := _sdk_url(provider.api)):
+        # A gateway is sure to have Chat Completions, but not Responses.
+        url, provider = gateway, provider._replace(api=prefix.lower())
+    return (
+        {"api": provider.api, "api_key_env": provider.api_key_env} | filled | {"model": rest, "base_url": url}
+    )
+
+
+def _sdk_url(api: str) -> str:
+    return os.environ.get(f"{_SDKS[api].upper()}_BASE_URL", "").strip()
+
+
+def base_url(spec: "ModelSpec") -> str:
+    return spec.base_url or _sdk_url(spec.api) or PROVIDERS[_SDKS[spec.api]].base_url
+
+
+def key_variable(spec: "ModelSpec") -> str | None:
+    """The variable that holds the key. A known provider is never sent another's key by default."""
+    if spec.api_key_env or spec.api not in _SDKS:
+        return spec.api_key_env
+    default = PROVIDERS[_SDKS[spec.api]].api_key_env
+    url = base_url(spec)
+    if url == _sdk_url(spec.api) or is_loopback(url):  # the user paired the SDK's two variables
+        return default
+    return next(
+        (known.api_key_env for known in PROVIDERS.values() if host(known.base_url) == host(url)), default
+    )
+
+
+def api_key(spec: "ModelSpec") -> str | None:
+    return os.environ.get(key_variable(spec) or "", "").strip() or None
+
+
+def host(url: str) -> str:
+    try:
+        return urlsplit(url).hostname or ""
+    except ValueError:
+        return ""
+
+
+def is_loopback(url: str) -> bool:
+    try:
+        address = ip_address(host(url))
+    except ValueError:
+        return host(url) == "localhost"
+    return address.is_loopback or address.is_unspecified
