@@ -1,0 +1,56 @@
+"""Did the candidate get worse on these very tasks? Counts are tasks × (baseline, candidate)."""
+
+from dataclasses import dataclass
+from math import comb, sqrt
+from typing import Literal
+
+import numpy as np
+from scipy.special import ndtri
+
+from rigsplit.stats.estimates import ALPHA, Array, Estimate, paired
+
+Outcome = Literal["regression", "within_margin", "inconclusive"]
+
+
+@dataclass(frozen=True)
+class Decision:
+    outcome: Outcome
+    difference: Estimate  # candidate minus baseline, for tasks like these
+    p: float  # two-sided, across tasks
+    p_within: float  # one-sided, within tasks
+    largest_drop: float  # that is not ruled out
+
+
+def decide(passes: Array, repeats: Array, max_drop: float) -> Decision:
+    means = passes / repeats
+    difference, p = paired(means[:, 1] - means[:, 0])
+    p_within = within_task_p(passes, repeats)
+    largest_drop = -difference.low
+    if repeats.min() > 1:
+        largest_drop = min(largest_drop, _within_task_reach(means, repeats) - difference.value)
+    # Each of the two tests may raise a false alarm ALPHA / 2 of the time.
+    real = difference.high < 0 or p_within <= ALPHA / 2
+    outcome: Outcome = "inconclusive"
+    if real and -difference.value > max_drop + 1e-12:
+        outcome = "regression"
+    elif largest_drop <= max_drop:
+        outcome = "within_margin"
+    return Decision(outcome, difference, p, p_within, max(0.0, largest_drop))
+
+
+def within_task_p(passes: Array, repeats: Array) -> float:
+    """The exact chance that the candidate gets so few passes, if each task's runs were dealt out at random."""
+    chances = np.ones(1)
+    for total, (old, new) in zip(passes.sum(axis=1).astype(int), repeats.astype(int), strict=True):
+        ways = [comb(new, k) * comb(old, total - k) for k in range(min(new, total) + 1)]
+        deals = sum(ways)
+        chances = np.convolve(chances, [way / deals for way in ways])
+    return min(1.0, float(chances[: int(passes[:, 1].sum()) + 1].sum()))
+
+
+def _within_task_reach(means: Array, repeats: Array) -> float:
+    """How far the difference may be off through the luck of repeats alone."""
+    z = float(ndtri(1 - ALPHA / 2))
+    # z² runs that might have flipped are added, so that repeats which all agree do not give certainty.
+    variance = (means * (1 - means) / (repeats - 1)).sum() + (z / repeats.min()) ** 2
+    return z * sqrt(variance) / len(means)
