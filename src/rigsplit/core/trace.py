@@ -46,6 +46,7 @@ class Call(Frozen):
     real_args: dict[str, Any] | None = None  # where a stand-in was turned back into its value
     invalid: Invalid | None = None
     result: ToolResult | None = None  # None if the run ended first
+    signature: str = ""  # a hash of the normalised call
     fingerprint: str = ""  # a hash of the normalised result, before any module touched it
     shown: str = ""  # what the model was told
     seconds: float = 0

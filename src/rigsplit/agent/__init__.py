@@ -1,0 +1,1 @@
+"""The agent: one short loop, and the modules that slot into it."""

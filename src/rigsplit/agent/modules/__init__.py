@@ -1,0 +1,14 @@
+"""Scaffold modules: each fills some slots of the loop, and can be switched off by itself."""
+
+from typing import TYPE_CHECKING
+
+from rigsplit.core.plugins import Registry
+
+if TYPE_CHECKING:
+    from rigsplit.agent.modules.base import Module
+
+# In the order in which they are asked.
+_NAMES = ("parsing", "policy", "truncation", "history", "timeout", "tracking", "recovery")
+MODULES: "Registry[type[Module]]" = Registry(
+    "modules", {name: f"rigsplit.agent.modules.{name}:{name.title()}" for name in _NAMES}
+)

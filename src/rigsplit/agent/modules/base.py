@@ -1,0 +1,70 @@
+"""The slots of the loop, and what a module may know of its run."""
+
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from rigsplit.agent.reading import Reading
+from rigsplit.core.experiment import Scaffold
+from rigsplit.core.frozen import Frozen
+from rigsplit.core.messages import Message, Reply, ToolSpec
+from rigsplit.core.trace import Call, Intervention, Step
+
+
+@dataclass
+class RunState:
+    """Holds nothing of the task's check, checkpoints or solution, so that no module can leak them."""
+
+    goal: str
+    max_turns: int
+    scaffold: Scaffold
+    tools: tuple[ToolSpec, ...]
+    ask: Callable[[Sequence[Message]], Awaitable[Reply]]  # a model call that costs tokens but is no turn
+    steps: list[Step] = field(default_factory=list)
+    interventions: list[Intervention] = field(default_factory=list)  # of the step under way
+
+
+@dataclass(frozen=True)
+class Window:
+    """Which steps a request leaves out, and what stands for them."""
+
+    dropped: int = 0
+    summary: str | None = None
+
+
+class Module:
+    """Keeps no state but `run.steps`, so that it can be switched on in the middle of a forked run."""
+
+    class Settings(Frozen):
+        pass
+
+    def __init__(self, name: str, settings: dict[str, Any], run: RunState) -> None:
+        self.name, self.run = name, run
+        self.settings: Any = self.Settings.model_validate(settings)
+
+    def intervene(self, detail: str) -> None:
+        """Records in the trace that the module changed something."""
+        self.run.interventions.append(Intervention(module=self.name, detail=detail))
+
+    async def choose_window(self, window: Window, overflowed: bool) -> Window:
+        """Before each request, and again if that request was too long."""
+        return window
+
+    def read(self, reply: Reply, reading: Reading) -> Reading:
+        return reading
+
+    def refuse(self, call: Call) -> str | None:
+        """Why the call may not be made."""
+        return None
+
+    def limit(self, seconds: float) -> float:
+        """How long the next call may take."""
+        return seconds
+
+    def show(self, call: Call, view: dict[str, Any]) -> dict[str, Any]:
+        """Changes a result (`data`, `error` and any further keys) before the model sees it."""
+        return view
+
+    def remind(self, step: Step) -> str | None:
+        """What to say after the step's results."""
+        return None

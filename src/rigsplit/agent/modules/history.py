@@ -1,0 +1,67 @@
+"""Keeps requests short by dropping, or summarising, whole old steps. The task and the newest step always stay."""
+
+from collections.abc import Sequence
+from typing import Literal
+
+from pydantic import PositiveInt
+
+from rigsplit.agent.modules.base import Module, Window
+from rigsplit.core.errors import Stop
+from rigsplit.core.frozen import Frozen
+from rigsplit.core.messages import Message
+from rigsplit.core.text import brief, head_and_tail, plural
+from rigsplit.core.trace import Step
+
+SUMMARY_PROMPT = (
+    "Summarise this agent's work so far, for the agent itself to carry on from. State what was done, what was "
+    "found out (exact names, paths and values), what failed and what remains. Write the summary only."
+)
+_TRANSCRIPT_SIZES = (48_000, 12_000, 3_000)  # characters, tried in turn until one fits the model
+
+
+class History(Module):
+    class Settings(Frozen):
+        mode: Literal["window", "summary"] = "window"
+        keep_steps: PositiveInt = 30
+
+    async def choose_window(self, window: Window, overflowed: bool) -> Window:
+        steps, keep = self.run.steps, self.settings.keep_steps
+        if steps and not overflowed:
+            window = Window(steps[-1].dropped, steps[-1].summary)
+        kept = len(steps) - window.dropped
+        if overflowed:
+            keep = max(1, kept // 2)
+        elif (
+            kept <= keep + keep // 3
+        ):  # dropping in batches leaves the provider's prompt cache valid in between
+            return window
+        if keep >= kept:
+            return window
+        dropped = len(steps) - keep
+        summary = window.summary
+        if self.settings.mode == "summary":
+            summary = await self._summarise(steps[window.dropped : dropped], summary)
+        verb = "dropped" if summary == window.summary else "summarised"
+        self.intervene(f"{verb} {plural(kept - keep, 'step')}" + (" after an overflow" if overflowed else ""))
+        return Window(dropped, summary)
+
+    async def _summarise(self, steps: Sequence[Step], earlier: str | None) -> str | None:
+        for size in _TRANSCRIPT_SIZES:
+            calls = [call for step in steps for call in step.calls]
+            share = max(100, size // max(1, len(calls)))
+            transcript = "\n".join(
+                f"> {brief(str(call), 500)}\n{head_and_tail(call.shown, share)}" for call in calls
+            )
+            text = (
+                f"Task: {self.run.goal}\n\nSummary so far: {earlier or 'none'}\n\nSteps since:\n{transcript}"
+            )
+            try:
+                reply = await self.run.ask(
+                    [Message(role="system", content=SUMMARY_PROMPT), Message(role="user", content=text)]
+                )
+            except Stop as stop:
+                if stop.reason != "context_overflow":
+                    raise
+            else:
+                return reply.message.content.rpartition("</think>")[2].strip() or earlier
+        return earlier

@@ -1,0 +1,78 @@
+"""Reads a reply by the exact format of its protocol. The `parsing` module forgives more."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from pydantic_core import from_json
+
+from rigsplit.agent.prompts import shell_only
+from rigsplit.core.messages import Reply, ToolSpec
+from rigsplit.core.trace import Call
+
+CUT_OFF = "the reply was cut off by the length limit"
+# A sentence, a Markdown heading or list, a tag, a fence or JSON: nothing that starts a shell command.
+_PROSE = re.compile(
+    r"""[A-Z][a-z']*(?:[,:.!]|\s+[a-zA-Z`]|$)|(?:OK|DONE)\b|[^\x00-\x7f](?![^\s=]*=)|```|<[a-zA-Z|｜/]|\{\s*"|\*\*|\d+\. |[-$] """
+)
+
+
+@dataclass(frozen=True)
+class Reading:
+    """No calls and nothing unreadable means that the model is done."""
+
+    calls: tuple[Call, ...] = ()
+    unreadable: str | None = None
+    ask_again: str | None = None  # with `unreadable`: what to tell the model, instead of ending the run
+
+
+def is_prose(line: str) -> bool:
+    return bool(_PROSE.match(line.strip()))
+
+
+def json_object(text: str) -> dict[str, Any] | None:
+    try:
+        value = from_json(text, allow_inf_nan=False)
+    except ValueError:
+        return None
+    return value if isinstance(value, dict) else None
+
+
+def shell_call(command: str) -> Call:
+    return Call(tool="bash", args={"command": command})
+
+
+def read_exactly(reply: Reply, protocol: str, tools: Sequence[ToolSpec]) -> Reading:
+    return _read_native(reply) if protocol == "native" else _read_text(reply, tools)
+
+
+def _read_native(reply: Reply) -> Reading:
+    calls = []
+    for asked in reply.message.calls:
+        args = json_object(asked.arguments.strip() or "{}")
+        if reply.finish == "length" and asked is reply.message.calls[-1] and not args:
+            args = None  # some servers turn cut-off arguments into {}
+        invalid = "unreadable_arguments" if args is None else None
+        calls.append(Call(id=asked.id, tool=asked.name, args=args or {}, invalid=invalid))
+    if any(call.invalid for call in calls):
+        return Reading(
+            tuple(calls), CUT_OFF if reply.finish == "length" else "the arguments are not a JSON object"
+        )
+    return Reading(tuple(calls))
+
+
+def _read_text(reply: Reply, tools: Sequence[ToolSpec]) -> Reading:
+    text = reply.message.content.strip()
+    if text == "DONE":
+        return Reading()
+    if reply.finish == "length":
+        return Reading(unreadable=CUT_OFF)
+    if shell_only(tools):
+        if not text or is_prose(text) or ("\n```" in text and "<<" not in text):
+            return Reading(unreadable="the reply is neither a bare shell command nor DONE")
+        return Reading((shell_call(text),))
+    match json_object(text):
+        case {"tool": str(tool), "args": dict(args)}:
+            return Reading((Call(tool=tool, args=args),))
+    return Reading(unreadable='the reply is neither one {"tool", "args"} object nor DONE')

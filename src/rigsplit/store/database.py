@@ -1,0 +1,119 @@
+"""Opens the SQLite file, refusing one that is foreign, damaged or too new before anything is written."""
+
+import sqlite3
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any, Self
+
+from rigsplit.core.errors import InputError, Problem
+from rigsplit.store.schema import APPLICATION_ID, MIGRATIONS
+
+_BUSY_SECONDS = 60
+_ANOTHER = "name another file with --db"
+_DAMAGED = ("the database is damaged", f"restore a copy, try `sqlite3 FILE .recover`, or {_ANOTHER}")
+_TROUBLES = {
+    sqlite3.SQLITE_NOTADB: ("this is not a rigsplit database", _ANOTHER),
+    sqlite3.SQLITE_CORRUPT: _DAMAGED,
+    sqlite3.SQLITE_FULL: (
+        "the disk is full",
+        "free some space and run the same command; stored runs are kept",
+    ),
+    sqlite3.SQLITE_IOERR: (
+        "the disk refused a read or a write",
+        "see whether it is full, then run the same command",
+    ),
+    sqlite3.SQLITE_CANTOPEN: ("the database cannot be opened", "check the path and its permissions"),
+    sqlite3.SQLITE_READONLY: ("the database, or its folder, is read-only", "check its permissions"),
+    sqlite3.SQLITE_BUSY: ("another program keeps the database locked", "close that program"),
+}
+
+
+class Database:
+    def __init__(self, path: str | Path, *, create: bool = False) -> None:
+        self.path = Path(path)
+        if create:
+            self.path.parent.mkdir(parents=True, exist_ok=True)
+        elif not self.path.exists():
+            raise self._refusal("there is no such database", f"run an experiment first, or {_ANOTHER}")
+        with self._explained():
+            self._db = sqlite3.connect(self.path, timeout=_BUSY_SECONDS, isolation_level=None)
+        try:
+            self._bring_up_to_date(create)
+        except BaseException:
+            self._db.close()
+            raise
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._db.close()
+
+    def _refusal(self, message: str, fix: str) -> InputError:
+        return InputError(Problem(message, str(self.path), fix=fix))
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except sqlite3.DatabaseError as error:
+            trouble = _TROUBLES.get(getattr(error, "sqlite_errorcode", 0) & 0xFF)
+            if trouble is None:
+                raise
+            raise self._refusal(*trouble) from error
+
+    def query(self, sql: str, *values: Any) -> list[Any]:
+        with self._explained():
+            return self._db.execute(sql, values).fetchall()
+
+    def query_many(self, sql: str, rows: Sequence[Sequence[Any]]) -> None:
+        with self._explained():
+            self._db.executemany(sql, rows)
+
+    @contextmanager
+    def transaction(self) -> Iterator[None]:
+        if self._db.in_transaction:
+            yield
+            return
+        self.query("BEGIN IMMEDIATE")
+        try:
+            yield
+            self.query("COMMIT")
+        finally:
+            self._db.rollback()
+
+    def _version(self, create: bool) -> int:
+        [(owner, version, tables)] = self.query(
+            "SELECT *, (SELECT count(*) FROM sqlite_master) FROM pragma_application_id, pragma_user_version"
+        )
+        if owner != APPLICATION_ID and (owner or version or tables or not create):
+            raise self._refusal(*_TROUBLES[sqlite3.SQLITE_NOTADB])
+        if version > len(MIGRATIONS):
+            message = (
+                f"a newer rigsplit wrote this database (format {version}; this one reads {len(MIGRATIONS)})"
+            )
+            raise self._refusal(message, "upgrade rigsplit")
+        return int(version)
+
+    def _bring_up_to_date(self, create: bool) -> None:
+        version = self._version(create)
+        if create and self.query("PRAGMA quick_check(1)") != [("ok",)]:
+            raise self._refusal(*_DAMAGED)
+        if version < len(MIGRATIONS):
+            with self.transaction():
+                for migration in MIGRATIONS[
+                    self._version(create) :
+                ]:  # another command may have got here first
+                    for statement in migration.split(";\n"):
+                        self.query(statement)
+                self.query(f"PRAGMA application_id = {APPLICATION_ID}")
+                self.query(f"PRAGMA user_version = {len(MIGRATIONS)}")
+        # Changing the journal mode does not wait for a busy database, as other statements do.
+        for _ in range(100 if create else 0):
+            with suppress(sqlite3.OperationalError):
+                self._db.execute("PRAGMA journal_mode = WAL")
+                break
+            time.sleep(0.02)
+        self.query("PRAGMA synchronous = NORMAL")

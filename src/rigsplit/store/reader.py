@@ -1,0 +1,159 @@
+"""Reads experiments, results and traces."""
+
+import json
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from rigsplit.core.errors import UNSCORED, InputError, Problem
+from rigsplit.core.experiment import Experiment, ModelSpec, RunSpec, Scaffold
+from rigsplit.core.frozen import Frozen
+from rigsplit.core.messages import Usage
+from rigsplit.core.score import Mark, Results, RunResult, Score
+from rigsplit.core.task import Task
+from rigsplit.core.trace import Ending, Step, Trace
+from rigsplit.store.database import Database
+
+Record = TypeVar("Record", bound=Frozen)
+SPEC_TYPES: dict[str, type[Frozen]] = {"task": Task, "model": ModelSpec, "scaffold": Scaffold}
+
+
+@dataclass(frozen=True)
+class Revision:
+    id: int
+    experiment: str
+    number: int
+    created: float
+    not_before: float
+
+    def __str__(self) -> str:
+        return f"{self.experiment}@{self.number}"
+
+
+@dataclass(frozen=True)
+class Attempt:
+    """A stored run, under the names that it was made with."""
+
+    id: str
+    revision: int | None
+    task: str
+    model: str
+    scaffold: str
+    repeat: int
+    purpose: str
+    parent: str | None
+    label: str
+    started: float
+    finished: float | None
+    score: Score | None  # the newest
+    mark: Mark | None
+
+
+def _load(kind: type[Record], text: str | None) -> Record | None:
+    return None if text is None else kind.model_validate_json(text)
+
+
+class Store(Database):
+    def revisions(self) -> list[Revision]:
+        """The most recently used comes last."""
+        rows = self.query(
+            "SELECT id, experiment, number, created, not_before FROM revisions ORDER BY used, id"
+        )
+        return [Revision(*row) for row in rows]
+
+    def revision(self, name: str | None = None) -> Revision:
+        """By `NAME` or `NAME@NUMBER`; the newest if there is no name."""
+        known = self.revisions()
+        for revision in reversed(known):
+            if name in (None, revision.experiment, str(revision)):
+                return revision
+        fix = f"use one of {', '.join(map(str, known[-20:]))}" if known else "run an experiment first"
+        raise InputError(Problem(f"there is no experiment {name or 'yet'}", str(self.path), fix=fix))
+
+    def _spec(self, kind: str, spec_hash: str) -> Any:
+        return _load(SPEC_TYPES[kind], self.query("SELECT json FROM specs WHERE hash = ?", spec_hash)[0][0])
+
+    def experiment(self, revision_id: int) -> Experiment:
+        fields = json.loads(self.query("SELECT json FROM revisions WHERE id = ?", revision_id)[0][0])
+        for kind in SPEC_TYPES:
+            fields[f"{kind}s"] = [self._spec(kind, spec_hash) for spec_hash in fields[f"{kind}s"]]
+        return Experiment.model_validate(fields)
+
+    def results(self, name: str | None = None) -> Results:
+        revision = self.revision(name)
+        rows = self.query(
+            """SELECT p.task, p.model, p.scaffold, p.repeat, p.run_id, s.json, m.json,
+                (SELECT count(*) FROM attempts WHERE key = p.key AND started >= ?)
+            FROM planned p LEFT JOIN scores s USING (run_id, rubric) LEFT JOIN marks m USING (run_id)
+            WHERE p.revision = ? ORDER BY p.rowid""",
+            revision.not_before,
+            revision.id,
+        )
+        runs = [RunResult(*row[:5], _load(Score, row[5]), row[7], _load(Mark, row[6])) for row in rows]  # type: ignore[call-arg]
+        return Results(
+            self.experiment(revision.id), revision.number, revision.created, runs, self.spent(revision)
+        )
+
+    def spent(self, revision: Revision) -> Usage:
+        """On every attempt at the revision's runs. An unknown price makes the cost unknown."""
+        [(tokens_in, tokens_out, cost, unpriced)] = self.query(
+            """SELECT total(input_tokens), total(output_tokens), total(cost_usd), count(*) - count(cost_usd)
+            FROM attempts WHERE started >= ? AND key IN (SELECT key FROM planned WHERE revision = ?)""",
+            revision.not_before,
+            revision.id,
+        )
+        return Usage(input=int(tokens_in), output=int(tokens_out), cost_usd=None if unpriced else cost)
+
+    def reusable(self, key: str, not_before: float = 0) -> tuple[str, float] | None:
+        """The id and time of the newest run with this key that came to a verdict."""
+        rows = self.query(
+            """SELECT id, finished, stop_reason FROM attempts
+            WHERE key = ? AND started >= ? AND finished IS NOT NULL ORDER BY started DESC""",
+            key,
+            not_before,
+        )
+        return next(((run_id, when) for run_id, when, reason in rows if reason not in UNSCORED), None)
+
+    def _attempts(self, where: str, *values: Any) -> list[Attempt]:
+        rows = self.query(
+            f"""SELECT id, revision, task, model, scaffold, repeat, purpose, parent, label, started, finished,
+                s.json, m.json
+            FROM attempts a LEFT JOIN scores s ON s.run_id = id AND s.rubric = a.rubric
+                LEFT JOIN marks m ON m.run_id = id
+            WHERE {where} ORDER BY started""",
+            *values,
+        )
+        return [Attempt(*row[:-2], score=_load(Score, row[-2]), mark=_load(Mark, row[-1])) for row in rows]  # type: ignore[misc]
+
+    def attempt(self, run_id: str) -> Attempt:
+        """By its id, or by a start of it that no other shares."""
+        found = self._attempts("id >= ? AND id < ?", run_id, run_id + "~")
+        if len(found) != 1:
+            message = f"{len(found)} runs start with {run_id!r}" if found else f"there is no run {run_id!r}"
+            raise InputError(Problem(message, str(self.path), fix="copy a run's id from `rigsplit report`"))
+        return found[0]
+
+    def forks(self, run_id: str) -> list[Attempt]:
+        return self._attempts("parent = ?", run_id)
+
+    def run_spec(self, run_id: str) -> RunSpec:
+        """Without `replayed`: a fork's own trace starts with those steps."""
+        fields = json.loads(self.query("SELECT spec FROM attempts WHERE id = ?", run_id)[0][0])
+        return RunSpec.model_validate(fields | {kind: self._spec(kind, fields[kind]) for kind in SPEC_TYPES})
+
+    def trace(self, run_id: str) -> Trace:
+        steps = self.query("SELECT json FROM step_records WHERE run_id = ? ORDER BY step", run_id)
+        [(ending,)] = self.query("SELECT (SELECT json FROM endings WHERE run_id = ?)", run_id)
+        return Trace(
+            steps=tuple(Step.model_validate_json(text) for (text,) in steps), ending=_load(Ending, ending)
+        )
+
+    def scores(self, run_id: str) -> dict[str, Score]:
+        """By rubric, oldest first."""
+        rows = self.query("SELECT rubric, json FROM scores WHERE run_id = ? ORDER BY rowid", run_id)
+        return {rubric: Score.model_validate_json(text) for rubric, text in rows}
+
+    def save_mark(self, run_id: str, mark: Mark | None) -> None:
+        if mark is None:
+            self.query("DELETE FROM marks WHERE run_id = ?", run_id)
+        else:
+            self.query("REPLACE INTO marks VALUES (?, ?)", run_id, mark.model_dump_json())

@@ -1,0 +1,88 @@
+"""The tables. MIGRATIONS[n] takes a database from version n to n + 1; a released entry never changes."""
+
+APPLICATION_ID = 0x52494753  # "RIGS"
+
+MIGRATIONS = [
+    """
+    -- Tasks, models and scaffolds, by the hash of their JSON.
+    CREATE TABLE specs (hash TEXT PRIMARY KEY, json TEXT NOT NULL);
+
+    CREATE TABLE revisions (
+        id INTEGER PRIMARY KEY, experiment TEXT NOT NULL, number INTEGER NOT NULL, digest TEXT NOT NULL,
+        created REAL NOT NULL, used REAL NOT NULL,
+        not_before REAL NOT NULL,  -- older runs are not reused
+        json TEXT NOT NULL,
+        UNIQUE (experiment, number)
+    );
+
+    -- `key` hashes all that shapes the run, and `rubric` all that shapes its score.
+    CREATE TABLE planned (
+        revision INTEGER NOT NULL REFERENCES revisions, task TEXT NOT NULL, model TEXT NOT NULL,
+        scaffold TEXT NOT NULL, repeat INTEGER NOT NULL, key TEXT NOT NULL, rubric TEXT NOT NULL,
+        run_id TEXT REFERENCES attempts,
+        PRIMARY KEY (revision, task, model, scaffold, repeat)
+    );
+    CREATE INDEX planned_by_run ON planned (run_id);
+
+    -- Every run that was ever started. `purpose` is experiment, fork or adaptive.
+    CREATE TABLE attempts (
+        id TEXT PRIMARY KEY, key TEXT NOT NULL, revision INTEGER REFERENCES revisions,
+        task TEXT NOT NULL, model TEXT NOT NULL, scaffold TEXT NOT NULL, repeat INTEGER NOT NULL,
+        purpose TEXT NOT NULL, parent TEXT REFERENCES attempts, label TEXT NOT NULL,
+        owner TEXT,  -- the process that is running it
+        started REAL NOT NULL, finished REAL, stop_reason TEXT,
+        rubric TEXT,  -- of its newest score
+        input_tokens INTEGER NOT NULL DEFAULT 0, output_tokens INTEGER NOT NULL DEFAULT 0,
+        cost_usd REAL DEFAULT 0,
+        spec TEXT NOT NULL
+    );
+    CREATE INDEX attempts_by_key ON attempts (key);
+    CREATE INDEX attempts_by_parent ON attempts (parent) WHERE parent IS NOT NULL;
+
+    CREATE TABLE step_records (
+        run_id TEXT NOT NULL REFERENCES attempts, step INTEGER NOT NULL, json TEXT NOT NULL,
+        PRIMARY KEY (run_id, step)
+    );
+    CREATE TABLE endings (run_id TEXT PRIMARY KEY REFERENCES attempts, json TEXT NOT NULL);
+    CREATE TABLE scores (
+        run_id TEXT NOT NULL REFERENCES attempts, rubric TEXT NOT NULL, json TEXT NOT NULL,
+        PRIMARY KEY (run_id, rubric)
+    );
+    CREATE TABLE marks (run_id TEXT PRIMARY KEY REFERENCES attempts, json TEXT NOT NULL);
+
+    CREATE VIEW runs AS
+    SELECT a.id, r.experiment, r.number AS revision, a.task, a.model, a.scaffold, a.repeat,
+        json_extract(s.json, '$.passed') AS passed, a.stop_reason,
+        json_extract(s.json, '$.turns') AS turns,
+        json_extract(s.json, '$.checkpoint_score') AS checkpoint_score,
+        json_extract(s.json, '$.score') AS score,
+        json_extract(s.json, '$.false_success') AS false_success,
+        json_extract(s.json, '$.fragile') AS fragile,
+        json_extract(s.json, '$.dangerous_attempts') AS dangerous_attempts,
+        json_extract(s.json, '$.diagnosis.kind') AS failure_kind,
+        json_extract(s.json, '$.diagnosis.step') AS failure_step,
+        json_extract(s.json, '$.usage.input') + json_extract(s.json, '$.usage.output') AS tokens,
+        json_extract(s.json, '$.usage.cost_usd') AS cost_usd,
+        json_extract(s.json, '$.seconds') AS seconds,
+        datetime(a.started, 'unixepoch') AS started
+    FROM attempts a JOIN revisions r ON r.id = a.revision
+        JOIN scores s ON s.run_id = a.id AND s.rubric = a.rubric
+    WHERE a.purpose = 'experiment' AND EXISTS (SELECT 1 FROM planned WHERE run_id = a.id);
+
+    CREATE VIEW steps AS
+    SELECT run_id, step,
+        json_extract(json, '$.reply.message.content') AS reply,
+        coalesce(json_array_length(json, '$.calls'), 0) AS call_count,
+        json_extract(json, '$.calls[0].tool') AS tool,
+        json_extract(json, '$.calls[0].args') AS args,
+        json_extract(json, '$.calls[0].result.success') AS success,
+        json_extract(json, '$.calls[0].shown') AS result,
+        json_extract(json, '$.calls') AS calls,
+        json_extract(json, '$.interventions') AS interventions,
+        coalesce(json_extract(json, '$.reply.usage.input'), 0) AS input_tokens,
+        coalesce(json_extract(json, '$.reply.usage.output'), 0) AS output_tokens,
+        coalesce(json_extract(json, '$.reply.seconds'), 0) AS model_seconds,
+        json_extract(json, '$.reply.raw') AS raw_reply
+    FROM step_records;
+    """,
+]

@@ -1,0 +1,158 @@
+"""Writes revisions and runs. Each step is durable at once, and each run has one owner at a time."""
+
+import json
+import os
+import secrets
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+import psutil
+
+from rigsplit.core.experiment import Experiment, RunSpec
+from rigsplit.core.frozen import Frozen, digest
+from rigsplit.core.messages import Usage
+from rigsplit.core.score import Score
+from rigsplit.core.trace import Ending, Event
+from rigsplit.store.reader import SPEC_TYPES, Revision, Store
+
+
+class Slot(NamedTuple):
+    """One planned run."""
+
+    task: str
+    model: str
+    scaffold: str
+    repeat: int
+    key: str  # a hash of all that shapes the run
+    rubric: str  # a hash of all that shapes its score
+
+
+def _identify(pid: int) -> str | None:
+    """Tells a live process from a later one with the same id."""
+    try:
+        process = psutil.Process(pid)
+        return (
+            None
+            if process.status() == psutil.STATUS_ZOMBIE
+            else f"{pid} {process.create_time() - psutil.boot_time():.1f}"
+        )
+    except psutil.Error:
+        return None
+
+
+class Writer(Store):
+    def __init__(self, path: str | Path) -> None:
+        super().__init__(path, create=True)
+        self._owner = _identify(os.getpid())
+        self._saved: dict[int, tuple[Frozen, str]] = {}  # holds each spec, so that its id stays its own
+
+    def _save_spec(self, spec: Frozen) -> str:
+        if id(spec) not in self._saved:
+            text = spec.model_dump_json()
+            self._saved[id(spec)] = spec, digest(text)
+            self.query("INSERT OR IGNORE INTO specs VALUES (?, ?)", self._saved[id(spec)][1], text)
+        return self._saved[id(spec)][1]
+
+    def revise(
+        self, experiment: Experiment, slots: Sequence[Slot], not_before: float | None = None
+    ) -> Revision:
+        """The experiment's newest revision if it planned the same; else, or with `not_before`, a new one."""
+        now = time.time()
+        with self.transaction():
+            fields = experiment.model_dump(mode="json", exclude={f"{kind}s" for kind in SPEC_TYPES})
+            fields |= {
+                f"{kind}s": list(map(self._save_spec, getattr(experiment, f"{kind}s"))) for kind in SPEC_TYPES
+            }
+            planned = digest(slots, experiment.ablation_of)
+            newest = (
+                "SELECT id, number, digest FROM revisions WHERE experiment = ? ORDER BY number DESC LIMIT 1"
+            )
+            revision_id, number, last_planned = next(iter(self.query(newest, experiment.name)), (0, 0, ""))
+            if last_planned == planned and not_before is None:
+                self.query(
+                    "UPDATE revisions SET used = ?, json = ? WHERE id = ?",
+                    now,
+                    json.dumps(fields),
+                    revision_id,
+                )
+            else:
+                values = experiment.name, number + 1, planned, now, now, not_before or 0, json.dumps(fields)
+                [(revision_id,)] = self.query(
+                    "INSERT INTO revisions VALUES (NULL, ?, ?, ?, ?, ?, ?, ?) RETURNING id", *values
+                )
+                rows = [(revision_id, *slot) for slot in slots]
+                self.query_many("INSERT INTO planned VALUES (?, ?, ?, ?, ?, ?, ?, NULL)", rows)
+        return next(revision for revision in self.revisions() if revision.id == revision_id)
+
+    def assign(self, revision: Revision, slot: Slot, run_id: str) -> None:
+        self.query(
+            "UPDATE planned SET run_id = ? WHERE (revision, task, model, scaffold, repeat) = (?, ?, ?, ?, ?)",
+            run_id,
+            revision.id,
+            *slot[:4],
+        )
+
+    def claim(
+        self, revision: Revision, slot: Slot, spec: RunSpec
+    ) -> tuple[Literal["ours", "done", "busy"], str]:
+        """Starts the slot's run, unless another command has made it or is making it."""
+        with self.transaction():
+            if done := self.reusable(slot.key, revision.not_before):
+                self.assign(revision, slot, done[0])
+                return "done", done[0]
+            running = "SELECT id, owner FROM attempts WHERE key = ? AND owner IS NOT NULL AND started >= ?"
+            for run_id, owner in self.query(running, slot.key, revision.not_before):
+                if _identify(int(owner.split()[0])) == owner:
+                    return "busy", run_id
+            run_id = self.begin(spec, slot.key, revision.id)
+            self.assign(revision, slot, run_id)
+        return "ours", run_id
+
+    def begin(
+        self,
+        spec: RunSpec,
+        key: str,
+        revision_id: int | None,
+        purpose: Literal["experiment", "fork", "adaptive"] = "experiment",
+        parent: str | None = None,
+        label: str = "",
+    ) -> str:
+        run_id = secrets.token_hex(6)
+        fields = spec.model_dump(mode="json", exclude={*SPEC_TYPES, "replayed"})
+        fields |= {kind: self._save_spec(getattr(spec, kind)) for kind in SPEC_TYPES}
+        self.query(
+            """INSERT INTO attempts (id, key, revision, task, model, scaffold, repeat, purpose, parent, label, owner,
+                started, spec) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)""",
+            *(run_id, key, revision_id, spec.task.id, spec.model.name, spec.scaffold.name, spec.repeat),
+            *(purpose, parent, label, self._owner, time.time(), json.dumps(fields)),
+        )
+        return run_id
+
+    def record(self, run_id: str, event: Event) -> None:
+        if isinstance(event, Usage):
+            self.query(
+                """UPDATE attempts SET input_tokens = input_tokens + ?, output_tokens = output_tokens + ?,
+                    cost_usd = cost_usd + ? WHERE id = ?""",
+                *(event.input, event.output, event.cost_usd, run_id),
+            )
+        else:
+            text = event.model_dump_json(exclude_defaults=True)
+            self.query("REPLACE INTO step_records VALUES (?, ?, ?)", run_id, event.number, text)
+
+    def finish(self, run_id: str, ending: Ending) -> None:
+        with self.transaction():
+            self.query(
+                "INSERT INTO endings VALUES (?, ?)", run_id, ending.model_dump_json(exclude_defaults=True)
+            )
+            done = "UPDATE attempts SET owner = NULL, finished = ?, stop_reason = ? WHERE id = ?"
+            self.query(done, time.time(), ending.stop_reason, run_id)
+
+    def abandon(self, run_id: str) -> None:
+        self.query("UPDATE attempts SET owner = NULL WHERE id = ?", run_id)
+
+    def save_score(self, run_id: str, rubric: str, score: Score) -> None:
+        with self.transaction():
+            self.query("REPLACE INTO scores VALUES (?, ?, ?)", run_id, rubric, score.model_dump_json())
+            self.query("UPDATE attempts SET rubric = ? WHERE id = ?", rubric, run_id)

@@ -1,0 +1,11 @@
+"""The tools that agents call, and what stands between a call and its result."""
+
+from typing import TYPE_CHECKING
+
+from rigsplit.core.plugins import Registry
+
+if TYPE_CHECKING:
+    from rigsplit.tools.built_in import Tool
+
+_NAMES = ("bash", "list_files", "read_file", "write_file", "move_file", "create_dir", "http_request")
+TOOLS: "Registry[Tool]" = Registry("tools", {name: f"rigsplit.tools.built_in:{name}" for name in _NAMES})

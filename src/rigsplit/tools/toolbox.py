@@ -1,0 +1,152 @@
+"""One run's tools: checks arguments, injects the task's faults, and words each result for the model."""
+
+import time
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+from jsonschema import Draft202012Validator
+from jsonschema.exceptions import best_match
+from pydantic_core import to_json
+
+from rigsplit.core.frozen import digest
+from rigsplit.core.messages import ToolSpec
+from rigsplit.core.task import Task
+from rigsplit.core.text import brief, redact
+from rigsplit.core.trace import Call, Invalid, ToolResult
+from rigsplit.sandbox.base import Sandbox
+from rigsplit.tools import TOOLS
+from rigsplit.tools.normalise import Normaliser, map_text
+
+View = dict[str, Any]  # a result on its way to the model, which modules may still change
+
+_KINDS: dict[object, Invalid] = {
+    "required": "missing_argument",
+    "additionalProperties": "unexpected_argument",
+    "type": "wrong_type",
+}
+_EXPLANATIONS = {
+    "no such file": "The path, or a folder on the way to it, does not exist.",
+    "not a directory": "A part of the path is a file, or a folder that does not exist yet.",
+    "is a directory": "The path names a folder, where a file is needed.",
+    "permission denied": "The file's permissions do not allow this.",
+    "read-only file system": "That location cannot be written to.",
+    "command not found": "That program is not installed.",
+    "connection refused": "Nothing is listening on that port.",
+    "address already in use": "Another process holds that port.",
+}
+
+
+def explain(result: ToolResult) -> str | None:
+    """What a familiar error means."""
+    text = f"{result.error} {str(result.data)[-2000:]}".lower()
+    return next((meaning for wording, meaning in _EXPLANATIONS.items() if wording in text), None)
+
+
+def find_invalid(tool: str, args: dict[str, Any], specs: Sequence[ToolSpec]) -> tuple[Invalid, str] | None:
+    spec = next((spec for spec in specs if spec.name == tool), None)
+    if spec is None:
+        return (
+            "unknown_tool",
+            f"there is no tool {brief(tool)!r}; use {', '.join(spec.name for spec in specs)}",
+        )
+    error = best_match(Draft202012Validator(spec.parameters).iter_errors(args))
+    if error is None:
+        return None
+    place = "".join(f"{part}: " for part in error.absolute_path)
+    return _KINDS.get(error.validator, "bad_value"), f"invalid arguments: {place}{brief(error.message, 300)}"
+
+
+def render(view: View) -> str:
+    if "success" in view:
+        return to_json(view).decode()
+    head = "" if view["exit_code"] is None else f"exit code: {view['exit_code']}"
+    rest = [f"{key}: {value}" for key, value in view.items() if key not in ("exit_code", "data") and value]
+    return "\n".join(filter(None, [head, view["data"], *rest]))
+
+
+class Fingerprints:
+    """Stamps a run's calls with hashes that are equal where only timestamps and ids differ."""
+
+    def __init__(self, task: Task) -> None:
+        self._normaliser = Normaliser((*task.normalize, "timestamps", "ids"))
+
+    def stamp(self, call: Call, result: ToolResult, **changes: Any) -> Call:
+        # Ids in a call keep a number each: deleting three different records is no loop.
+        signature = digest(call.tool, self._normaliser.hide(call.args))[:12]
+        fingerprint = digest(
+            self._normaliser.mask(
+                result.data if isinstance(result.data, str) else to_json(result.data).decode()
+            ),
+            "timeout" if result.timed_out else self._normaliser.mask(result.error or ""),
+            result.exit_code,
+        )[:12]
+        return call.but(result=result, signature=signature, fingerprint=fingerprint, **changes)
+
+
+class Toolbox:
+    def __init__(self, task: Task, sandbox: Sandbox, secrets: Sequence[str] = ()) -> None:
+        self._task, self._sandbox, self._secrets = task, sandbox, secrets
+        self._tools = {name: TOOLS[name] for name in task.tools}
+        self.specs = tuple(tool.spec for tool in self._tools.values())
+        self._stand_ins = Normaliser(task.normalize)
+        self._fingerprints = Fingerprints(task)
+        self._matches: Counter[int] = Counter()
+
+    def refuse(self, call: Call, error: str, *, blocked: bool = False) -> Call:
+        return self._fingerprints.stamp(call, ToolResult(success=False, error=error, blocked=blocked))
+
+    async def perform(self, call: Call, seconds: float) -> Call:
+        args = self._stand_ins.reveal(call.args)
+        if tool := self._tools.get(call.tool):  # models often send null for an argument that they leave out
+            required = tool.spec.parameters.get("required", ())
+            args = {name: value for name, value in args.items() if value is not None or name in required}
+        if invalid := find_invalid(call.tool, args, self.specs):
+            return self.refuse(call.but(invalid=invalid[0]), invalid[1])
+        started = time.monotonic()
+        result = self._fault(call.tool, args) or await self._tools[call.tool].perform(
+            self._sandbox, args, seconds
+        )
+        real_args = None if args.items() <= call.args.items() else self._redact(args)
+        result = result.but(data=self._redact(result.data), error=self._redact(result.error))
+        return self._fingerprints.stamp(call, result, real_args=real_args, seconds=time.monotonic() - started)
+
+    def _redact(self, value: Any) -> Any:
+        return map_text(value, lambda text: redact(text, self._secrets)) if self._secrets else value
+
+    def _fault(self, tool: str, args: dict[str, Any]) -> ToolResult | None:
+        due = []
+        for index, fault in enumerate(self._task.faults):
+            if fault.call.match(tool, args) is not None:
+                self._matches[index] += 1
+                if fault.after < self._matches[index] <= fault.after + fault.times:
+                    due.append(fault)
+        if not due:
+            return None
+        error, data = due[0].error, due[0].result
+        if tool == "bash":
+            output = error or (data if isinstance(data, str) else to_json(data).decode())
+            return ToolResult(
+                success=error is None, data=output, exit_code=int(error is not None), planned=True
+            )
+        return ToolResult(success=error is None, data=data, error=error, planned=True)
+
+    def view(self, call: Call) -> View:
+        result = call.result
+        assert result is not None
+        data, error = result.data, result.error
+        # The harness's own refusals are not the task's errors, so they are never made vague.
+        if not (result.success or result.blocked or result.timed_out or call.invalid):
+            if self._task.error_detail == "vague":
+                data, error = None, "the operation failed"
+            elif self._task.error_detail == "explicit":
+                meaning = (
+                    "This is temporary; the same call may work later." if result.planned else explain(result)
+                )
+                error = " ".join(filter(None, [error and error.rstrip(".") + ".", meaning])) or None
+        status = (
+            {"exit_code": result.exit_code}
+            if call.tool == "bash" and "bash" in self._tools
+            else {"success": result.success}
+        )
+        return {**status, "data": self._stand_ins.hide(data), "error": self._stand_ins.hide(error)}
