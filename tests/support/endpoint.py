@@ -103,7 +103,7 @@ def turn(body):
 
 
 def script(*answers):
-    """A stateless handler: the nth reply of every conversation is the nth answer, and the last one repeats."""
+    """Stateless: the nth reply of every conversation is the nth answer, and the last one repeats."""
     return lambda body: answers[min(turn(body), len(answers) - 1)]
 
 

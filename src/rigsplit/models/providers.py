@@ -65,20 +65,42 @@ def key_variable(spec: "ModelSpec") -> str | None:
         return spec.api_key_env
     default = PROVIDERS[_SDKS[spec.api]].api_key_env
     url = base_url(spec)
-    if url == _sdk_url(spec.api) or is_loopback(url):  # the user paired the SDK's two variables
-        return default
-    return next(
-        (known.api_key_env for known in PROVIDERS.values() if host(known.base_url) == host(url)), default
-    )
+    known = PROVIDERS.get(provider_at(url))
+    # Whoever sets the SDK's address variable means its key variable to go with it.
+    return known.api_key_env if known and url != _sdk_url(spec.api) else default
 
 
 def api_key(spec: "ModelSpec") -> str | None:
     return os.environ.get(key_variable(spec) or "", "").strip() or None
 
 
+def is_placeholder(key: str) -> bool:
+    """Servers that need no key are given words such as EMPTY or ollama, which replies may well hold."""
+    return len(key) < 8 or (len(key) < 16 and key.isalpha())
+
+
+def problem(spec: "ModelSpec") -> tuple[str, str] | None:
+    """What stops any request from being sent, and its fix."""
+    url, key, variable = base_url(spec), api_key(spec), key_variable(spec)
+    if not host(url) or not url.lower().startswith(("http://", "https://")) or not url.isprintable():
+        return "this is not an HTTP address", "write `base_url` as http://HOST:PORT/v1"
+    if key and not (key.isascii() and key.isprintable()):
+        return f"${variable} holds a line break or a character outside ASCII", "copy the key again"
+    if not key and not is_loopback(url) and (spec.api_key_env or provider_at(url)):
+        return f"${variable} is not set", f"export {variable}=YOUR_KEY"
+    return None
+
+
+def provider_at(url: str) -> str:
+    """The short name of the hosted provider at this address, if it is one."""
+    names = (name for name, known in PROVIDERS.items() if host(known.base_url) == host(url))
+    return "" if is_loopback(url) else next(names, "")
+
+
 def host(url: str) -> str:
     try:
-        return urlsplit(url).hostname or ""
+        parts = urlsplit(url)
+        return parts.hostname or "" if parts.port != 0 else ""  # reading the port checks it
     except ValueError:
         return ""
 

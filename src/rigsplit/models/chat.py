@@ -1,0 +1,208 @@
+"""OpenAI Chat Completions, as OpenAI and the many servers that follow it speak it."""
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, Literal
+
+from rigsplit.core.experiment import ModelSpec
+from rigsplit.core.messages import Message, Reply, ToolSpec, Usage
+from rigsplit.models.conversation import Answered, Json, Turn, as_object, parts
+from rigsplit.models.faults import Fault
+from rigsplit.models.remote import MALFORMED, RemoteModel, count, tool_calls
+
+_KEPT = ("reasoning_content", "reasoning", "reasoning_details", "extra_content")
+_REFUSED = re.compile("content_filter|sensitive|safety|recitation|prohibited_content|blocklist|spii|refusal")
+_SERVER_STOPS = ("error", "insufficient_system_resource", "abort", "aborted", "network_error")
+_UNSIGNED = {"extra_content": {"google": {"thought_signature": "skip_thought_signature_validator"}}}
+# Each match takes at least one token in any common vocabulary.
+_AT_LEAST_A_TOKEN = re.compile(r"[A-Za-z]+|[0-9]{1,3}|[\u4e00-\u9fff]{1,3}")
+
+
+class ChatCompletions(RemoteModel):
+    path = "/chat/completions"
+
+    def __init__(self, spec: ModelSpec) -> None:
+        super().__init__(spec)
+        self.ids = re.compile(".{1,40}" if self.provider == "openai" else ".+")
+
+    def request(self, history: Sequence[Turn], tools: Sequence[ToolSpec]) -> Json:
+        body: Json = {"messages": [message for turn in history for message in self._messages(turn)]}
+        if tools:
+            body["tools"] = [{"type": "function", "function": self._function(tool)} for tool in tools]
+        if self.spec.max_tokens:
+            renamed = self.provider == "openai" or "max_completion_tokens" in self.quirks
+            body["max_completion_tokens" if renamed else "max_tokens"] = self.spec.max_tokens
+        if self.provider == "openrouter":
+            body["transforms"] = []  # or it may cut the middle of a long prompt, and not say so
+            if self.spec.model.startswith("anthropic/"):
+                body["cache_control"] = {"type": "ephemeral"}
+        if self.provider == "zhipu" and any("reasoning_content" in message for message in body["messages"]):
+            body["thinking"] = {"type": "enabled", "clear_thinking": False}
+        return body
+
+    def finish(self, body: Json) -> Json:
+        if body.get("stream") and "no_stream_options" not in self.quirks:
+            body.setdefault("stream_options", {"include_usage": True})
+        return body
+
+    def _function(self, tool: ToolSpec) -> Json:
+        function = {"name": tool.name, "description": tool.description, "parameters": tool.parameters}
+        if "gemini" in self.spec.model and not tool.parameters.get("properties"):
+            del function["parameters"]
+        return function
+
+    def _messages(self, turn: Turn) -> Iterator[Json]:
+        message = {"role": turn.role, "content": turn.text or None, **turn.native.get("fields", {})}
+        if not turn.calls:
+            yield message
+            return
+        message["tool_calls"] = [
+            {"id": call.id, "type": "function", "function": {"name": call.name, "arguments": call.arguments}}
+            | kept
+            for call, kept in parts(turn)
+            if isinstance(call, Answered)
+        ]
+        # These servers want reasoning even on calls that came with none, or from another model.
+        if self.provider == "openrouter" and self.spec.model.startswith("deepseek/"):
+            message.setdefault("reasoning_content", message.get("reasoning", ""))
+        if "reasoning" in self.quirks and not message.get("reasoning_content"):
+            message["reasoning_content"] = message.get("reasoning") or " "
+        if "signature" in self.quirks:
+            message["tool_calls"][0] = _UNSIGNED | message["tool_calls"][0]
+        yield message
+        yield from ({"role": "tool", "tool_call_id": call.id, "content": call.result} for call in turn.calls)
+
+    def assemble(self, events: Iterable[Json]) -> Json:
+        whole: Json = {}
+        choice: Json = {}
+        message: Json = {}
+        calls: list[Json] = []
+        for event in events:
+            whole |= {key: value for key, value in event.items() if value is not None}
+            for piece in event.get("choices") or ():
+                if piece.get("index"):
+                    continue
+                delta = piece.pop("delta", None) or {}
+                choice |= {key: value for key, value in piece.items() if value}
+                for call in delta.pop("tool_calls", None) or ():
+                    _merge(_continued(calls, call), call)
+                for detail in delta.pop("reasoning_details", None) or ():
+                    details = message.setdefault("reasoning_details", [])
+                    same = details and all(
+                        details[-1].get(key) == detail.get(key) for key in ("type", "index")
+                    )
+                    if not same or "data" in detail:
+                        details.append({})
+                    _merge(details[-1], detail)
+                _merge(message, delta)
+        if whole.pop("type", None) != "done" and not choice.get("finish_reason") and not whole.get("error"):
+            raise Fault("transient", "the stream ended before the reply did")
+        if not (message or calls or choice):
+            return whole
+        message |= {"tool_calls": calls} if calls else {}
+        return whole | {"object": "chat.completion", "choices": [choice | {"message": message}]}
+
+    def decode(self, raw: Json) -> Reply:
+        choice = raw["choices"][0]
+        reason = str(choice.get("finish_reason")).lower()
+        if reason in _SERVER_STOPS or choice.get("error"):
+            raise Fault("transient", f"the server stopped the reply: {choice.get('error') or reason}")
+        if reason == "model_context_window_exceeded":
+            raise Fault("context_overflow", reason)
+        finish: Literal["stop", "length", "refusal"] = (
+            "length" if reason in ("length", "max_tokens") else "stop"
+        )
+        wire = choice.get("message") or {}
+        message = self.read_message(wire)
+        if "malformed_function_call" in reason:
+            message = message.but(calls=message.calls or (MALFORMED,))
+        elif _REFUSED.search(reason) or wire.get("refusal"):
+            finish = "refusal"
+        elif finish == "stop" and not wire:
+            raise Fault("transient", "the reply holds no message")
+        usage = raw.get("usage") or choice.get("usage")
+        input, output = count(usage, "prompt_tokens"), count(usage, "completion_tokens")
+        unlisted = max(0, count(usage, "total_tokens") - input - output) if input else 0  # Gemini's thinking
+        return Reply(
+            message=message,
+            finish=finish,
+            reasoning=_text(wire.get("reasoning_content") or wire.get("reasoning")),
+            usage=Usage(
+                input=input,
+                output=output + unlisted,
+                cached=count(usage, "prompt_tokens_details", "cached_tokens")
+                or count(usage, "prompt_cache_hit_tokens")
+                or count(usage, "cached_tokens"),
+                cache_write=count(usage, "prompt_tokens_details", "cache_write_tokens"),
+                reasoning=count(usage, "completion_tokens_details", "reasoning_tokens") or unlisted,
+            ),
+            raw=raw,
+        )
+
+    def read_message(self, wire: Json) -> Message:
+        """An assistant message, from a reply or from a request's history."""
+        made = wire.get("tool_calls") or ()
+        content = _text(wire.get("content")) or _text(wire.get("refusal"))
+        native: Json = {}
+        if fields := {key: wire[key] for key in _KEPT if wire.get(key) is not None}:
+            native["fields"] = fields
+        if any(call.get("extra_content") for call in made):
+            kept = [{key: call[key] for key in ("extra_content",) if call.get(key)} for call in made]
+            native["layout"] = [{"call": True, "keep": each} for each in kept]
+        return Message(
+            role="assistant",
+            content=content,
+            calls=tool_calls(
+                (c.get("id"), c["function"].get("name"), c["function"].get("arguments")) for c in made
+            ),
+            native=native and native | {"origin": self.origin},
+        )
+
+    def check(self, body: Json, reply: Reply) -> None:
+        # Only Ollama is known both to drop messages silently and to count what is left truthfully.
+        if reply.raw.get("system_fingerprint") == "fp_ollama" and reply.usage.input:
+            sent = [
+                _text(each.get("content")) for each in body["messages"] if each.get("role") != "assistant"
+            ]
+            least = sum(len(_AT_LEAST_A_TOKEN.findall(text)) for text in sent)
+            if least > 1000 and reply.usage.input < 0.8 * least:
+                raise Fault(
+                    "context_overflow",
+                    f"Ollama read {reply.usage.input:,} tokens of at least {least:,} and dropped the rest; "
+                    "start it with a larger OLLAMA_CONTEXT_LENGTH",
+                )
+
+
+def _text(content: Any) -> str:
+    if isinstance(content, list):
+        return "".join(part.get("text") or "" for part in content)
+    return content if isinstance(content, str) else ""
+
+
+def _continued(calls: list[Json], piece: Json) -> Json:
+    """The call that a piece belongs to. Some servers give every call the same index, or none."""
+    call = next((call for call in reversed(calls) if call.get("index") == piece.get("index")), None)
+    function = piece.get("function") or {}
+    if call is not None and function.get("name") and (before := call.get("function") or {}).get("name"):
+        other_id = piece.get("id") and piece["id"] != call.get("id")
+        so_far = before.get("arguments") or ""
+        if other_id or (
+            function.get("arguments") and (not isinstance(so_far, str) or as_object(so_far) is not None)
+        ):
+            call = None
+    if call is None:
+        calls.append(call := {})
+    return call
+
+
+def _merge(whole: Json, delta: Json) -> None:
+    for key, value in delta.items():
+        before = whole.get(key)
+        if isinstance(before, dict) and isinstance(value, dict):
+            _merge(before, value)
+        elif key in ("role", "id", "type", "name", "format"):  # repeated, not continued
+            whole[key] = before or value
+        elif isinstance(value, str | list) and type(before) is type(value):
+            whole[key] = before + value  # type: ignore[operator]
+        elif value is not None:
+            whole[key] = value

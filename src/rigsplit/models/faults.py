@@ -1,0 +1,148 @@
+"""Whose fault a failed request is: one table, since the status alone does not decide."""
+
+import json
+import re
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+from email.utils import parsedate_to_datetime
+from typing import Any, Literal, NamedTuple
+
+from rigsplit.core.text import brief
+
+Kind = Literal[
+    "busy",  # waited out, with fewer requests at once
+    "transient",  # retried
+    "unreachable",  # retried, unless the endpoint has never answered
+    "deadline",  # retried twice
+    "context_overflow",  # the agent's: scored
+    "refusal",  # the agent's: scored
+    "format_error",  # the agent's: the server could not read the model's own call
+    "provider_error",  # this request will never be accepted: unscored
+    "unusable",  # no request will
+]
+
+
+class Rule(NamedTuple):
+    status: str  # regexes; the first rule whose two both match wins
+    words: str
+    kind: Kind
+    fix: str = ""
+    quirk: str = ""  # a change to the request that the server asks for and that leaves replies as they are
+
+
+_PAY = "add credit to the account, or raise its spending limit"
+_UNSUPPORTED = "(not support|unsupported|only|deprecated|invalid|not allowed|must be)"
+RULES = (
+    Rule("4..", "only support stream|enable_thinking.*stream", "provider_error", quirk="stream"),
+    Rule("4..", "use .?max_completion_tokens", "provider_error", quirk="max_completion_tokens"),
+    Rule("4..", "reasoning_content.*(missing|passed back)|missing.*reasoning_content", "provider_error", quirk="reasoning"),
+    Rule("4..", "missing.*thought.signature", "provider_error", quirk="signature"),
+    Rule("4..", "bound to a different conversation", "provider_error", quirk="drop_block"),
+    Rule("4..", "encrypted content is not supported", "provider_error", quirk="no_encryption"),
+    Rule("400|422", "stream_options", "provider_error", quirk="no_stream_options"),
+    Rule("...", "error parsing tool call|tool_use_failed|failed to parse input at pos", "format_error"),
+    Rule("...", "failed to parse tool call arguments", "provider_error"),
+    Rule("429", "request too large for", "provider_error"),  # larger than a whole minute's allowance
+    Rule(
+        "(?!429)...",
+        "context.length.exceeded|exceeds? (the )?(available )?context|maximum context length|prompt is too long"
+        "|max_tokens must be at least 1|input token count.*exceeds the maximum|exceeded model token limit"
+        "|range of input length|prompt exceeds max length|longer than the (context|maximum model) length"
+        "|context.window.exceeded|context size has been exceeded|prompt ?超长",
+        "context_overflow",
+    ),
+    Rule("413", "", "context_overflow"),
+    Rule(
+        "200|4..",
+        "data_?inspection_?failed|content_filter|content.(management.)?policy|content exists risk"
+        "|considered high risk|flagged|敏感内容",
+        "refusal",
+    ),
+    Rule("402", "retry-after", "busy"),  # OpenRouter's budget for requests in flight
+    # DashScope words its per-minute limit as OpenAI words an empty account.
+    Rule("429", "throttling|allocated quota|aliyun|alibabacloud|dashscope", "busy"),
+    Rule("402", "", "unusable", _PAY),
+    Rule(
+        "200|4..",
+        r"insufficient.(quota|balance|credit)|arrearage|余额不足|欠费|spend.limit|credit balance|billing.cycle"
+        r"|exceeded_current_quota|specified api usage limits|limit: 0(?![.\d])",
+        "unusable",
+        _PAY,
+    ),
+    Rule("429|529", "", "busy"),
+    Rule("200|403|5..", "overloaded|rate.?limit|too many requests|loading model", "busy"),
+    Rule("401|403", "", "unusable", "check the key in ${key}, and that it may use this model"),
+    Rule("200|400", "api.key not valid|(invalid|incorrect).api.key|valid api key|authentication_error", "unusable", "check the key in ${key}"),
+    Rule(
+        "...",
+        "does not support tools|support tool use|enable-auto-tool-choice|requires --jinja",
+        "unusable",
+        "turn on the server's tool calling (vLLM: --enable-auto-tool-choice and --tool-call-parser; "
+        "llama.cpp: --jinja), or give the scaffold `protocol: text`",
+    ),
+    Rule(
+        "...",
+        r"model.not.(found|exist)|model\b.{0,100}(not found|does not exist)|(unknown|invalid|not a valid) model|模型不存在",
+        "unusable",
+        "check the model's id",
+    ),
+    Rule("3..|404|405", "", "unusable", "check the model's id, `api` and `base_url` (most end in /v1)"),
+    Rule("400", "function tools with reasoning|use /v1/responses", "unusable", "set `api: openai-responses`"),
+    Rule(
+        "400|422",
+        f"temperature.{{0,60}}{_UNSUPPORTED}|{_UNSUPPORTED}.{{0,30}}temperature",
+        "unusable",
+        "give the model `temperature: null`, and the config `allow_sampling: true`",
+    ),
+    Rule("400|422", r"range of max_tokens|invalid max_tokens|max_tokens(: \d+ >| is too large)", "unusable", "lower `max_tokens`"),
+    Rule("400|422", "(unknown|unsupported) parameter|unrecognized request argument", "unusable", "check `extra_body`"),
+    Rule("200|408|409|425|499|5..", "", "transient"),
+    Rule("...", "", "provider_error"),
+)  # fmt: skip
+
+
+class Fault(Exception):
+    """One failed request."""
+
+    def __init__(self, kind: Kind, detail: str, fix: str = "", quirk: str = "", wait: float | None = None):
+        super().__init__(detail)
+        self.kind, self.fix, self.quirk, self.wait = kind, fix, quirk, wait
+
+
+def classify(status: int, body: Any, headers: Mapping[str, str], url: str = "") -> Fault:
+    """`body` is the error as JSON, or as text. A 200 may hold one."""
+    error = body[0] if isinstance(body, list) and body else body  # Gemini wraps it in a list
+    if isinstance(error, dict):
+        error = error.get("error") or error
+    message = error
+    if isinstance(error, dict):
+        message = error.get("message") or error.get("detail") or error
+        if status == 200 and re.fullmatch(r"[45]\d\d", str(error.get("code"))):
+            status = int(error["code"])
+    wait = retry_after(headers)
+    evidence = json.dumps(error, ensure_ascii=False)[:4000]
+    if status in (402, 429):
+        evidence += f" {url}" + (" retry-after" if wait is not None else "")
+    rule = next(
+        rule
+        for rule in RULES
+        if re.fullmatch(rule.status, str(status)) and re.search(rule.words, evidence, re.I)
+    )
+    kind = rule.kind
+    if headers.get("x-should-retry") == "false" and kind in ("busy", "transient"):
+        kind = "provider_error"
+    elif headers.get("x-should-retry") == "true" and kind == "provider_error" and not rule.quirk:
+        kind = "transient"
+    return Fault(
+        kind, f"HTTP {status}: {brief(str(message), 400) or 'no message'}", rule.fix, rule.quirk, wait
+    )
+
+
+def retry_after(headers: Mapping[str, str]) -> float | None:
+    for name, unit in (("retry-after-ms", 0.001), ("retry-after", 1)):
+        if re.fullmatch(r"\d+(\.\d*)?", headers.get(name, "").strip()):
+            return float(headers[name]) * unit
+    with suppress(KeyError, ValueError, OverflowError):
+        return max(0, parsedate_to_datetime(headers["retry-after"]).timestamp() - time.time())
+    return None

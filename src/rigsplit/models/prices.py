@@ -1,0 +1,42 @@
+"""What a request cost. An unknown price is None, which is not zero."""
+
+from functools import cache
+from typing import Any
+
+from rigsplit.core.experiment import Price
+from rigsplit.core.messages import Usage
+from rigsplit.models.providers import is_loopback
+
+
+def cost(usage: Usage, price: Price | None, url: str, model: str) -> float | None:
+    if price:
+        return (
+            (usage.input - usage.cached - usage.cache_write) * price.input
+            + usage.cached * (price.input if price.cached_input is None else price.cached_input)
+            + usage.cache_write * (price.input if price.cache_write is None else price.cache_write)
+            + usage.output * price.output
+        ) / 1e6
+    if not (listed := _listed(url, model)):
+        return None
+    import genai_prices
+
+    counts = genai_prices.Usage(
+        input_tokens=usage.input,
+        output_tokens=usage.output,
+        cache_read_tokens=usage.cached,
+        cache_write_tokens=usage.cache_write,
+    )
+    return float(listed.model.calc_price(counts, listed.provider).total_price)
+
+
+@cache
+def _listed(url: str, model: str) -> Any:
+    """Found by address as well as id, since the same model costs something else on another host."""
+    if is_loopback(url):
+        return None
+    import genai_prices
+
+    try:
+        return genai_prices.calc_price(genai_prices.Usage(), model, provider_api_url=url)
+    except LookupError:
+        return None

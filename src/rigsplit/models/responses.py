@@ -1,0 +1,124 @@
+"""OpenAI Responses, used statelessly: the server stores nothing, and reasoning comes back sealed."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Literal
+
+from pydantic_core import from_json
+
+from rigsplit.core.messages import Message, Reply, ToolSpec, Usage
+from rigsplit.models.conversation import Answered, Json, Turn, parts
+from rigsplit.models.faults import Fault
+from rigsplit.models.remote import RemoteModel, count, tool_calls
+
+
+class Responses(RemoteModel):
+    path = "/responses"
+
+    def request(self, history: Sequence[Turn], tools: Sequence[ToolSpec]) -> Json:
+        body: Json = {"input": [item for turn in history for item in _items(turn)], "store": False}
+        if "no_encryption" not in self.quirks:
+            body["include"] = ["reasoning.encrypted_content"]
+        if tools:  # strict by default here, which would hide invalid calls and refuse optional arguments
+            body["tools"] = [{"type": "function", **tool.model_dump(), "strict": False} for tool in tools]
+        if self.spec.max_tokens:
+            body["max_output_tokens"] = self.spec.max_tokens
+        return body
+
+    def assemble(self, events: Iterable[Json]) -> Json:
+        items = []
+        for event in events:
+            kind = event.get("type")
+            if kind == "error" or event.get("error"):
+                return {"error": event.get("error") or event}
+            if kind == "response.output_item.done":
+                items.append(event["item"])
+            elif kind in ("response.completed", "response.incomplete", "response.failed"):
+                return {**event["response"], "output": event["response"].get("output") or items}
+        raise Fault("transient", "the stream ended before the reply did")
+
+    def decode(self, raw: Json) -> Reply:
+        if raw.get("status") in ("failed", "cancelled", "queued", "in_progress"):
+            raise Fault("transient", f"the reply's status is {raw['status']}")
+        items, usage = raw["output"], raw.get("usage")
+        message = self.read_message(items)
+        pieces = [
+            (item["type"], piece)
+            for item in items
+            for piece in item.get("content") or item.get("summary") or ()
+        ]
+        finish: Literal["stop", "length", "refusal"] = "stop"
+        if (raw.get("incomplete_details") or {}).get("reason") == "content_filter" or any(
+            piece.get("type") == "refusal" for _, piece in pieces
+        ):
+            finish = "refusal"
+        elif raw.get("status") == "incomplete" or (
+            message.calls and _ends_in_a_string(message.calls[-1].arguments)
+        ):
+            finish = "length"
+        return Reply(
+            message=message,
+            finish=finish,
+            reasoning="\n\n".join(piece.get("text") or "" for kind, piece in pieces if kind == "reasoning"),
+            usage=Usage(
+                input=count(usage, "input_tokens"),
+                output=count(usage, "output_tokens"),
+                cached=count(usage, "input_tokens_details", "cached_tokens"),
+                cache_write=count(usage, "input_tokens_details", "cache_write_tokens"),
+                reasoning=count(usage, "output_tokens_details", "reasoning_tokens"),
+            ),
+            raw=raw,
+        )
+
+    def read_message(self, items: Sequence[Json]) -> Message:
+        """An assistant message, from a reply's items or from a run of them in a request's history."""
+        text, calls, layout = "", [], list[Json]()
+        for item in items:
+            kind, kept = (
+                item.get("type", "message"),
+                {key: item[key] for key in ("id", "phase") if item.get(key)},
+            )
+            if kind == "message":
+                said = item.get("content") or ""
+                if not isinstance(said, str):
+                    said = "".join(piece.get("text") or piece.get("refusal") or "" for piece in said)
+                text += said
+                layout.append({"text": len(said), "keep": kept})
+            elif kind == "function_call":
+                calls.append((item.get("call_id"), item.get("name"), item.get("arguments")))
+                layout.append({"call": True, "keep": kept})
+            elif kind == "reasoning":
+                layout.append({"keep": item})
+        needed = any(item.get("type") == "reasoning" or item.get("phase") for item in items)
+        native = {"origin": self.origin, "layout": layout} if needed else {}
+        return Message(role="assistant", content=text, calls=tool_calls(calls), native=native)
+
+
+def _items(turn: Turn) -> Iterator[Json]:
+    if turn.role != "assistant":
+        yield {"role": turn.role, "content": turn.text}
+        return
+    for part, kept in parts(turn):
+        if isinstance(part, Answered):
+            yield {
+                "type": "function_call",
+                "call_id": part.id,
+                "name": part.name,
+                "arguments": part.arguments,
+            } | kept
+        elif part:
+            content = [{"type": "output_text", "text": part, "annotations": []}]
+            yield {"type": "message", "role": "assistant", "status": "completed", "content": content} | kept
+        else:
+            yield kept
+    yield from (
+        {"type": "function_call_output", "call_id": call.id, "output": call.result} for call in turn.calls
+    )
+
+
+def _ends_in_a_string(arguments: str) -> bool:
+    """llama.cpp calls a reply completed when it was cut off, and half a path must not be repaired and run."""
+    try:
+        from_json(arguments)
+    except ValueError as error:
+        return "EOF while parsing a string" in str(error)
+    return False
