@@ -1,0 +1,107 @@
+"""The `environment` table of configs and tasks."""
+
+import os
+import posixpath
+import re
+from collections.abc import Collection
+from pathlib import Path
+from typing import Any
+
+from rigsplit.core.task import Environment
+from rigsplit.formats.document import read_text
+from rigsplit.formats.node import Node
+
+VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
+_CONFIG_ONLY = ("secrets", "forward")
+
+
+def read_environment(node: Node, *, in_config: bool) -> Environment:
+    entries: dict[str, Any] = node.table(Environment.model_fields)
+    for key in _CONFIG_ONLY:
+        if not in_config and entries.pop(key, None):
+            node[key].problem(f"a task may not set {key}", "move it to the config's environment")
+    if isinstance(node["python"].value, str):
+        entries["python"] = _requirements(node["python"], node.folder / node["python"].value, ())
+    if node["mounts"]:
+        entries["mounts"] = _mounts(node["mounts"])
+    for name, value in node["env"].table().items():
+        if not VARIABLE.fullmatch(name):
+            value.problem(f"{name.partition('=')[0]!r} in env is not a variable's name", "write NAME: value")
+        elif not value:
+            value.problem(f"the variable {name} has no value", "write '' for empty text")
+    if in_config:
+        for secret in node["secrets"].items():
+            if not VARIABLE.fullmatch(str(secret.value)):
+                entries.pop("secrets", None)
+                secret.problem("an entry of secrets is not a variable's name", "give its name, not its value")
+        for service in node["forward"].items():
+            found = re.fullmatch(r"(?:[\w.-]+|\[[\da-fA-F:]+\]):(\d{1,5})", str(service.value))
+            if not found or not 0 < int(found[1]) < 65536:
+                service.expected("HOST:PORT, such as localhost:9000")
+    return node.build(Environment, entries) or Environment()
+
+
+def _requirements(node: Node, path: Path, including: tuple[Path, ...]) -> list[str]:
+    if not os.path.isfile(path):
+        node.problem(f"python: no such requirements file {str(path)!r}", "write packages as a list: [pandas]")
+        return []
+    if path.resolve() in including:
+        node.problem(f"the requirements file {str(path)!r} includes itself")
+        return []
+    lines: list[str] = []
+    for written in (read_text(path, node.reading) or "").replace("\\\n", " ").splitlines():
+        line = " ".join(re.sub(r"(^|\s)#.*", "", written).split())
+        if included := re.fullmatch(r"(?:-r ?|--requirement[ =])(.+)", line):
+            lines += _requirements(node, path.parent / included[1], (*including, path.resolve()))
+        elif line:
+            lines.append(line)
+    return lines
+
+
+def _mounts(node: Node) -> dict[str, str]:
+    mounts: dict[str, str] = {}
+    for written, target in node.table().items():
+        source = _source(node, written)
+        inside = posixpath.normpath(target.text())
+        if not os.path.exists(source):
+            target.problem(f"the mount {written!r} does not exist ({source})", "write HOST_PATH: /inside")
+        elif not inside.startswith("/") or not inside.strip("/"):
+            target.problem(f"{written!r} is mounted at {target}", "give an absolute path, such as /data")
+        elif source in mounts or inside in mounts.values():
+            target.problem(f"the mount {written!r} repeats an earlier source or target", "keep one of them")
+        else:
+            mounts[source] = inside
+    return mounts
+
+
+def _source(node: Node, written: str) -> str:
+    return os.path.realpath(node.folder / os.path.expanduser(written.replace("\0", "")))
+
+
+def refuse_exposure(environment: Node, scripts: Collection[Path]) -> None:
+    """A mount must not show the agent a check or a solution."""
+    for written, target in environment["mounts"].table().items():
+        source = _source(target, written)
+        if shown := sorted(script for script in scripts if script.is_relative_to(source)):
+            target.problem(
+                f"the mount {written!r} would let the agent read {shown[0]}",
+                "mount a folder that holds no task's scripts",
+            )
+
+
+def merge(config: Environment, task: Environment) -> Environment:
+    """The task's entries win, one by one."""
+    packages = {_package(line) for line in task.python}
+    mounts = {source: path for source, path in config.mounts.items() if path not in task.mounts.values()}
+    return config.but(
+        python=(*(line for line in config.python if _package(line) not in packages), *task.python),
+        mounts=mounts | task.mounts,
+        env=config.env | task.env,
+        network=task.network if "network" in task.model_fields_set else config.network,
+        limits=config.limits.but(**task.limits.model_dump(exclude_unset=True)),
+    )
+
+
+def _package(requirement: str) -> str:
+    name = re.match(r"\w[\w.-]*(?=$|[\s\[<>=!~;@])", requirement)
+    return re.sub(r"[-_.]+", "-", name[0]).lower() if name else requirement

@@ -1,0 +1,241 @@
+"""A value that knows where it was written, so that each problem can name its file and line."""
+
+import re
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, field, replace
+from difflib import get_close_matches
+from functools import cache
+from pathlib import Path
+from typing import Any, TypeVar
+
+from pydantic import BaseModel, TypeAdapter, ValidationError
+from pydantic_core import ErrorDetails
+
+from rigsplit.core.errors import InputError, Problem
+from rigsplit.core.text import brief
+
+Model = TypeVar("Model", bound=BaseModel)
+_adapter = cache(TypeAdapter)
+_CREDENTIAL = re.compile(r"(?i)(api|secret|access|auth)?[_-]?(key|token)|password|authorization")
+_EXPECTED = {
+    **dict.fromkeys(("dict_type", "model_type"), "a table of keys and values"),
+    **dict.fromkeys(("tuple_type", "list_type"), "a list, such as [a, b]"),
+    **dict.fromkeys(("int_type", "int_parsing", "int_from_float"), "a whole number"),
+    **dict.fromkeys(("float_type", "float_parsing"), "a plain number, such as 0.5"),
+    **dict.fromkeys(("bool_type", "bool_parsing"), "true or false"),
+    "string_type": "text",
+}
+
+
+def suggest(word: str, known: Iterable[str]) -> str:
+    names = {name.lower(): name for name in known}
+    close = get_close_matches(word[:100].lower(), names, n=1, cutoff=0.7)
+    return f"did you mean {names[close[0]]!r}?" if close else f"use one of {', '.join(names.values())}"
+
+
+@dataclass
+class Reading:
+    """What one load has found so far. Readers go on after a problem, so that all are shown at once."""
+
+    problems: list[Problem] = field(default_factory=list)
+    scripts: set[Path] = field(default_factory=set)  # the real path of each file that serves as a script
+
+    def node(self, value: Any, file: Path | None = None, name: str = "") -> "Node":
+        """A value that stands on no line: an option, or a file as a whole."""
+        return Node(None, self, file, None, name).holding(value)
+
+    def finish(self) -> None:
+        if self.problems:
+            problems = list(dict.fromkeys(self.problems))
+            files = {file: rank for rank, file in enumerate(dict.fromkeys(each.file for each in problems))}
+            raise InputError(*sorted(problems, key=lambda each: (files[each.file], each.line or 0)))
+
+
+@dataclass
+class Node:
+    value: Any  # a scalar, a list of nodes, or a dict of them; None where absent or left empty
+    reading: Reading
+    file: Path | None = None
+    line: int | None = None
+    name: str = ""  # the key that it stands under
+    spelling: str | None = None  # of a scalar, so that 007 and 1.10 can still be text
+
+    def holding(self, value: Any, name: str | None = None) -> "Node":
+        """Another value in the same place. Nodes within it keep their own places."""
+        if isinstance(value, Node):
+            return value
+        node = replace(self, value=value, spelling=None, name=self.name if name is None else name)
+        if isinstance(value, dict):
+            node.value = {key: node.holding(item, key) for key, item in value.items()}
+        elif isinstance(value, list | tuple):
+            node.value = [node.holding(item) for item in value]
+        return node
+
+    def __bool__(self) -> bool:
+        return self.value is not None
+
+    def __contains__(self, key: str) -> bool:
+        return self.is_table and key in self.value
+
+    def __getitem__(self, key: str) -> "Node":
+        child: Node = self.value[key] if key in self else self.holding(None, key)
+        return child
+
+    def __str__(self) -> str:
+        if isinstance(self.value, dict | list):
+            return "a table" if self.is_table else "a list"
+        if isinstance(self.value, str):
+            return repr(brief(self.value, 80))
+        return "empty" if self.value is None else brief(self.spelling or str(self.value), 80)
+
+    @property
+    def is_table(self) -> bool:
+        return isinstance(self.value, dict)
+
+    @property
+    def folder(self) -> Path:
+        """Where its relative paths start."""
+        return self.file.parent if self.file else Path()
+
+    def plain(self) -> Any:
+        if self.is_table:
+            return {key: item.plain() for key, item in self.value.items()}
+        return [item.plain() for item in self.value] if isinstance(self.value, list) else self.value
+
+    def problem(self, message: str, fix: str | None = None) -> None:
+        self.reading.problems.append(Problem(message, str(self.file) if self.file else None, self.line, fix))
+
+    def expected(self, what: str) -> None:
+        self.problem(f"{self.name or 'the file'} is {self}, but must be {what}")
+
+    def table(self, known: Collection[str] | None = None) -> dict[str, "Node"]:
+        """Its entries, less those whose keys are unknown."""
+        if not self.is_table:
+            if self:
+                self.expected(_EXPECTED["dict_type"])
+            return {}
+        if known is None:
+            return dict(self.value)
+        for key in self.value:
+            if key not in known:
+                self[key].unknown_key(known)
+        return {key: item for key, item in self.value.items() if key in known}
+
+    def unknown_key(self, known: Iterable[str]) -> None:
+        if _CREDENTIAL.fullmatch(self.name) and self.name != "token":
+            self.problem(
+                f"{self.name}: a key must not be written in a file",
+                "put it in an environment variable, and name that variable in the model's api_key_env",
+            )
+        else:
+            # `api_key:sk-1` with no space is all one YAML key, and its value may be secret.
+            key, *joined = re.split("[:：=]", self.name, maxsplit=1)
+            fix = "write `key: value`, with an ASCII colon and a space" if joined else suggest(key, known)
+            self.problem(f"unknown key {brief(key, 60)!r}", fix)
+
+    def items(self) -> list["Node"]:
+        """Its entries; a lone value is a list of one."""
+        return list(self.value) if isinstance(self.value, list) else [self] if self else []
+
+    def text(self) -> str:
+        """Text that must be there; empty after a problem."""
+        text: str | None = self.read(str) if self else ""
+        if text is not None and not text.strip():
+            self.problem(f"{self.name} is missing or empty")
+        return (text or "").strip()
+
+    def choice(self, what: str, known: Collection[str]) -> str | None:
+        name = self.text()
+        if name and name not in known:
+            self.problem(f"unknown {what} {self}", suggest(name, known))
+        return name if name in known else None
+
+    def regex(self) -> str:
+        text: str = self.read(str) or ""
+        try:
+            re.compile(text)
+        except (re.error, OverflowError, RecursionError) as error:
+            self.problem(
+                f"{self} is not a regular expression: {error}",
+                r"write .* for any text, and put \ before a literal ( [ . + ? or *",
+            )
+        return text
+
+    def build(self, model: type[Model], entries: dict[str, Any] | None = None) -> Model | None:
+        """The model of this table, or of `entries`, which are nodes or finished values."""
+        built: Model | None = (self if entries is None else self.holding(entries)).read(model)
+        return built
+
+    def read(self, kind: Any) -> Any:
+        """The value as `kind`, or None after a problem."""
+        node = self._copy()
+        while True:
+            try:
+                result = _adapter(kind).validate_python(node.plain())
+            except ValidationError as failure:
+                errors = failure.errors(include_url=False)
+                if sum(node._mend(error) for error in errors):
+                    continue
+                # Each member of a union complains of the same value: one is enough.
+                for error in {id(node._at(error)): error for error in reversed(errors)}.values():
+                    node._report(error, kind)
+                return None
+            node._refuse_booleans_as_numbers(result)
+            return result
+
+    def _copy(self) -> "Node":
+        if self.is_table:
+            return replace(self, value={key: item._copy() for key, item in self.value.items()})
+        if isinstance(self.value, list):
+            return replace(self, value=[item._copy() for item in self.value])
+        return replace(self)
+
+    def _at(self, error: ErrorDetails, depth: int | None = None) -> "Node":
+        node = self
+        for part in error["loc"][:depth]:
+            if isinstance(node.value, list) and isinstance(part, int):
+                node = node.value[part]
+            elif isinstance(part, str) and part in node:
+                node = node[part]
+            elif error["type"] == "missing":
+                node = node[str(part)]
+        return node
+
+    def _mend(self, error: ErrorDetails) -> bool:
+        """Takes what can only mean one thing: a number as text, one word as a list, a blank as absent."""
+        node, parent = self._at(error), self._at(error, -1)
+        if not node:
+            blank = node.name in parent and error["type"] != "extra_forbidden"
+            return blank and parent.value.pop(node.name) is not None
+        if error["type"] == "string_type" and node.spelling and not isinstance(node.value, str):
+            node.value = node.spelling
+        elif error["type"] in ("tuple_type", "list_type") and node.spelling:
+            if re.search("[,，、;；\n]", node.spelling):
+                return False
+            node.value, node.spelling = [replace(node)], None
+        else:
+            return False
+        return True
+
+    def _report(self, error: ErrorDetails, kind: Any) -> None:
+        node = self._at(error)
+        if error["type"] == "missing":
+            node.problem(f"{node.name} is missing", f"add `{node.name}: ...`")
+        elif error["type"] == "extra_forbidden":
+            for part in error["loc"][:-1]:
+                annotation = kind.model_fields[part].annotation if isinstance(part, str) else kind
+                kind = getattr(annotation, "__args__", [annotation])[0]
+            node.unknown_key(getattr(kind, "model_fields", ()))
+        elif error["type"] in _EXPECTED:
+            node.expected(_EXPECTED[error["type"]])
+        elif error["msg"].startswith("Input should be "):
+            node.expected(error["msg"].removeprefix("Input should be "))
+        else:
+            node.problem(f"{node.name} is {node}: {error['msg'].removeprefix('Value error, ')}")
+
+    def _refuse_booleans_as_numbers(self, result: Any) -> None:
+        if isinstance(self.value, bool) and type(result) in (int, float):
+            self.expected("a number")
+        elif self.is_table and isinstance(result, BaseModel):
+            for key, item in self.value.items():
+                item._refuse_booleans_as_numbers(getattr(result, key, None))

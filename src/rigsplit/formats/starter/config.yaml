@@ -1,0 +1,31 @@
+# An experiment runs every task in every cell (one model x one scaffold), `repeats` times.
+# Paths start at this file's folder. The keys that are commented out are optional.
+name: first-experiment
+tasks: [tasks/]               # add `builtin` for the bundled suite, or `builtin:category=files` for a part
+repeats: 3
+# concurrency: 8
+# sandbox: auto               # auto | bubblewrap | unshare | docker | local
+# max_cost_usd: 5             # stops the experiment
+# run_limits: {tokens: 200000, cost_usd: 1}
+
+models:
+  # PROVIDER/ID, such as openai/..., anthropic/..., dashscope/..., ollama/... or vllm/...
+  # Keys come from the environment (here DEEPSEEK_API_KEY), never from this file.
+  - deepseek/deepseek-chat
+  # Any OpenAI-compatible endpoint:
+  # - name: my-model
+  #   base_url: http://localhost:8000/v1
+  #   api_key_env: MY_API_KEY
+
+# With two models and two scaffolds, the report can say which of the two matters more.
+scaffolds:
+  - bare                      # every module off
+  - full                      # every module on
+  # - {name: no-recovery, base: full, recovery: false}
+
+# judge: deepseek/deepseek-chat   # for checkpoints written as free text
+
+# environment:                # for every task; a task's own entries win
+#   python: [pandas]
+#   env: {REGION: eu}
+#   network: false

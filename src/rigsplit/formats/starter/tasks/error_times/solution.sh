@@ -1,0 +1,2 @@
+#!/bin/bash
+grep '^[^ ]* ERROR ' service.log | cut -d ' ' -f 1 > times.txt
