@@ -14,7 +14,8 @@ from rigsplit.core.trace import Call
 CUT_OFF = "the reply was cut off by the length limit"
 # A sentence, a Markdown heading or list, a tag, a fence or JSON: nothing that starts a shell command.
 _PROSE = re.compile(
-    r"""[A-Z][a-z']*(?:[,:.!]|\s+[a-zA-Z`]|$)|(?:OK|DONE)\b|[^\x00-\x7f](?![^\s=]*=)|```|<[a-zA-Z|｜/]|\{\s*"|\*\*|\d+\. |[-$] """
+    r"""[A-Z][a-z']*(?:[,:.!]|\s+[a-zA-Z`]|$)|(?:OK|DONE)\b|[^\x00-\x7f](?![^\s=]*=)"""
+    r"""|```|<[a-zA-Z|｜/]|\{\s*"|\*\*|\d+\. |[-$] """
 )
 
 
