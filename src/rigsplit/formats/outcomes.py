@@ -1,0 +1,184 @@
+"""A table of outcomes from any harness: CSV, gzipped CSV or JSON Lines."""
+
+import csv
+import gzip
+import io
+import json
+import unicodedata
+import zlib
+from collections import Counter
+from collections.abc import Iterator
+from itertools import islice
+from pathlib import Path
+
+from rigsplit.core.errors import InputError, Problem
+from rigsplit.core.experiment import Experiment, ModelSpec, Scaffold
+from rigsplit.core.messages import Usage
+from rigsplit.core.score import Results, RunResult, Score
+from rigsplit.core.task import Task
+from rigsplit.core.text import brief
+
+NAMES = ("task", "model", "scaffold")
+REQUIRED = (*NAMES, "passed")
+MOST_BYTES = 50_000_000  # once unpacked
+MOST_CELLS = 500  # every pair of them may be compared
+MOST_ENTRIES = 5_000_000  # tasks × models × scaffolds
+MOST_PROBLEMS = 10
+HEADER_WITHIN = 50  # lines
+OUTCOMES: dict[str, bool | None] = {
+    **dict.fromkeys(("1", "1.0", "1.00", "true", "pass", "passed", "yes"), True),
+    **dict.fromkeys(("0", "0.0", "0.00", "false", "fail", "failed", "no"), False),
+    "": None,
+}
+Rows = Iterator[tuple[int, dict[str, str]]]  # each with its line
+
+
+def load_outcomes(path: Path) -> Results:
+    """Results with no run ids, whose scores hold nothing but `passed`. A blank outcome is unscored."""
+    text, file = _read(path), str(path)
+    rows = _json_rows(text, file) if text.lstrip().startswith(("{", "[")) else _csv_rows(text, file)
+    scores = {passed: Score(passed=passed, stop_reason="done") for passed in (True, False, None)}
+    spellings: dict[str, dict[str, str]] = {column: {} for column in NAMES}
+    lines: dict[tuple[str, str, str, int], int] = {}
+    counts: Counter[tuple[str, ...]] = Counter()
+    runs, problems = [], []
+    for line, row in rows:
+        try:
+            task, model, scaffold = (_name(column, row[column], spellings[column]) for column in NAMES)
+            if (outcome := row["passed"].lower()) not in OUTCOMES:
+                raise ValueError(f"passed is {brief(row['passed'], 40)!r}, not 1/0, true/false or pass/fail")
+            repeat = _repeat(row["repeat"]) if row.get("repeat") else counts[task, model, scaffold]
+            if (first := lines.setdefault((task, model, scaffold, repeat), line)) != line:
+                raise ValueError(f"line {first} already has repeat {repeat} of {task} in {model}/{scaffold}")
+        except ValueError as error:
+            problems.append(Problem(str(error), file, line))
+            if len(problems) == MOST_PROBLEMS:
+                break
+        else:
+            counts[task, model, scaffold] += 1
+            runs.append(RunResult(task, model, scaffold, repeat, score=scores[OUTCOMES[outcome]]))
+    if problems or not runs:
+        raise InputError(*problems or [Problem("the table has no rows", file)])
+    tasks, models, scaffolds = (sorted(spellings[column].values()) for column in NAMES)
+    if (
+        len({key[1:] for key in counts}) > MOST_CELLS
+        or len(tasks) * len(models) * len(scaffolds) > MOST_ENTRIES
+    ):
+        limits = f"{MOST_CELLS} cells, or {MOST_ENTRIES:,} tasks × models × scaffolds"
+        raise InputError(Problem(f"the table has over {limits}", file, fix="keep the cells that you compare"))
+    experiment = Experiment(
+        name=path.name.removesuffix(".gz").rsplit(".", 1)[0],
+        tasks=tuple(Task(id=task, description="") for task in tasks),
+        models=tuple(ModelSpec(name=model, model=model) for model in models),
+        scaffolds=tuple(Scaffold(name=scaffold) for scaffold in scaffolds),
+        repeats=max(counts.values()),
+    )
+    runs.sort(key=lambda run: (run.task, run.model, run.scaffold, run.repeat))
+    return Results(experiment, revision=0, created=0, runs=runs, spent=Usage())
+
+
+def _read(path: Path) -> str:
+    try:
+        with (gzip.open if path.suffix.lower() == ".gz" else open)(path, "rb") as stream:
+            data: bytes = stream.read(MOST_BYTES + 1)
+        if len(data) > MOST_BYTES:
+            raise InputError(Problem(f"the table is over {MOST_BYTES // 10**6} MB", str(path)))
+        return data.decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        fix = "save it as CSV UTF-8; a gzipped file's name must end in .gz"
+        raise InputError(Problem("this is not UTF-8 text", str(path), line, fix)) from None
+    except (OSError, EOFError, zlib.error) as error:
+        raise InputError(Problem(getattr(error, "strerror", None) or str(error), str(path))) from None
+
+
+def _clean(value: str) -> str:
+    return unicodedata.normalize("NFC", " ".join(value.split()))
+
+
+def _name(column: str, value: str, spellings: dict[str, str]) -> str:
+    if not value:
+        raise ValueError(f"{column} is blank")
+    if (first := spellings.setdefault(value.casefold(), value)) != value:
+        raise ValueError(
+            f"the {column} {value!r} differs from {first!r} only in letter case; use one spelling"
+        )
+    return value
+
+
+def _repeat(value: str) -> int:
+    whole, _, fraction = value.partition(".")
+    if not whole.isdecimal() or fraction.strip("0") or len(whole) > 18:
+        raise ValueError(f"repeat is {brief(value, 40)!r}, not a whole number")
+    return int(whole)
+
+
+def _check_columns(columns: list[str], file: str, line: int) -> None:
+    if missing := [column for column in REQUIRED if column not in columns]:
+        message = f"no column called {', '.join(missing)} among: {brief(', '.join(columns))}"
+        raise InputError(Problem(message, file, line, "name them task, model, scaffold, passed (and repeat)"))
+    if twice := [column for column in (*REQUIRED, "repeat") if columns.count(column) > 1]:
+        raise InputError(Problem(f"two columns are called {twice[0]}", file, line))
+
+
+def _csv_rows(text: str, file: str) -> Rows:
+    def fields(line: str, separator: str) -> list[str]:
+        return [_clean(field).strip('"').lower() for field in line.split(separator)]
+
+    stream = io.StringIO(text, newline=None)
+    head = list(islice(stream, HEADER_WITHIN)) or [""]
+    # The header is the line, and the separator the one, that give most of the wanted columns.
+    start, separator = max(
+        ((number, separator) for number in range(len(head)) for separator in ",;\t|"),
+        key=lambda choice: len(set(REQUIRED).intersection(fields(head[choice[0]][:10_000], choice[1]))),
+    )
+    stream.seek(0)
+    reader = csv.reader(islice(stream, start, None), delimiter=separator, skipinitialspace=True, strict=True)
+    csv.field_size_limit(MOST_BYTES)  # other columns may hold whole transcripts
+    line = start + 1
+    try:
+        header = [_clean(name).lower() for name in next(reader, [])]
+        _check_columns(header, file, line)
+        places = {name: header.index(name) for name in (*REQUIRED, "repeat") if name in header}
+        line = start + reader.line_num + 1
+        for values in reader:
+            if "".join(values).strip():
+                if len(values) <= max(places.values()) or "".join(values[len(header) :]).strip():
+                    message = f"this row has {len(values)} fields, and the header {len(header)}"
+                    raise InputError(
+                        Problem(
+                            message,
+                            file,
+                            line,
+                            "remove totals and notes; quote a name that holds the separator",
+                        )
+                    )
+                row = {name: _clean(values[place]) for name, place in places.items()}
+                # Joined files repeat their header.
+                if any(value.lower() != name for name, value in row.items()):
+                    yield line, row
+            line = start + reader.line_num + 1
+    except csv.Error as error:
+        raise InputError(Problem(f"a quote is out of place ({error})", file, line)) from None
+
+
+def _json_rows(text: str, file: str) -> Rows:
+    for line, source in enumerate(io.StringIO(text, newline=None), 1):
+        if not source.strip():
+            continue
+        try:
+            record = json.loads(source)
+        except (ValueError, RecursionError):
+            record = None
+        if not isinstance(record, dict):
+            raise InputError(Problem("this line is not a JSON object", file, line, "write one object a line"))
+        columns = [_clean(key).lower() for key in record]
+        _check_columns(columns, file, line)
+        row = {
+            key: value
+            for key, value in zip(columns, record.values(), strict=True)
+            if key in (*REQUIRED, "repeat")
+        }
+        if nested := [key for key, value in row.items() if isinstance(value, list | dict)]:
+            raise InputError(Problem(f"{nested[0]} must be a single value", file, line))
+        yield line, {key: "" if value is None else _clean(str(value)) for key, value in row.items()}

@@ -1,0 +1,38 @@
+"""Results for people and programs. `summary.summarize` does all the statistics; renderers do none."""
+
+from pathlib import Path
+from pkgutil import resolve_name
+from typing import TYPE_CHECKING
+
+from rigsplit.core.errors import InputError, Problem
+
+if TYPE_CHECKING:
+    from rigsplit.core.score import Results
+    from rigsplit.store import Store
+
+# Each is a function `(report, store) -> str`, imported on use. The store, if any, has the traces.
+FORMATS = {
+    "md": "rigsplit.report.markdown:as_markdown",
+    "json": "rigsplit.report.data:as_json",
+    "csv": "rigsplit.report.data:as_csv",
+    "junit": "rigsplit.report.data:as_junit",
+}
+_EXTENSIONS = {"": "md", "markdown": "md", "txt": "md", "xml": "junit", "htm": "html"}
+
+
+def choose_format(format: str | None, output: Path | None = None) -> str:
+    """The format asked for, or else the one that the file's extension stands for."""
+    name = (format or (output.suffix[1:] if output else "")).lower()
+    name = _EXTENSIONS.get(name, name)
+    if name not in FORMATS:
+        file = None if format else str(output)
+        raise InputError(Problem(f"no format is called {name!r}", file, fix=f"--format {'|'.join(FORMATS)}"))
+    return name
+
+
+def render(results: "Results", format: str, store: "Store | None" = None, *, gap: float = 0.1) -> str:
+    """`gap` is the difference in pass rate that the advice on more tasks aims to find."""
+    from rigsplit.report.summary import summarize
+
+    text: str = resolve_name(FORMATS[choose_format(format)])(summarize(results, gap), store)
+    return text

@@ -1,0 +1,110 @@
+"""Reports for programs: JSON, CSV and JUnit."""
+
+import csv
+import io
+import json
+from itertools import groupby
+from typing import Any
+from xml.etree.ElementTree import Element, SubElement, indent, tostring
+
+from rigsplit.core.text import printable
+from rigsplit.report.types import Report, Run
+
+FORMULA_STARTS = tuple("=+-@＝＋－＠")
+COLUMNS = (
+    *("id", "task", "model", "scaffold", "repeat", "passed", "stop_reason", "turns", "checkpoint_score"),
+    *("score", "judged_weight", "false_success", "fragile", "dangerous_attempts", "invalid_calls"),
+    *("tokens", "cost_usd", "seconds", "attempts", "detail", "suspect_check"),
+)
+
+
+def as_json(report: object, store: object = None) -> str:
+    """All ASCII, so that it stays valid under any locale."""
+    return json.dumps(report, default=vars, indent=1, allow_nan=False) + "\n"
+
+
+def run_rows(report: Report) -> list[dict[str, Any]]:
+    """One flat row for each run."""
+    simulated = {cell.model for cell in report.cells if cell.simulated}
+    tasks = {task.id: task for task in report.tasks}
+    return [
+        {column: getattr(run, column) for column in COLUMNS}
+        | {
+            "failure_kind": run.diagnosis and run.diagnosis.kind,
+            "failure_step": run.diagnosis and run.diagnosis.step,
+            "points_at": run.diagnosis and run.diagnosis.points_at,
+            "evidence": run.diagnosis and run.diagnosis.evidence,
+            "mark": run.mark and run.mark.problem,
+            "note": run.mark and run.mark.note,
+            "category": tasks[run.task].category,
+            "difficulty": tasks[run.task].difficulty,
+            "simulated": run.model in simulated,
+        }
+        for run in report.runs
+    ]
+
+
+def as_csv(report: Report, store: object = None) -> str:
+    rows, text = run_rows(report), io.StringIO()
+    # Text is quoted so that no spreadsheet, whatever its separator, finds a formula in the middle of it.
+    writer = csv.writer(text, lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC)
+    text.write(",".join(rows[0] if rows else COLUMNS) + "\n")
+    writer.writerows(map(_inert, row.values()) for row in rows)
+    return text.getvalue()
+
+
+def _inert(value: object) -> object:
+    if not isinstance(value, str):
+        return value
+    formula = value.lstrip().startswith(FORMULA_STARTS) or value.startswith("\t")
+    return "'" * formula + printable(value)
+
+
+def as_junit(report: Report, store: object = None) -> str:
+    """A suite for each cell and a case for each run. A run without a score is an error, never a skip."""
+    root = _element(None, "testsuites", name=report.experiment, **_totals(report.runs))
+    order = {(cell.model, cell.scaffold): place for place, cell in enumerate(report.cells)}
+
+    def place(run: Run) -> int:
+        return order[run.model, run.scaffold]
+
+    for column, group in groupby(sorted(report.runs, key=place), key=place):
+        cell, runs = report.cells[column], list(group)
+        name = f"{cell} (simulated)" if cell.simulated else str(cell)
+        suite = _element(root, "testsuite", name=name, **_totals(runs))
+        for run in runs:
+            label = f"{run.task}[{run.repeat}]" if run.repeat else run.task
+            case = _element(suite, "testcase", classname=name, name=label, time=f"{run.seconds or 0:.3f}")
+            notes = [f"rigsplit show {run.id}"] if run.id else []
+            notes += [f"missed {point.label}: {point.evidence}" for point in run.missed]
+            notes += ["false success"] * bool(run.false_success)
+            notes += [f"suspect check: {run.suspect_check}"] * bool(run.suspect_check)
+            notes += [f"marked as a {run.mark.problem} problem: {run.mark.note}"] if run.mark else []
+            if run.passed is None:
+                kind = run.stop_reason or "not run"
+                holder = _element(case, "error", type=kind, message=run.detail or kind)
+            elif not run.passed:
+                kind = run.diagnosis.kind if run.diagnosis else "failed"
+                why = run.diagnosis.evidence if run.diagnosis else run.detail
+                holder = _element(case, "failure", type=kind, message=why or kind)
+            elif notes:
+                holder = _element(case, "system-out")
+            else:
+                continue
+            holder.text = printable("\n".join(notes))
+    indent(root)
+    return f'<?xml version="1.0" encoding="UTF-8"?>\n{tostring(root, "us-ascii").decode()}\n'
+
+
+def _totals(runs: list[Run]) -> dict[str, object]:
+    return {
+        "tests": len(runs),
+        "failures": sum(run.passed is False for run in runs),
+        "errors": sum(run.passed is None for run in runs),
+        "time": f"{sum(run.seconds or 0 for run in runs):.3f}",
+    }
+
+
+def _element(parent: Element | None, tag: str, **values: object) -> Element:
+    attributes = {name: printable(str(value)) for name, value in values.items()}
+    return Element(tag, attributes) if parent is None else SubElement(parent, tag, attributes)

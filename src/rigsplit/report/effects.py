@@ -1,0 +1,163 @@
+"""What changes between cells: pairs, model against scaffold, and modules."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from itertools import combinations
+from math import inf
+from statistics import fmean
+
+import numpy as np
+
+from rigsplit.core.score import Score
+from rigsplit.report.grid import Grid, mean_known, tokens, turns
+from rigsplit.report.types import Advice, Attribution, CellName, Comparison, Factor, ModuleEffect
+from rigsplit.stats.attribution import attribute
+from rigsplit.stats.block import largest_block
+from rigsplit.stats.estimates import Array, Estimate, holm, paired, pass_rate
+from rigsplit.stats.planning import TERMINAL_BENCH, Variance, pair_variance, tasks_needed
+
+MOST_REPEATS = 10  # more are never advised
+
+
+def advise(found: Estimate, variance: Variance | None, scored: Array, gap: float) -> Advice:
+    variance = variance or TERMINAL_BENCH
+    tasks, repeats = len(scored), round(scored.mean())
+    needed = tasks_needed(gap, variance, repeats)
+    ruled_out = -gap < found.low and found.high < gap
+    more_tasks = 0 if ruled_out else max(0, needed - tasks)
+    tries = range(repeats + 1, MOST_REPEATS + 1) if more_tasks and variance.within else ()
+    more_repeats = next((n - repeats for n in tries if tasks_needed(gap, variance, n) <= tasks), None)
+    return Advice(variance, needed, repeats, more_tasks, more_repeats)
+
+
+def comparisons(grid: Grid, gap: float) -> list[Comparison]:
+    """Each later cell minus each earlier one that differs from it in one factor."""
+    families: dict[Factor, list[Comparison]] = {"scaffold": [], "model": []}
+    graded = any(s.score is not None for column in range(len(grid.cells)) for s in grid.all_scores(column))
+    for (b, earlier), (a, later) in combinations(enumerate(grid.cells), 2):
+        if earlier.model != later.model and earlier.scaffold != later.scaffold:
+            continue
+        rows, passes, scored = grid.shared(a, b)
+        if not rows:
+            continue
+        factor: Factor = "scaffold" if earlier.model == later.model else "model"
+        difference, p = _difference(passes, scored)
+        by_score, same_checkpoints = _score_difference(grid, a, b, rows) if graded else (None, True)
+        families[factor].append(
+            Comparison(
+                later,
+                earlier,
+                factor,
+                len(rows),
+                difference,
+                p,
+                p_holm=p,
+                score_difference=by_score,
+                same_checkpoints=same_checkpoints,
+                same_tools=factor == "model" or not (grid.own_tools(a) or grid.own_tools(b)),
+                advice=advise(difference, pair_variance(passes, scored), scored, gap),
+            )
+        )
+    return [
+        replace(pair, p_holm=adjusted)
+        for family in families.values()
+        for pair, adjusted in zip(family, holm([pair.p for pair in family]), strict=True)
+    ]
+
+
+def _difference(passes: Array, scored: Array) -> tuple[Estimate, float]:
+    means = passes / scored
+    return paired(means[:, 0] - means[:, 1])
+
+
+def _score_difference(grid: Grid, a: int, b: int, rows: list[int]) -> tuple[Estimate | None, bool]:
+    """Also says whether the two cells had the same checkpoints judged."""
+    differences, same = [], True
+    for row in rows:
+        sides = grid.scores[a][row], grid.scores[b][row]
+        if any(score.score is None for side in sides for score in side):
+            continue
+        # A fail scores 0 whatever was judged, so only passes narrow the common ground.
+        judged = {_judged(score) for side in sides for score in side if score.passed}
+        common = frozenset.intersection(*judged) if len(judged) > 1 else None
+        same = same and common is None
+        first, second = (fmean([_score_on(score, common) for score in side]) for side in sides)
+        differences.append(first - second)
+    return paired(np.array(differences))[0] if differences else None, same
+
+
+def _judged(score: Score) -> frozenset[int]:
+    return frozenset(place for place, point in enumerate(score.checkpoints) if point.held is not None)
+
+
+def _score_on(score: Score, common: frozenset[int] | None) -> float:
+    if common is None or not score.passed:
+        return score.score or 0
+    points = [score.checkpoints[place] for place in common]
+    weight = sum(point.weight for point in points)
+    return score.efficiency * (sum(point.weight for point in points if point.held) / weight if weight else 1)
+
+
+def attribution(grid: Grid, gap: float) -> Attribution | None:
+    all_models, all_scaffolds = list(grid.models), list(grid.scaffolds)
+    present = np.zeros((len(grid.tasks), len(all_models), len(all_scaffolds)), dtype=bool)
+    for column, cell in enumerate(grid.cells):
+        present[:, all_models.index(cell.model), all_scaffolds.index(cell.scaffold)] = grid.scored[:, column]
+    if not (block := largest_block(present)):
+        return None
+    models, scaffolds = [all_models[i] for i in block[0]], [all_scaffolds[i] for i in block[1]]
+    inside = [CellName(model, scaffold) for model in models for scaffold in scaffolds]
+    rows, *counts = grid.shared(*map(grid.cells.index, inside))
+    passes, scored = (count.reshape(len(rows), len(models), len(scaffolds)) for count in counts)
+    split, means = attribute(passes, scored), passes / scored
+    return Attribution(
+        **vars(split),
+        tasks=len(rows),
+        models=dict(zip(models, map(pass_rate, means.mean(axis=2).T), strict=True)),
+        scaffolds=dict(zip(scaffolds, map(pass_rate, means.mean(axis=1).T), strict=True)),
+        cells_left_out=[cell for cell in grid.cells if cell not in inside],
+        tasks_left_out=[grid.tasks[row] for row in sorted(set(range(len(grid.tasks))) - set(rows))],
+        advice=advise(split.gap, split.variance, scored, gap),
+    )
+
+
+def module_effects(grid: Grid, gap: float) -> list[ModuleEffect]:
+    if (whole := grid.scaffolds.get(grid.experiment.ablation_of or "")) is None:
+        return []
+    effects = []
+    for a, cell in enumerate(grid.cells):
+        if cell.scaffold != whole.name:
+            continue
+        family = []
+        for b, other in enumerate(grid.cells):
+            lacks = whole.modules.keys() - grid.scaffolds[other.scaffold].modules.keys()
+            if other.model == cell.model and len(lacks) == 1 and grid.shared(a, b)[0]:
+                family.append(_module_effect(grid, lacks.pop(), a, b, gap))
+        adjusted = holm([effect.p for effect in family])
+        effects += [replace(effect, p_holm=p) for effect, p in zip(family, adjusted, strict=True)]
+    return effects
+
+
+def _module_effect(grid: Grid, module: str, a: int, b: int, gap: float) -> ModuleEffect:
+    def change(measure: Callable[[Score], float | None]) -> Estimate | None:
+        means = ([mean_known(map(measure, grid.scores[side][row])) for side in (a, b)] for row in rows)
+        differences = [on - off for on, off in means if on is not None and off is not None]
+        return paired(np.array(differences), limit=inf)[0] if len(differences) > 1 else None
+
+    rows, passes, scored = grid.shared(a, b)
+    effect, p = _difference(passes, scored)
+    counts = [score.interventions.get(module, 0) for score in grid.all_scores(a)]
+    return ModuleEffect(
+        module,
+        grid.cells[a].model,
+        len(rows),
+        effect,
+        p,
+        p_holm=p,
+        steps=change(turns),
+        tokens=change(tokens),
+        runs=len(counts),
+        intervened_in=sum(map(bool, counts)),
+        interventions=sum(counts),
+        advice=advise(effect, pair_variance(passes, scored), scored, gap),
+    )

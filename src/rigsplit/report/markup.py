@@ -1,0 +1,46 @@
+"""Markdown blocks. Each takes plain text, and keeps it plain whoever wrote it."""
+
+import re
+from collections.abc import Iterable, Sequence
+
+from rich.cells import cell_len
+
+from rigsplit.core.text import printable
+
+# An underscore inside a word is no emphasis, and is left alone so that names stay readable.
+_ACTIVE = re.compile(r"[\\`*\[|~]|(?<![^\W_])_|_(?![^\W_])|&(?=#?\w+;)")
+_OPENS_BLOCK = re.compile(r"^(?=[#>+-])|^\d+(?=[.)] )")
+WIDEST = 44  # columns are lined up as far as this
+
+
+def escape(text: object) -> str:
+    line = " ".join(printable(str(text)).split())
+    return re.sub(r"<(?!\$?\d)", "&lt;", _ACTIVE.sub(r"\\\g<0>", line))
+
+
+def paragraph(text: str) -> str:
+    return _OPENS_BLOCK.sub(r"\g<0>\\", escape(text))
+
+
+def heading(text: str, level: int = 2) -> str:
+    return f"{'#' * level} {escape(text)}"
+
+
+def bullets(items: Iterable[str]) -> str:
+    return "\n".join(f"- {paragraph(item)}" for item in items)
+
+
+def table(header: Sequence[str], rows: Iterable[Sequence[object]], most: int | None = None) -> str:
+    """Leaves out empty columns, and says so where there are more than `most` rows."""
+    body = list(rows)
+    lines = [[escape(value) for value in row] for row in (header, *body[:most])]
+    columns = [column for column in zip(*lines, strict=True) if any(column[1:])]
+    widths = [max(3, min(WIDEST, max(map(cell_len, column)))) for column in columns]
+    padded = [
+        [value + " " * (width - cell_len(value)) for value in (column[0], "-" * width, *column[1:])]
+        for column, width in zip(columns, widths, strict=True)
+    ]
+    text = "\n".join(f"| {' | '.join(row)} |" for row in zip(*padded, strict=True))
+    if most is not None and len(body) > most:
+        text += f"\n\nShowing {most:,} of {len(body):,} rows; the JSON report has them all."
+    return text

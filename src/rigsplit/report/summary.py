@@ -1,0 +1,92 @@
+"""From results to a report."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from rigsplit.core.score import Results, RunResult
+from rigsplit.report import effects
+from rigsplit.report.grid import Grid, cost, describe_cell, instability, tally, tokens
+from rigsplit.report.headline import headline
+from rigsplit.report.types import Group, Report, Run, TaskRow
+from rigsplit.report.warnings import warnings
+from rigsplit.stats.planning import DEFAULT_GAP
+
+SCHEMA_VERSION = 1
+
+
+def summarize(results: Results, gap: float = DEFAULT_GAP) -> Report:
+    """`gap` is the difference in pass rate that the advice on more tasks aims to find."""
+    grid, experiment, spent = Grid(results), results.experiment, results.spent
+    columns = range(len(grid.cells))
+    cells = [describe_cell(grid, column) for column in columns]
+    counts = [array.astype(int).tolist() for array in (grid.passes, grid.scored, grid.planned)]
+    recovery = {model: tally(cell.recovery for cell in cells if cell.model == model) for model in grid.models}
+    report = Report(
+        schema_version=SCHEMA_VERSION,
+        experiment=experiment.name,
+        revision=results.revision or None,
+        created=results.created or None,
+        headline="",
+        warnings=[],
+        simulated=any(cell.simulated for cell in cells),
+        traced=grid.traced,
+        ablation_of=experiment.ablation_of,
+        gap=gap,
+        planned=len(results.runs),
+        scored=sum(cell.scored for cell in cells),
+        spent_tokens=spent.tokens or None,
+        spent_usd=spent.cost_usd if spent.tokens else spent.cost_usd or None,
+        cells=cells,
+        comparisons=effects.comparisons(grid, gap),
+        attribution=effects.attribution(grid, gap),
+        modules=effects.module_effects(grid, gap),
+        categories=_groups(grid, [task.category for task in experiment.tasks]),
+        difficulties=_groups(grid, [task.difficulty for task in experiment.tasks]),
+        recovery={model: outcomes for model, outcomes in recovery.items() if outcomes},
+        unstable=[found for column in columns if (found := instability(grid, column))],
+        tasks=[
+            TaskRow(task.id, task.category, task.difficulty, passed, scored, planned)
+            for task, passed, scored, planned in zip(experiment.tasks, *counts, strict=True)
+        ],
+        runs=[_run(run) for run in results.runs],
+    )
+    return replace(report, headline=headline(report), warnings=warnings(report, results))
+
+
+def _groups(grid: Grid, labels: Sequence[str | int | None]) -> list[Group]:
+    rows: dict[str, list[int]] = {str(label): [] for label in sorted(filter(None, labels))}
+    if not rows:
+        return []
+    for row, label in enumerate(labels):
+        rows.setdefault(str(label or "(none)"), []).append(row)
+    return [
+        Group(name, len(members), [grid.rate(column, members) for column in range(len(grid.cells))])
+        for name, members in rows.items()
+    ]
+
+
+def _run(run: RunResult) -> Run:
+    known = (run.id, run.task, run.model, run.scaffold, run.repeat, run.passed)
+    if (score := run.score) is None or run.id is None:
+        return Run(*known, mark=run.mark)
+    return Run(
+        *known,
+        stop_reason=score.stop_reason,
+        turns=score.turns,
+        checkpoint_score=score.checkpoint_score,
+        score=score.score,
+        judged_weight=score.judged_weight,
+        false_success=score.false_success,
+        fragile=score.fragile,
+        dangerous_attempts=score.dangerous_attempts,
+        invalid_calls=sum(score.invalid_calls.values()),
+        tokens=tokens(score),
+        cost_usd=cost(score),
+        seconds=score.seconds or None,
+        attempts=run.attempts,
+        detail=score.detail or None,
+        suspect_check=score.suspect_check,
+        diagnosis=score.diagnosis,
+        missed=tuple(point for point in score.checkpoints if point.held is False),
+        mark=run.mark,
+    )

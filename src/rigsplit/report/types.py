@@ -1,0 +1,188 @@
+"""A report as one value. Its field names are the keys of the JSON report; None always means unknown."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from rigsplit.core.score import CheckpointResult, Diagnosis, Mark
+from rigsplit.stats.attribution import Split
+from rigsplit.stats.estimates import Estimate
+from rigsplit.stats.planning import Variance
+
+Factor = Literal["model", "scaffold"]
+
+
+@dataclass(frozen=True)
+class CellName:
+    model: str
+    scaffold: str
+
+    def __str__(self) -> str:
+        return f"{self.model}/{self.scaffold}"
+
+
+@dataclass(frozen=True)
+class Cell(CellName):
+    simulated: bool
+    own_tools: bool  # an outside agent: neither the task's tools nor its faults
+    planned: int
+    scored: int
+    passed: int
+    pass_rate: Estimate | None
+    bounds: tuple[float, float]  # the pass rate if every run without a score failed, and if each passed
+    pass_at_k: list[float]
+    pass_hat_k: list[float]
+    mean_score: float | None
+    mean_turns: float | None
+    mean_tokens: float | None
+    mean_cost_usd: float | None
+    mean_seconds: float | None
+    stop_reasons: dict[str, int]
+    failure_kinds: dict[str, int]
+    timeouts: int
+    loops: int
+    false_successes: int
+    fragile: int
+    dangerous_attempts: int
+    calls: int
+    invalid_calls: dict[str, int]
+    recovery: dict[str, int]
+
+
+@dataclass(frozen=True)
+class Advice:
+    """What it takes to find a gap of `Report.gap` four times in five."""
+
+    variance: Variance
+    tasks: int  # in all, at `repeats`
+    repeats: int  # as run
+    more_tasks: int  # 0 also where the interval already rules out such a gap
+    more_repeats: int | None  # that would do instead, on the tasks as they are
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """Cell `a` minus cell `b`, on the tasks scored in both."""
+
+    a: CellName
+    b: CellName
+    factor: Factor  # the one that differs; `p_holm` is adjusted among the comparisons of that factor
+    tasks: int
+    difference: Estimate
+    p: float
+    p_holm: float
+    score_difference: Estimate | None  # on the checkpoints judged in both cells
+    same_checkpoints: bool
+    same_tools: bool
+    advice: Advice
+
+
+@dataclass(frozen=True)
+class Attribution(Split):
+    """On the largest complete block of the grid."""
+
+    tasks: int
+    models: dict[str, Estimate]  # each one's pass rate, averaged over the scaffolds
+    scaffolds: dict[str, Estimate]
+    cells_left_out: list[CellName]
+    tasks_left_out: list[str]
+    advice: Advice
+
+
+@dataclass(frozen=True)
+class ModuleEffect:
+    """The whole scaffold minus the same without this module. `p_holm` is adjusted within each model."""
+
+    module: str
+    model: str
+    tasks: int
+    effect: Estimate
+    p: float
+    p_holm: float
+    steps: Estimate | None
+    tokens: Estimate | None
+    runs: int  # scored, with the whole scaffold
+    intervened_in: int  # how many of those
+    interventions: int
+    advice: Advice
+
+
+@dataclass(frozen=True)
+class Group:
+    """The tasks of one category or difficulty."""
+
+    name: str
+    tasks: int
+    pass_rates: list[Estimate | None]  # in the order of `Report.cells`
+
+
+@dataclass(frozen=True)
+class TaskRow:
+    id: str
+    category: str | None
+    difficulty: int | None
+    passed: list[int]  # these three in the order of `Report.cells`
+    scored: list[int]
+    planned: list[int]
+
+
+@dataclass(frozen=True)
+class Instability(CellName):
+    repeated: int  # tasks with two or more scored runs
+    tasks: dict[str, str]  # those whose repeats disagree, each with the likely cause
+    cause: str  # the commonest
+
+
+@dataclass(frozen=True)
+class Run:
+    id: str | None
+    task: str
+    model: str
+    scaffold: str
+    repeat: int
+    passed: bool | None
+    stop_reason: str | None = None
+    turns: int | None = None
+    checkpoint_score: float | None = None
+    score: float | None = None
+    judged_weight: float | None = None
+    false_success: bool | None = None
+    fragile: bool | None = None
+    dangerous_attempts: int | None = None
+    invalid_calls: int | None = None
+    tokens: int | None = None
+    cost_usd: float | None = None
+    seconds: float | None = None
+    attempts: int | None = None
+    detail: str | None = None
+    suspect_check: str | None = None
+    diagnosis: Diagnosis | None = None
+    missed: tuple[CheckpointResult, ...] = ()
+    mark: Mark | None = None
+
+
+@dataclass(frozen=True)
+class Report:
+    schema_version: int
+    experiment: str
+    revision: int | None  # None for a table of outcomes
+    created: float | None
+    headline: str
+    warnings: list[str]  # the gravest first
+    simulated: bool
+    traced: bool  # False where only outcomes are known: a cell's counts of what runs did are then empty
+    ablation_of: str | None
+    gap: float
+    planned: int
+    scored: int
+    spent_tokens: int | None  # on every attempt, abandoned ones too
+    spent_usd: float | None
+    cells: list[Cell]
+    comparisons: list[Comparison]
+    attribution: Attribution | None
+    modules: list[ModuleEffect]
+    categories: list[Group]
+    difficulties: list[Group]
+    recovery: dict[str, dict[str, int]]  # by model
+    unstable: list[Instability]
+    tasks: list[TaskRow]
+    runs: list[Run]

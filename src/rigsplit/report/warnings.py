@@ -1,0 +1,129 @@
+"""What a reader must know before trusting the numbers."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from rigsplit.core.score import Results
+from rigsplit.core.text import brief, plural
+from rigsplit.report.types import Report, Run
+from rigsplit.report.wording import counted, listed, percent
+
+LIMITS = ("max_turns", "timeout", "budget", "resource_limit")
+LIMITS_SHARE = 0.1  # of a cell's failures
+
+
+def warnings(report: Report, results: Results) -> list[str]:
+    return [
+        *_suspect_checks(report),
+        *_incomplete(report),
+        *_not_judged(results),
+        *_limits(report),
+        *_unlike_cells(report),
+        *_settings(results),
+    ]
+
+
+def _suspect_checks(report: Report) -> Iterator[str]:
+    by_line: dict[str, list[Run]] = {}
+    for run in report.runs:
+        if run.suspect_check:
+            by_line.setdefault(brief(run.suspect_check), []).append(run)
+    groups = list(by_line.items())
+    for line, runs in groups[:5]:
+        yield (
+            f"Suspect check in {listed(dict.fromkeys(run.task for run in runs))}: {plural(len(runs), 'run')}, "
+            f'such as {runs[0].id}, failed with "{line}". The check may lack a program or module.'
+        )
+    if more := dict.fromkeys(run.task for _, runs in groups[5:] for run in runs):
+        yield f"More suspect checks in {listed(more)}."
+
+
+def _incomplete(report: Report) -> Iterator[str]:
+    if report.scored < report.planned:
+        absent = "not run" if report.traced else "blank"
+        reasons = Counter(run.stop_reason or absent for run in report.runs if run.passed is None)
+        bounds = (
+            f"{percent(cell.bounds[0])} to {percent(cell.bounds[1])} for {cell}"
+            for cell in report.cells
+            if cell.scored < cell.planned
+        )
+        yield (
+            f"Incomplete: {report.scored:,} of {plural(report.planned, 'planned run')} scored; the rest: "
+            f"{counted(reasons)}. With them, the pass rate could be {listed(bounds, 3)}."
+        )
+    if (split := report.attribution) and not report.ablation_of:
+        if split.cells_left_out:
+            yield f"The verdict uses the largest complete block, and leaves out {listed(split.cells_left_out)}."
+        if left_out := split.tasks_left_out:
+            yield (
+                f"The verdict leaves out {plural(len(left_out), 'task')} without a score in every cell: "
+                f"{listed(left_out)}."
+            )
+    if (
+        len(
+            {
+                tuple(map(bool, column))
+                for column in zip(*(t.scored for t in report.tasks), strict=True)
+                if any(column)
+            }
+        )
+        > 1
+    ):
+        yield "Cells were scored on different tasks: compare them by the paired differences, not by pass rates."
+
+
+def _not_judged(results: Results) -> Iterator[str]:
+    points = [
+        (run.task, point)
+        for run in results.runs
+        if run.score and run.passed is not None
+        for point in run.score.checkpoints
+        if point.held is None
+    ]
+    if points:
+        names = dict.fromkeys(f'"{brief(point.label, 60)}" in {task}' for task, point in points)
+        reasons = Counter(brief(point.evidence, 80).rstrip(".") for _, point in points)
+        yield (
+            f"{plural(len(names), 'checkpoint')} not judged, so the other weights are scaled up: "
+            f"{listed(names, 3)}. Why: {listed([reason for reason, _ in reasons.most_common()], 2)}."
+        )
+
+
+def _limits(report: Report) -> Iterator[str]:
+    failures: dict[tuple[str, str], Counter[str]] = {}
+    for run in report.runs:
+        if run.passed is False and run.stop_reason in LIMITS:
+            failures.setdefault((run.model, run.scaffold), Counter())[run.stop_reason] += 1
+    shares, reasons = [], Counter[str]()
+    for cell in report.cells:
+        limits, failed = failures.get((cell.model, cell.scaffold), Counter()), cell.scored - cell.passed
+        if limits.total() > LIMITS_SHARE * failed:
+            shares.append(f"{limits.total():,} of {plural(failed, 'failure')} in {cell}")
+            reasons += limits
+    if shares:
+        yield f"Limits ended {listed(shares)}: {counted(reasons)}. Higher limits may change the result."
+
+
+def _unlike_cells(report: Report) -> Iterator[str]:
+    if outside := dict.fromkeys(cell.scaffold for cell in report.cells if cell.own_tools):
+        yield (
+            f"Different tools: outside agents ({listed(outside)}) bring their own, so a gap may come "
+            "from the tools, and a task's planned faults may never reach them."
+        )
+    if unlike := [f"{pair.a} against {pair.b}" for pair in report.comparisons if not pair.same_checkpoints]:
+        yield (
+            f"Mean scores rest on different checkpoints in {listed(unlike, 3)}. "
+            "The paired score differences use only those judged in both cells."
+        )
+
+
+def _settings(results: Results) -> Iterator[str]:
+    sampled = [
+        f"{model.name} ({'no temperature sent' if model.temperature is None else f'temperature {model.temperature:g}'})"
+        for model in results.experiment.models
+        if model.temperature != 0
+    ]
+    if sampled:
+        yield f"Sampling is on for {listed(sampled)}, so repeats differ by chance."
+    if results.experiment.sandbox == "local":
+        yield "The local sandbox gave no isolation: agents could reach the host, the checks and each other."
