@@ -150,8 +150,8 @@ class Endpoint:
         body = json.loads(data)
         self.requests.append(body)
         self.headers.append(request.headers)
-        history, render, stream = _APIS[request.match_info["api"]]
-        problem = _broken(history(body))
+        _, render, stream = _APIS[request.match_info["api"]]
+        problem = history_problem(request.path, body)
         answer = error(400, problem, type="invalid_request_error") if problem else self.handler(body)
         if inspect.isawaitable(answer):
             answer = await answer
@@ -178,8 +178,9 @@ class Endpoint:
         return web.json_response(answer.body, status=answer.status, headers=answer.headers)
 
 
-def _broken(history):
-    """`history` holds ("call", id, arguments), ("result", id, None) and ("other", None, None)."""
+def history_problem(path, body):
+    """Why a real provider would refuse this request, or None."""
+    history = _APIS[path.removeprefix("/v1").removeprefix("/")][0](body)
     waiting, last = set(), None
     for kind, id, arguments in [*history, ("other", None, None)]:
         if kind == "invalid":

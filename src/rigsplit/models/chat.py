@@ -118,7 +118,7 @@ class ChatCompletions(RemoteModel):
             message = message.but(calls=message.calls or (MALFORMED,))
         elif _REFUSED.search(reason) or wire.get("refusal"):
             finish = "refusal"
-        elif finish == "stop" and not wire:
+        elif finish == "stop" and not (message.content or message.calls or (wire and reason != "none")):
             raise Fault("transient", "the reply holds no message")
         usage = raw.get("usage") or choice.get("usage")
         input, output = count(usage, "prompt_tokens"), count(usage, "completion_tokens")

@@ -81,14 +81,14 @@ def parts(turn: Turn) -> Iterator[tuple[str | Answered | None, Json]]:
 
     `native["layout"]` lists `{"text": length}`, `{"call": true}` or neither, each with what to `keep`.
     """
-    layout = list(turn.native.get("layout", ()))
+    layout: list[Json] = list(turn.native.get("layout", ()))
     if sum(slot.get("text", 0) for slot in layout) != len(turn.text):  # the scaffold changed the text
         layout = [slot for slot in layout if "text" not in slot]
         first_call = next((index for index, slot in enumerate(layout) if "call" in slot), len(layout))
         layout.insert(first_call, {"text": len(turn.text)})
     text, calls = turn.text, list(turn.calls)
     held: list[tuple[None, Json]] = []  # reasoning with nothing after it is refused
-    for slot in [*layout, *[{"call": True}] * len(calls)]:
+    for slot in layout + [{"call": True}] * len(calls):
         part: str | Answered | None = None
         if "text" in slot:
             piece, text = text[: slot["text"]], text[slot["text"] :]

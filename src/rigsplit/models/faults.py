@@ -36,27 +36,28 @@ _UNSUPPORTED = "(not support|unsupported|only|deprecated|invalid|not allowed|mus
 RULES = (
     Rule("4..", "only support stream|enable_thinking.*stream", "provider_error", quirk="stream"),
     Rule("4..", "use .?max_completion_tokens", "provider_error", quirk="max_completion_tokens"),
-    Rule("4..", "reasoning_content.*(missing|passed back)|missing.*reasoning_content", "provider_error", quirk="reasoning"),
+    Rule("4..", "reasoning_content.*(missing|passed back)", "provider_error", quirk="reasoning"),
     Rule("4..", "missing.*thought.signature", "provider_error", quirk="signature"),
     Rule("4..", "bound to a different conversation", "provider_error", quirk="drop_block"),
     Rule("4..", "encrypted content is not supported", "provider_error", quirk="no_encryption"),
     Rule("400|422", "stream_options", "provider_error", quirk="no_stream_options"),
     Rule("...", "error parsing tool call|tool_use_failed|failed to parse input at pos", "format_error"),
     Rule("...", "failed to parse tool call arguments", "provider_error"),
-    Rule("429", "request too large for", "provider_error"),  # larger than a whole minute's allowance
+    Rule("413|429", "request too large for", "provider_error"),  # larger than a whole minute's allowance
     Rule(
         "(?!429)...",
-        "context.length.exceeded|exceeds? (the )?(available )?context|maximum context length|prompt is too long"
+        "context.length.exceeded|exceeds? (the )?(available )?context|maximum context length"
+        "|prompt is too long"
         "|max_tokens must be at least 1|input token count.*exceeds the maximum|exceeded model token limit"
         "|range of input length|prompt exceeds max length|longer than the (context|maximum model) length"
-        "|context.window.exceeded|context size has been exceeded|prompt ?超长",
+        "|context.window.exceeded|string_above_max_length|prompt ?超长",
         "context_overflow",
     ),
     Rule("413", "", "context_overflow"),
     Rule(
         "200|4..",
         "data_?inspection_?failed|content_filter|content.(management.)?policy|content exists risk"
-        "|considered high risk|flagged|敏感内容",
+        "|considered high risk|(input|prompt) was flagged|敏感内容",
         "refusal",
     ),
     Rule("402", "retry-after", "busy"),  # OpenRouter's budget for requests in flight
@@ -65,15 +66,20 @@ RULES = (
     Rule("402", "", "unusable", _PAY),
     Rule(
         "200|4..",
-        r"insufficient.(quota|balance|credit)|arrearage|余额不足|欠费|spend.limit|credit balance|billing.cycle"
-        r"|exceeded_current_quota|specified api usage limits|limit: 0(?![.\d])",
+        r"insufficient.(quota|balance|credit)|arrearage|余额不足|欠费|spend.limit|credit balance"
+        r"|billing.cycle|exceeded_current_quota|specified api usage limits|limit: 0(?![.\d])",
         "unusable",
         _PAY,
     ),
     Rule("429|529", "", "busy"),
     Rule("200|403|5..", "overloaded|rate.?limit|too many requests|loading model", "busy"),
     Rule("401|403", "", "unusable", "check the key in ${key}, and that it may use this model"),
-    Rule("200|400", "api.key not valid|(invalid|incorrect).api.key|valid api key|authentication_error", "unusable", "check the key in ${key}"),
+    Rule(
+        "200|400",
+        "api.key not valid|(invalid|incorrect).api.key|valid api key|authentication_error",
+        "unusable",
+        "check the key in ${key}",
+    ),
     Rule(
         "...",
         "does not support tools|support tool use|enable-auto-tool-choice|requires --jinja",
@@ -82,8 +88,9 @@ RULES = (
         "llama.cpp: --jinja), or give the scaffold `protocol: text`",
     ),
     Rule(
-        "...",
-        r"model.not.(found|exist)|model\b.{0,100}(not found|does not exist)|(unknown|invalid|not a valid) model|模型不存在",
+        "200|4..",
+        r"model.not.(found|exist)|model\b.{0,100}(not found|does not exist)"
+        "|(unknown|invalid|not a valid) model|模型不存在",
         "unusable",
         "check the model's id",
     ),
@@ -95,11 +102,21 @@ RULES = (
         "unusable",
         "give the model `temperature: null`, and the config `allow_sampling: true`",
     ),
-    Rule("400|422", r"range of max_tokens|invalid max_tokens|max_tokens(: \d+ >| is too large)", "unusable", "lower `max_tokens`"),
-    Rule("400|422", "(unknown|unsupported) parameter|unrecognized request argument", "unusable", "check `extra_body`"),
+    Rule(
+        "400|422",
+        r"range of max_tokens|invalid max_tokens|max_tokens(: \d+ >| is too large)",
+        "unusable",
+        "lower `max_tokens`",
+    ),
+    Rule(
+        "400|422",
+        "(unknown|unsupported) parameter|unrecognized request argument",
+        "unusable",
+        "check `extra_body`",
+    ),
     Rule("200|408|409|425|499|5..", "", "transient"),
     Rule("...", "", "provider_error"),
-)  # fmt: skip
+)
 
 
 class Fault(Exception):
@@ -121,7 +138,7 @@ def classify(status: int, body: Any, headers: Mapping[str, str], url: str = "") 
         if status == 200 and re.fullmatch(r"[45]\d\d", str(error.get("code"))):
             status = int(error["code"])
     wait = retry_after(headers)
-    evidence = json.dumps(error, ensure_ascii=False)[:4000]
+    evidence = json.dumps(error, ensure_ascii=False)[:2000]
     if status in (402, 429):
         evidence += f" {url}" + (" retry-after" if wait is not None else "")
     rule = next(

@@ -56,7 +56,7 @@ class RemoteModel(Model):
         self._secrets = [self._key] if self._key and not providers.is_placeholder(self._key) else []
         self._client: Client | None = None
         self._answered = False
-        self._last_success = time.monotonic()
+        self._last_success: float | None = None
         self._unusable = ""
 
     @abstractmethod
@@ -204,6 +204,8 @@ class RemoteModel(Model):
                     "transient", f"not a reply of the {self.spec.api} API: {brief(text, 200)!r}"
                 ) from None
         fault = classify(response.status, raw, response.headers, providers.host(self.url))
+        if fault.kind in ("unusable", "provider_error") and isinstance(raw, str) and self._last_success:
+            fault.kind = "transient"  # a gateway's own page, while the server behind it restarts
         if fault.kind in ("busy", "transient") and (fault.wait or 0) > self.patience:
             raise Fault(
                 "unusable",
@@ -215,7 +217,7 @@ class RemoteModel(Model):
     def _worth_retrying(self, fault: Fault, failures: Counter[str], started: float) -> bool:
         now, counted = time.monotonic(), failures.total() - failures["busy"]
         if fault.kind == "busy":
-            return now - max(started, self._last_success) < self.patience
+            return now - max(started, self._last_success or started) < self.patience
         if (
             fault.kind == "unreachable"
             and not self._answered

@@ -1,0 +1,83 @@
+import subprocess
+import sys
+
+import pytest
+
+from rigsplit.core.experiment import ModelSpec, Price
+from rigsplit.core.messages import Usage
+from rigsplit.models import api_key
+from rigsplit.models.prices import cost
+from rigsplit.models.providers import PROVIDERS, expand, problem
+from tests.support.conversations import ASK
+from tests.support.endpoint import say, script
+
+
+def spec(name, **entry):
+    return ModelSpec(**expand({"name": name, **entry}))
+
+
+def test_short_names():
+    assert expand({"name": "DeepSeek/deepseek-chat"}) == {
+        "name": "DeepSeek/deepseek-chat",
+        "model": "deepseek-chat",
+        "api": "openai",
+        "base_url": "https://api.deepseek.com/v1",
+        "api_key_env": "DEEPSEEK_API_KEY",
+    }
+    assert spec("label", model="openrouter/qwen/qwen3").model == "qwen/qwen3"
+    assert spec("anthropic/claude", api_key_env="MINE").api_key_env == "MINE"
+    assert spec("deepseek/x", base_url="http://gpu:8000/v1").model == "deepseek/x"
+    assert expand({"name": "Qwen/Qwen3"}) == {"name": "Qwen/Qwen3", "model": "Qwen/Qwen3"}
+    assert expand({"name": 3, "api": []}) == {"name": 3, "model": 3, "api": []}
+
+
+def test_the_sdks_variable_gives_the_address(monkeypatch):
+    monkeypatch.setenv("OPENAI_BASE_URL", "http://gateway/v1")
+    assert spec("x").base_url == spec("openai/x").base_url == "http://gateway/v1"
+    assert spec("openai/x").api == "openai"
+    assert spec("x", api="anthropic").base_url is spec("x", api="simulated").base_url is None
+    assert spec("ollama/x").base_url == PROVIDERS["ollama"].base_url
+
+
+def test_openais_key_goes_to_no_other_provider(monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", "sk-openai")
+    assert [name for name in PROVIDERS if api_key(spec(f"{name}/x"))] == ["openai"]
+    assert api_key(spec("x", base_url="https://api.deepseek.com")) is None
+    monkeypatch.setenv("OPENAI_BASE_URL", "https://api.deepseek.com")
+    assert api_key(spec("x")) == "sk-openai"
+
+
+async def test_the_sdk_does_not_fall_back_on_its_own_key(serve, api, monkeypatch):
+    for name in ("OPENAI_API_KEY", "ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN"):
+        monkeypatch.setenv(name, "sk-someone-elses")
+    model, endpoint = serve(script(say("hi")), api=api, api_key_env="VLLM_API_KEY")
+    await model.complete(ASK)
+    assert "someone" not in str(endpoint.headers)
+
+
+def test_what_is_refused_before_any_request(monkeypatch):
+    assert problem(spec("deepseek/x"))[0] == "$DEEPSEEK_API_KEY is not set"
+    assert problem(spec("ollama/x")) is problem(spec("x", base_url="http://gpu:8000/v1")) is None
+    for url in ("localhost:8000", "ftp://127.0.0.1", "http://127.0.0.1:port", "http://[", "http://a\n/"):
+        assert "not an HTTP address" in problem(spec("x", base_url=url))[0]
+    monkeypatch.setenv("OPENAI_API_KEY", "sk-密钥")
+    assert "outside ASCII" in problem(spec("x"))[0]
+
+
+def test_prices():
+    usage = Usage(input=1000, output=100, cached=200, cache_write=300)
+    listed = cost(usage, None, "https://api.anthropic.com", "claude-sonnet-4-5")
+    given = Price(input=3, output=15, cached_input=0.3, cache_write=3.75)
+    assert listed == pytest.approx(cost(usage, given, "", "")) == pytest.approx(0.004185)
+    assert cost(usage, None, "https://api.openai.com/v1", "gpt-4o") > 0
+    assert cost(usage, None, "https://api.openai.com/v1", "no-such-model") is None
+    assert cost(usage, None, "http://gpu:8000/v1", "gpt-4o") is None
+    assert cost(usage, Price(input=0, output=0), "https://api.openai.com/v1", "gpt-4o") == 0
+
+
+def test_no_sdk_is_imported_before_a_request():
+    code = (
+        "import sys, rigsplit.models.chat, rigsplit.models.anthropic;"
+        "print({'openai', 'anthropic', 'genai_prices', 'aiohttp'} & set(sys.modules))"
+    )
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
