@@ -7,8 +7,8 @@ from urllib.parse import parse_qsl, urlsplit
 
 from rigsplit.agent.modules import MODULES
 from rigsplit.core.experiment import ModelSpec, Scaffold
-from rigsplit.formats.environment import VARIABLE
-from rigsplit.formats.node import Node
+from rigsplit.formats.environment import names_a_variable
+from rigsplit.formats.node import CREDENTIAL, Node
 from rigsplit.models import APIS
 from rigsplit.models.providers import expand
 
@@ -29,9 +29,15 @@ def model_name(node: Node) -> str:
 def read_model(node: Node, allow_sampling: bool) -> ModelSpec | None:
     entries: dict[str, Any] = node.table(ModelSpec.model_fields) if node.is_table else {}
     entries["name"] = name = model_name(node)
+    if re.search("[,，]", name):
+        node.problem(
+            f"the model {name!r} looks like several", "write a list such as [a, b], or repeat --model"
+        )
+    for key in filter(CREDENTIAL.fullmatch, node["extra_body"].table()):
+        node["extra_body"][key].unknown_key(())
     if not _safe_url(node["base_url"]):
         del entries["base_url"]
-    if node["api_key_env"] and not VARIABLE.fullmatch(str(node["api_key_env"].value)):
+    if node["api_key_env"] and not names_a_variable(node["api_key_env"]):
         entries.pop("api_key_env").problem(
             "api_key_env is not the name of a variable",
             "give a name such as MY_API_KEY: no $, and not the key",

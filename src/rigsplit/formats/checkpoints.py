@@ -97,7 +97,9 @@ def _pattern(node: Node, tools: Sequence[str]) -> CallPattern:
 
 
 def _arguments(call: Node, tool: str) -> dict[str, Node]:
-    return call["args"].table()
+    """A misspelt argument would never match, and so make a rule that cannot fail."""
+    known = TOOLS[tool].spec.parameters["properties"] if tool in TOOLS.built_in else None
+    return call["args"].table(known if isinstance(known, dict) else None)
 
 
 def _require_tool(node: Node, tool: str, tools: Sequence[str]) -> None:
@@ -132,6 +134,7 @@ def read_solution(node: Node, tools: Sequence[str], scripts: Scripts) -> Solutio
         for item in node.items():
             if action := item.build(Action):
                 _require_tool(item["tool"], action.tool, tools)
+                _arguments(item, action.tool)
                 actions.append(action)
         return Solution(actions=tuple(actions))
     elif node:

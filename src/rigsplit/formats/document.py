@@ -4,20 +4,19 @@ import warnings
 from pathlib import Path
 from typing import Any
 
-from ruamel.yaml import YAML, MappingNode, SequenceNode, YAMLError
-from ruamel.yaml.composer import MaxDepthExceededError
-from ruamel.yaml.error import MarkedYAMLError
+from ruamel.yaml import YAML, MappingNode, SequenceNode
+from ruamel.yaml.composer import Composer, MaxDepthExceededError
+from ruamel.yaml.error import MarkedYAMLError, YAMLError
 from ruamel.yaml.reader import ReaderError
 
-from rigsplit.core.errors import InputError, Problem
 from rigsplit.core.text import brief
 from rigsplit.formats.node import Node, Reading
 
 MAX_TEXT_BYTES = 1 << 20
 MAX_DEPTH = 40
-MAX_VALUES = 50_000  # these two count each alias as all that it stands for
+MAX_VALUES = 20_000  # these two count each alias as all that it stands for
 MAX_CHARACTERS = 8 << 20
-_TOO_DEEP = f"nested more than {MAX_DEPTH} levels deep"
+_BULKY = "keep bulky data in a file of its own"
 _QUOTE = "check the indentation and brackets; put text that holds `: `, `#`, `*` or `\\` in 'single quotes'"
 
 
@@ -28,9 +27,7 @@ def read_text(path: Path, reading: Reading) -> str | None:
         if not path.is_file():
             place.problem("is not a file" if path.exists() else "no such file")
         elif (size := path.stat().st_size) > MAX_TEXT_BYTES:
-            place.problem(
-                f"is {size:,} bytes, over the limit of 1 MB", "keep bulky data in a file of its own"
-            )
+            place.problem(f"is {size:,} bytes, over the limit of 1 MB", _BULKY)
         elif "\0" in (text := path.read_text(encoding="utf-8-sig")):
             place.problem("is not UTF-8 text: it holds NUL bytes, as UTF-16 does", "save it as UTF-8")
         else:
@@ -51,6 +48,7 @@ def read_document(path: Path, reading: Reading) -> Node | None:
 def parse(text: str, path: Path, reading: Reading) -> Node | None:
     """YAML 1.2, of which JSON is a part. No message quotes the file, since a key may stand in it."""
     yaml = YAML(typ="safe", pure=True)
+    yaml.Composer = _CountingComposer
     yaml.max_depth = MAX_DEPTH
     place = reading.node(None, path)
     try:
@@ -62,7 +60,7 @@ def parse(text: str, path: Path, reading: Reading) -> Node | None:
             return None
         return _Converter(yaml, path, reading).convert(documents[0], "", 0) if documents else place
     except MaxDepthExceededError:
-        place.problem(_TOO_DEEP)
+        place.problem(f"is nested more than {MAX_DEPTH} levels deep, or has an alias that holds itself")
     except MarkedYAMLError as error:
         mark = error.problem_mark or error.context_mark
         place.line = mark.line + 1 if mark else None
@@ -74,9 +72,25 @@ def parse(text: str, path: Path, reading: Reading) -> Node | None:
         place.problem(f"holds the control character U+{error.character:04X}", "remove it")
     except (YAMLError, ValueError, OverflowError, AssertionError) as error:
         place.problem(f"not valid YAML or JSON: {brief(str(error))}")
-    except InputError as error:
-        reading.problems += error.problems
+    except _TooLarge:
+        place.problem(f"holds over {MAX_VALUES:,} values or 8 MB, with its aliases expanded", _BULKY)
     return None
+
+
+class _TooLarge(Exception):
+    pass
+
+
+class _CountingComposer(Composer):
+    """Stops early, since parsing a megabyte of short values takes many seconds."""
+
+    values = 0
+
+    def compose_node(self, parent: Any, index: Any) -> Any:
+        self.values += 1
+        if self.values > MAX_VALUES:
+            raise _TooLarge
+        return super().compose_node(parent, index)
 
 
 class _Converter:
@@ -89,10 +103,9 @@ class _Converter:
         self.values += 1
         self.characters += len(source.value)
         if depth > MAX_DEPTH:
-            raise InputError(Problem(f"{_TOO_DEEP}, or an alias holds itself", str(self.path), node.line))
+            raise MaxDepthExceededError
         if self.values > MAX_VALUES or self.characters > MAX_CHARACTERS:
-            limit = f"holds over {MAX_VALUES:,} values or 8 MB once its aliases are expanded"
-            raise InputError(Problem(limit, str(self.path), fix="keep bulky data in a file of its own"))
+            raise _TooLarge
         kind = str(source.tag).removeprefix("tag:yaml.org,2002:")
         if kind not in ("map", "seq", "str", "int", "float", "bool", "null", "timestamp", "merge", "value"):
             node.problem(f"the YAML tag {brief(kind, 40)!r} is not supported", "put the text in quotes")

@@ -11,8 +11,17 @@ from rigsplit.core.task import Environment
 from rigsplit.formats.document import read_text
 from rigsplit.formats.node import Node
 
-VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
+_VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 _CONFIG_ONLY = ("secrets", "forward")
+
+
+def names_a_variable(node: Node) -> bool:
+    """False too for what looks like a key pasted in place of its variable's name."""
+    name = str(node.value)
+    pasted = any(
+        re.search("[a-z]", part) and re.search(r"\d", part) for part in re.findall(r"[^_]{20,}", name)
+    )
+    return isinstance(node.value, str) and bool(_VARIABLE.fullmatch(name)) and not pasted
 
 
 def read_environment(node: Node, *, in_config: bool) -> Environment:
@@ -25,13 +34,13 @@ def read_environment(node: Node, *, in_config: bool) -> Environment:
     if node["mounts"]:
         entries["mounts"] = _mounts(node["mounts"])
     for name, value in node["env"].table().items():
-        if not VARIABLE.fullmatch(name):
+        if not _VARIABLE.fullmatch(name):
             value.problem(f"{name.partition('=')[0]!r} in env is not a variable's name", "write NAME: value")
         elif not value:
             value.problem(f"the variable {name} has no value", "write '' for empty text")
     if in_config:
         for secret in node["secrets"].items():
-            if not VARIABLE.fullmatch(str(secret.value)):
+            if not names_a_variable(secret):
                 entries.pop("secrets", None)
                 secret.problem("an entry of secrets is not a variable's name", "give its name, not its value")
         for service in node["forward"].items():

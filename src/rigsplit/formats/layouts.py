@@ -35,6 +35,9 @@ def own_files(folder: Path) -> dict[str, Path]:
 
 
 def read_task_file(node: Node, path: Path, max_turns: int | None) -> Task | None:
+    if not node.is_table:
+        node.problem("is not a table of keys and values", "write one task a file, as `key: value` lines")
+        return None
     scripts = Scripts(path.parent, path.parent.resolve().parent)
     name = path.resolve().parent.name if path.stem.lower() == "task" else path.stem
     defaults = {"id": name, "source": os.path.abspath(path), "max_turns": max_turns}
@@ -55,6 +58,8 @@ def read_task_folder(folder: Path, reading: Reading, max_turns: int | None) -> T
     scripts = Scripts(folder, folder)
     entries = _entries(node, scripts, own)
     hidden = scripts.used | {path.resolve() for path in own.values()}
+    if (index := folder / ".git/index").is_file() and b"task.md" in index.read_bytes().lower():
+        hidden.add(index.parent.resolve())  # the task's own history, which holds its scripts
     files = _workspace_files(folder, hidden, reading)
     for name in files.keys() & entries["files"].keys():
         node["initial_state"]["files"].problem(f"{name!r} is also a file in the folder", "keep one of them")

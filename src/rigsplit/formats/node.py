@@ -16,7 +16,7 @@ from rigsplit.core.text import brief
 
 Model = TypeVar("Model", bound=BaseModel)
 _adapter = cache(TypeAdapter)
-_CREDENTIAL = re.compile(r"(?i)(api|secret|access|auth)?[_-]?(key|token)|password|authorization")
+CREDENTIAL = re.compile(r"(?i)(.*api|secret|access|auth)[_-]?(key|token)|key|password|authorization")
 _EXPECTED = {
     **dict.fromkeys(("dict_type", "model_type"), "a table of keys and values"),
     **dict.fromkeys(("tuple_type", "list_type"), "a list, such as [a, b]"),
@@ -86,7 +86,9 @@ class Node:
             return "a table" if self.is_table else "a list"
         if isinstance(self.value, str):
             return repr(brief(self.value, 80))
-        return "empty" if self.value is None else brief(self.spelling or str(self.value), 80)
+        if self.value is None:
+            return "missing" if self.spelling is None else "empty"
+        return brief(self.spelling or str(self.value), 80)
 
     @property
     def is_table(self) -> bool:
@@ -122,7 +124,7 @@ class Node:
         return {key: item for key, item in self.value.items() if key in known}
 
     def unknown_key(self, known: Iterable[str]) -> None:
-        if _CREDENTIAL.fullmatch(self.name) and self.name != "token":
+        if CREDENTIAL.fullmatch(self.name):
             self.problem(
                 f"{self.name}: a key must not be written in a file",
                 "put it in an environment variable, and name that variable in the model's api_key_env",
@@ -152,6 +154,8 @@ class Node:
 
     def regex(self) -> str:
         text: str = self.read(str) or ""
+        if "\b" in text:
+            self.problem(f"in {self}, \\b was read as a backspace", "put regexes in 'single quotes'")
         try:
             re.compile(text)
         except (re.error, OverflowError, RecursionError) as error:

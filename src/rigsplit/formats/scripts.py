@@ -12,7 +12,7 @@ from rigsplit.formats.node import Node, suggest
 # Runs under the sandbox's Python, which may be older than ours. Any edit here makes stored runs stale.
 _BOOTSTRAP = """\
 def _start(modules, name, text):
-    import importlib.util, linecache, sys, traceback
+    import importlib.util, linecache, sys
     del globals()["_start"]
 
     def run(name, text, scope):
@@ -30,15 +30,14 @@ def _start(modules, name, text):
             run(module.__name__ + ".py", modules[module.__name__], vars(module))
 
     def show(kind, error, frames):
-        while frames and frames.tb_frame.f_code.co_name in ("<module>", "_start", "run"):
-            inner, frames = frames.tb_frame.f_code is run.__code__, frames.tb_next
-            if inner:
-                break
+        import traceback
+        while frames and frames.tb_frame.f_code.co_filename != name:
+            frames = frames.tb_next
         traceback.print_exception(kind, error, frames)
 
     sys.meta_path.insert(0, Modules())
     sys.excepthook = show
-    run("./" + name, text, globals())
+    run(name, text, globals())
 
 
 """

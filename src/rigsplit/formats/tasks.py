@@ -111,9 +111,7 @@ class _Finder:
         elif path.suffix.lower() in (".yaml", ".yml", ".json") and (
             node := read_document(path, self.reading)
         ):
-            if not node.is_table:
-                node.expected("a table of keys and values: one task a file")
-            elif not _is_task(node) and any(key in node for key in _CONFIG_KEYS):
+            if not _is_task(node) and any(key in node for key in _CONFIG_KEYS):
                 node.problem("is a config, not a task", "give it with --config")
             else:
                 yield self._file(node, path)
@@ -156,10 +154,12 @@ def _is_task_folder(folder: Path) -> bool:
 
 def _is_task(node: Node) -> bool:
     """Tells a task, even a faulty one, from a config or a data file."""
-    if not node.is_table:
-        return any(item.is_table and "task_id" in item and "description" in item for item in node.items())
+    if isinstance(node.value, str):
+        return bool(_TASK_KEY.match(node.value))  # its colons are not YAML's
     described = "description" in node and any(key in node for key in ("tools", "max_turns", "solution"))
-    return described or any(_TASK_KEY.fullmatch(key) for key in node.value)
+    listed = (node["tasks"].items() + node["task"].items()) if node.is_table else node.items()
+    wrapped = any("task_id" in item and "description" in item for item in listed)
+    return described or wrapped or (node.is_table and any(map(_TASK_KEY.fullmatch, node.value)))
 
 
 def _selection(node: Node) -> dict[str, list[Node]]:
