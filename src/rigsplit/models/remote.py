@@ -33,7 +33,7 @@ _EVENT = re.compile(r"^data: ?(.*\S)", re.MULTILINE)
 
 class Sent(NamedTuple):
     reply: Reply
-    response: Response  # as the server sent it
+    response: Response  # as the server sent it, but for the key
 
 
 class RemoteModel(Model):
@@ -175,6 +175,8 @@ class RemoteModel(Model):
             except TimeoutError:
                 raise Fault("deadline", f"no whole reply within {deadline:.3g} s") from None
             seconds, self._answered = time.monotonic() - started, True
+            for secret in self._secrets:
+                response = response._replace(data=response.data.replace(secret.encode(), b"[redacted]"))
             reply = self._read(response)
             self._last_success = time.monotonic()
         self.check(body, reply)
@@ -187,14 +189,14 @@ class RemoteModel(Model):
         )
 
     def _read(self, response: Response) -> Reply:
-        text = redact(response.data.decode("utf-8-sig", "replace"), self._secrets)
+        text = response.data.decode("utf-8-sig", "replace")
         raw: Any = text
         try:
             streamed = response.status == 200 and text.lstrip().startswith(
                 ("data:", "event:", "id:", "retry:", ":")
             )
             raw = self.assemble(_events(text)) if streamed else json.loads(text)
-            # Again once it is whole: a stream can split a key or a surrogate pair.
+            # Cleaned once it is whole: a stream can split a key or a surrogate pair.
             raw = json.loads(redact(_dump(raw).decode(), self._secrets))
             if response.status == 200 and not raw.get("error"):
                 return self.decode(raw)
