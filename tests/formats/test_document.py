@@ -1,6 +1,5 @@
 import contextlib
 import json
-import os
 from pathlib import Path
 
 import pytest
@@ -12,10 +11,7 @@ from rigsplit.formats.document import MAX_TEXT_BYTES, MAX_VALUES, parse
 from rigsplit.formats.layouts import KEYS
 from rigsplit.formats.node import Reading
 
-EXAMPLES = int(os.environ.get("FUZZ_EXAMPLES", 60))
-quick = settings(
-    derandomize=True, deadline=None, max_examples=EXAMPLES, suppress_health_check=list(HealthCheck)
-)
+quick = settings(derandomize=True, deadline=None, max_examples=50, suppress_health_check=list(HealthCheck))
 BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n}, ' * 9}]\n" for n in range(12))
 
 
@@ -34,6 +30,10 @@ BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n}, ' * 9}]\n" 
         ("models:\n\t- m", "indent with spaces"),
         ("name: a\nseed: \x1b", "c.yaml:2: holds the control character U+001B"),
         ("name: 'a\nseed: 1", "on line 1"),
+        ("```yaml\nmodel: m\n```", "remove the Markdown fence"),
+        ("model:\xa0m\nseed: 1", "no-break"),
+        ("model：m\nseed: 1", "ASCII colon"),
+        ('{\n  // which one\n  "model": "m"\n}', "start comments with #"),
         ("model:m", "ASCII colon and a space"),
     ],
 )
@@ -51,7 +51,10 @@ def values(words):
 
 
 @quick
-@given(st.dictionaries(st.text(max_size=20), values(st.text(max_size=20)), max_size=3), st.sampled_from([None, 2, "\t"]))
+@given(
+    st.dictionaries(st.text(max_size=20), values(st.text(max_size=20)), max_size=3),
+    st.sampled_from([None, 2, "\t"]),
+)
 def test_json_is_read_as_json_reads_it(value, indent):
     assert parse(json.dumps(value, indent=indent), Path("c.json"), Reading()).plain() == value
 

@@ -102,6 +102,7 @@ def test_the_search_is_deep_and_takes_only_tasks(write):
         ({"p/b.yaml": "- {task_id: b, description: x}"}, "p", "one task a file"),
         ({"p/b.yaml": "task_id: b\n---\ntask_id: c"}, "p", "p/b.yaml:3: a second YAML document"),
         ({"p/b.yaml": "task_id: b"}, "p", "description is missing"),
+        ({"p/b.yaml": ""}, "p", "p/b.yaml: is empty"),
         ({"c.yaml": "models: [m]"}, "c.yaml", "is a config, not a task"),
         ({"e/notes.txt": ""}, "e", "no tasks in e"),
         ({}, "p/a.yml", "did you mean 'a.yaml'?"),
@@ -307,3 +308,14 @@ def test_selecting_from_the_suite(suite, write, entry, ids):
 )
 def test_a_selection_of_nothing_is_refused(suite, refused, selection, expected):
     assert expected in refused(load_tasks, [f"builtin:{selection}"])
+
+
+def test_chinese_names_under_an_ascii_locale(write):
+    write({"任务/task.md": "做", "任务/check.sh": "false", "任务/数据.txt": ""})
+    code = (
+        "import sys; from rigsplit.formats.tasks import load_tasks; [task] = load_tasks(sys.argv[1:]);"
+        "print(ascii([task.id, task.description, *task.files]))"
+    )
+    locale = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    done = subprocess.run([sys.executable, "-c", code, "任务"], env=os.environ | locale, capture_output=True)
+    assert done.stdout.decode().strip() == ascii(["任务", "做", "数据.txt"]), done.stderr

@@ -11,7 +11,7 @@ from pydantic import PositiveInt
 from rigsplit.core.experiment import Experiment, ModelSpec
 from rigsplit.core.task import Environment
 from rigsplit.formats.cells import FLAT_SETTINGS, model_name, read_model, read_scaffolds
-from rigsplit.formats.document import read_document
+from rigsplit.formats.document import path_text, read_document
 from rigsplit.formats.environment import merge, read_environment, refuse_exposure
 from rigsplit.formats.node import Node, Reading
 from rigsplit.formats.tasks import SUITE, read_tasks
@@ -84,7 +84,7 @@ def load_experiment(
         "models": list(filter(None, chosen or listed.values())),
         "scaffolds": read_scaffolds(node, reading.node(list(scaffolds), name="--scaffold").items()),
         "judge": judge,
-        "source": os.path.abspath(config) if config else "",
+        "source": path_text(os.path.abspath(config)) if config else "",
     }
     experiment = node.build(Experiment, entries)
     reading.finish()
@@ -120,7 +120,7 @@ def _name(node: Node | None, config: str | Path | None, tasks: Sequence[str | Pa
             )
         return name
     stems = [Path(os.path.abspath(path)).stem for path in ([config] if config else tasks)]
-    return re.sub(_SEPARATORS, "-", "+".join(stems)) or "experiment"
+    return re.sub(_SEPARATORS, "-", path_text("+".join(stems))) or "experiment"
 
 
 def _models(config: Node, sampling: bool) -> dict[str, ModelSpec | None]:

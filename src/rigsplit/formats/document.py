@@ -1,5 +1,6 @@
 """Reads text, YAML and JSON files, within limits of size and nesting."""
 
+import re
 import warnings
 from pathlib import Path
 from typing import Any
@@ -16,8 +17,20 @@ MAX_TEXT_BYTES = 1 << 20
 MAX_DEPTH = 40
 MAX_VALUES = 20_000  # these two count each alias as all that it stands for
 MAX_CHARACTERS = 8 << 20
+_CAUSES = {
+    r"\A\s*```": "remove the Markdown fence (```) around it",
+    r"^[ -]*\w+:[\xa0\u3000]|^ *[\xa0\u3000]": "replace no-break and full-width spaces with plain ones",
+    r"^[ -]*[a-z_]+：": "write `key: value`, with an ASCII colon and a space",
+    r"(^|[,{] )\s*//": "start comments with #, not //",
+    r"^ *\t+[^\s\"{}\[\]]": "indent with spaces, not tabs",
+}
 _BULKY = "keep bulky data in a file of its own"
 _QUOTE = "check the indentation and brackets; put text that holds `: `, `#`, `*` or `\\` in 'single quotes'"
+
+
+def path_text(path: str | Path) -> str:
+    """A path as text, even where the locale cannot spell it."""
+    return str(path).encode(errors="surrogateescape").decode(errors="replace")
 
 
 def read_text(path: Path, reading: Reading) -> str | None:
@@ -65,7 +78,7 @@ def parse(text: str, path: Path, reading: Reading) -> Node | None:
         mark = error.problem_mark or error.context_mark
         place.line = mark.line + 1 if mark else None
         start = f" ({error.context} on line {error.context_mark.line + 1})" if error.context_mark else ""
-        fix = "indent with spaces, not tabs" if "'\\t'" in str(error.problem) else _QUOTE
+        fix = next((fix for cause, fix in _CAUSES.items() if re.search(cause, text, re.MULTILINE)), _QUOTE)
         place.problem(f"not valid YAML or JSON: {brief(str(error.problem))}{start}", fix)
     except ReaderError as error:
         place.line = text.count("\n", 0, error.position) + 1

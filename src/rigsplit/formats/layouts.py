@@ -10,7 +10,7 @@ from typing import Any
 from rigsplit.core.task import WORKSPACE, File, Task
 from rigsplit.core.text import printable
 from rigsplit.formats.checkpoints import read_checkpoints, read_fault, read_solution
-from rigsplit.formats.document import read_document, read_text
+from rigsplit.formats.document import path_text, read_document, read_text
 from rigsplit.formats.environment import read_environment, refuse_exposure
 from rigsplit.formats.node import Node, Reading
 from rigsplit.formats.scripts import Scripts
@@ -40,7 +40,7 @@ def read_task_file(node: Node, path: Path, max_turns: int | None) -> Task | None
         return None
     scripts = Scripts(path.parent, path.parent.resolve().parent)
     name = path.resolve().parent.name if path.stem.lower() == "task" else path.stem
-    defaults = {"id": name, "source": os.path.abspath(path), "max_turns": max_turns}
+    defaults = {"id": path_text(name), "source": path_text(os.path.abspath(path)), "max_turns": max_turns}
     return node.build(Task, defaults | _entries(node, scripts, {}))
 
 
@@ -63,7 +63,7 @@ def read_task_folder(folder: Path, reading: Reading, max_turns: int | None) -> T
     files = _workspace_files(folder, hidden, reading)
     for name in files.keys() & entries["files"].keys():
         node["initial_state"]["files"].problem(f"{name!r} is also a file in the folder", "keep one of them")
-    source = os.path.abspath(folder)
+    source = path_text(os.path.abspath(folder))
     defaults = {"id": os.path.basename(source), "source": source, "max_turns": max_turns or FOLDER_TURNS}
     return node.build(Task, defaults | entries | {"files": files | entries["files"]})
 
@@ -184,8 +184,8 @@ def _workspace_files(folder: Path, hidden: set[Path], reading: Reading) -> dict[
                 continue
             if path.is_symlink() and not _inside(path, folder, reading):
                 continue
-            name = path.relative_to(folder).as_posix()
-            if re.search("[\ud800-\udfff]", name):
+            name = path_text(path.relative_to(folder))
+            if "\ufffd" in name:
                 reading.node(None, path).problem("has a name that is not UTF-8", "rename it")
             elif path.is_dir() and not path.is_symlink():
                 folders.append(path)

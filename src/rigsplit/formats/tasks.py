@@ -55,7 +55,7 @@ class _Finder:
         if entry.is_table:
             entry.table(["builtin"])
             return self._builtin(entry["builtin"]) if "builtin" in entry else []
-        written = entry.text()
+        written = str(entry.value) if entry.file is None else entry.text()  # an option may not be UTF-8
         if written.partition(":")[0] == "builtin":
             return self._builtin(entry.holding(written.partition(":")[2] or None))
         path = entry.folder / os.path.expanduser(written)
@@ -96,7 +96,9 @@ class _Finder:
                     )
                 elif path.suffix.lower() in (".yaml", ".yml"):
                     text = read_text(path, self.reading)
-                    if text and (_TASK_KEY.search(text) or "description" in text):
+                    if text == "":
+                        self.reading.node(None, path).problem("is empty", "write its task, or remove it")
+                    elif text and (_TASK_KEY.search(text) or "description" in text):
                         node = parse(text, path, self.reading)
                         if node and _is_task(node):
                             yield self._file(node, path)
