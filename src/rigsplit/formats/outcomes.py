@@ -8,6 +8,7 @@ import unicodedata
 import zlib
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
@@ -36,7 +37,8 @@ Rows = Iterator[tuple[int, dict[str, str]]]  # each with its line
 def load_outcomes(path: Path) -> Results:
     """Results with no run ids, whose scores hold nothing but `passed`. A blank outcome is unscored."""
     text, file = _read(path), str(path)
-    rows = _json_rows(text, file) if text.lstrip().startswith(("{", "[")) else _csv_rows(text, file)
+    is_json = ".json" in path.name.lower() or text.lstrip().startswith("{")
+    rows = _json_rows(text, file) if is_json else _csv_rows(text, file)
     scores = {passed: Score(passed=passed, stop_reason="done") for passed in (True, False, None)}
     spellings: dict[str, dict[str, str]] = {column: {} for column in NAMES}
     lines: dict[tuple[str, str, str, int], int] = {}
@@ -99,18 +101,17 @@ def _clean(value: str) -> str:
 def _name(column: str, value: str, spellings: dict[str, str]) -> str:
     if not value:
         raise ValueError(f"{column} is blank")
-    if (first := spellings.setdefault(value.casefold(), value)) != value:
-        raise ValueError(
-            f"the {column} {value!r} differs from {first!r} only in letter case; use one spelling"
-        )
+    plain = unicodedata.normalize("NFKC", value).casefold().rstrip(".。\0")
+    if (first := spellings.setdefault(plain, value)) != value:
+        raise ValueError(f"the {column} {value!r} looks like {first!r}; spell them alike, or further apart")
     return value
 
 
 def _repeat(value: str) -> int:
-    whole, _, fraction = value.partition(".")
-    if not whole.isdecimal() or fraction.strip("0") or len(whole) > 18:
-        raise ValueError(f"repeat is {brief(value, 40)!r}, not a whole number")
-    return int(whole)
+    with suppress(ValueError):
+        if float(value).is_integer():
+            return int(float(value))
+    raise ValueError(f"repeat is {brief(value, 40)!r}, not a whole number")
 
 
 def _check_columns(columns: list[str], file: str, line: int) -> None:

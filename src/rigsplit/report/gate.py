@@ -190,13 +190,11 @@ def _headline(found: Gate) -> str:
     if found.difference:
         sentences.append(
             f"The pass rate moved by {span(found.difference, ' points', '+')} on {plural(found.tasks, 'task')}. "
-            f"The largest drop not ruled out is {points(found.largest_drop)} points; "
+            f"On these very tasks, the largest drop not ruled out is {points(found.largest_drop)} points; "
             f"the margin is {points(found.max_drop)}."
         )
         if found.outcome == "regression" and found.difference.high >= 0 and not found.must_pass_failed:
-            sentences.append(
-                "On these very tasks the drop is beyond chance, though other tasks might not show it."
-            )
+            sentences.append("The drop is beyond chance on them, though other tasks might not show it.")
     if found.missing:
         sentences.append(f"Incomplete: runs are missing or unscored for {listed(found.missing)}.")
     if found.baseline.simulated or found.candidate.simulated:

@@ -76,7 +76,7 @@ def _modules(report: Report) -> Blocks:
 
 def _cells(report: Report) -> Blocks:
     def row(cell: Cell) -> list[object]:
-        repeated = [percent(c[k - 1] if len(c) >= k else None) for c in (cell.pass_at_k, cell.pass_hat_k)]
+        repeated = [percent(c[k - 1] if len(c) >= k > 1 else None) for c in (cell.pass_at_k, cell.pass_hat_k)]
         return [
             cell.model + " (simulated)" * cell.simulated,
             cell.scaffold + " (own tools)" * cell.own_tools,

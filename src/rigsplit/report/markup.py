@@ -9,7 +9,7 @@ from rigsplit.core.text import printable
 
 # An underscore inside a word is no emphasis, and is left alone so that names stay readable.
 _ACTIVE = re.compile(r"[\\`*\[|~]|(?<![^\W_])_|_(?![^\W_])|&(?=#?\w+;)")
-_OPENS_BLOCK = re.compile(r"^(?=[#>+-])|^\d+(?=[.)] )")
+_OPENS_BLOCK = re.compile(r"^(?=[#>+-])|^\d+(?=[.)](?: |$))")
 WIDEST = 44  # columns are lined up as far as this
 
 

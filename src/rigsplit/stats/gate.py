@@ -25,9 +25,8 @@ def decide(passes: Array, repeats: Array, max_drop: float) -> Decision:
     means = passes / repeats
     difference, p = paired(means[:, 1] - means[:, 0])
     p_within = within_task_p(passes, repeats)
-    largest_drop = -difference.low
-    if repeats.min() > 1:
-        largest_drop = min(largest_drop, _within_task_reach(means, repeats) - difference.value)
+    # The paired interval's low end would not do: near 100% it lets 8% of real drops through.
+    largest_drop = min(1.0, _within_task_reach(means, repeats) - difference.value)
     # Each of the two tests may raise a false alarm ALPHA / 2 of the time.
     real = difference.high < 0 or p_within <= ALPHA / 2
     outcome: Outcome = "inconclusive"
@@ -49,8 +48,10 @@ def within_task_p(passes: Array, repeats: Array) -> float:
 
 
 def _within_task_reach(means: Array, repeats: Array) -> float:
-    """How far the difference may be off through the luck of repeats alone."""
+    """How far the difference may be off through the luck of the runs alone."""
     z = float(ndtri(1 - ALPHA / 2))
-    # z² runs that might have flipped are added, so that repeats which all agree do not give certainty.
-    variance = (means * (1 - means) / (repeats - 1)).sum() + (z / repeats.min()) ** 2
-    return z * sqrt(variance) / len(means)
+    noise = (means * (1 - means) / np.maximum(1, repeats - 1)).sum(axis=1)
+    # Without repeats, all of a task's change may be luck.
+    noise = np.where(repeats.min(axis=1) > 1, noise, (means[:, 1] - means[:, 0]) ** 2)
+    # z² runs that might have flipped are added, so that runs which all agree do not give certainty.
+    return z * sqrt(noise.sum() + (z / repeats.min()) ** 2) / len(means)

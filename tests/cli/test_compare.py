@@ -1,0 +1,93 @@
+import json
+
+import pytest
+
+from rigsplit.core.task import Task
+from tests.support.results import results, rigsplit, save
+
+ALL_PASS = "111 " * 15
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def compare(baseline, candidate, *options, **settings):
+    save("eval.db", results({"m/full": baseline}, name="a", **settings))
+    save("eval.db", results({"m/full": candidate}, name="b", **settings))
+    status, output, _ = rigsplit("compare", "a", "b", "--format", "json", *options)
+    return status, json.loads(output)
+
+
+def test_a_regression_names_the_tasks_that_flipped():
+    status, gate = compare(ALL_PASS, "000 " * 4 + "111 " * 11)
+    assert (status, gate["outcome"]) == (1, "regression")
+    assert gate["difference"]["value"] == pytest.approx(-4 / 15)
+    assert gate["largest_drop"] > 4 / 15
+    assert gate["worse"] == [{"task": f"t{n}", "baseline": [3, 3], "candidate": [0, 3]} for n in range(4)]
+    assert "## Worse: 4 tasks" in rigsplit("compare", "a", "b")[1]
+    status, output, _ = rigsplit("compare", "b", "a", "--strict")
+    assert status == 0
+    assert "## Better: 4 tasks" in output
+
+
+@pytest.mark.parametrize(
+    ("options", "expected"),
+    [
+        ([], (0, "inconclusive")),
+        (["--strict"], (1, "inconclusive")),
+        (["--strict", "--max-drop", "10"], (0, "within_margin")),
+    ],
+)
+def test_no_change_is_within_the_margin_only_with_enough_runs(options, expected):
+    status, gate = compare(ALL_PASS, ALL_PASS, *options)
+    assert (status, gate["outcome"]) == expected
+
+
+@pytest.mark.parametrize("flawed", ["11e 111 111", "11- 111 111", "111 111", "e e e"])
+@pytest.mark.parametrize("order", [1, -1])
+def test_missing_runs_never_pass(flawed, order):
+    status, gate = compare(*["111 111 111", flawed][::order], "--max-drop", "100")
+    assert (status, gate["outcome"], gate["complete"]) == (3, "inconclusive", False)
+
+
+def test_a_regression_outranks_missing_runs():
+    assert compare(ALL_PASS, "000 " * 14 + "---")[0] == 1
+
+
+def test_must_pass():
+    tasks = [
+        Task(id="pay", description="", tags=("critical",)),
+        Task(id="sort", description="", tags=("minor",)),
+    ]
+    status, gate = compare("110 111", "110 111", "--must-pass", "critical", tasks=tasks)
+    assert (status, gate["outcome"], gate["must_pass_failed"]) == (1, "regression", ["pay"])
+    assert rigsplit("compare", "a", "b", "--must-pass", "minor")[0] == 0
+    status, _, errors = rigsplit("compare", "a", "b", "--must-pass", "critcal")
+    assert status == 2
+    assert "the tags are critical and minor" in errors
+
+
+def test_sides_name_a_database_a_revision_and_a_cell():
+    save("eval.db", results({"org/q:8b/full": "1 1", "org/q:8b/bare": "0 1"}))
+    save("eval.db", results({"org/q:8b/full": "0 0", "org/q:8b/bare": "0 1"}))
+    save("other.db", results({"org/q:8b/bare": "1 1"}))
+
+    def moved(*sides):
+        return json.loads(rigsplit("compare", *sides, "--format", "json")[1])["difference"]["value"]
+
+    assert moved("trial@1#org/q:8b/full", "trial") == -1
+    assert moved("trial@1#org/q:8b/bare", "trial@1#org/q:8b/full") == 0.5
+    assert moved("other.db:trial", "trial") == -0.5
+    for sides in (["trial@1", "trial@2"], ["trial#q/full", "trial"]):
+        status, _, errors = rigsplit("compare", *sides)
+        assert status == 2
+        assert "#org/q:8b/full, #org/q:8b/bare" in errors
+
+
+def test_it_warns_of_shared_runs_and_edited_tasks():
+    for text in ("old", "new"):
+        save("eval.db", results({"m/full": "1"}, name=text, tasks=[Task(id="t", description=text)]))
+    assert "share 1 stored run" in rigsplit("compare", "old", "old")[1]
+    assert "1 task changed" in rigsplit("compare", "old", "new")[1]

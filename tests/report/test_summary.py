@@ -1,0 +1,194 @@
+from dataclasses import replace
+
+import pytest
+
+from rigsplit.core.experiment import ModelSpec, Scaffold
+from rigsplit.core.messages import Usage
+from rigsplit.core.score import Score
+from rigsplit.core.task import Task
+from rigsplit.report.summary import summarize
+from tests.support.results import checkpoint, results, score
+
+GOOD, POOR = "1 " * 18 + "0 0", "1 1 1 " + "0 " * 17
+
+
+def report(cells, **settings):
+    return summarize(results(cells, **settings))
+
+
+@pytest.mark.parametrize(
+    ("cells", "phrases"),
+    [
+        ({"a/x": "e -"}, ["No run has a score"]),
+        ({"a/x": "1"}, ["a/x passed 1 of 1 run: a pass rate of 100% (3 to 100)"]),
+        ({"a/x": GOOD, "b/x": POOR}, ["The model a beats b by 75 points (", "under the scaffold x"]),
+        ({"a/bare": POOR, "a/full": GOOD}, ["The scaffold full beats bare by 75", "against bare overstates"]),
+        (
+            {"a/x": "1 0 1", "b/x": "1 0 0"},
+            ["Cannot tell yet whether a or b", "more tasks would show a gap of 10"],
+        ),
+        ({"a/x": "1 0 " * 50, "b/x": "1 0 " * 50}, ["Cannot tell yet", "the real one is probably smaller"]),
+        ({"a/x": POOR, "b/x": GOOD, "c/x": "0 " * 20}, ["Of 3 cells, b/x passes most often", "b beats a"]),
+        ({"a/x": POOR, "b/y": GOOD}, ["Pass rates: b/y 90% and a/x 15%", "cannot be told apart"]),
+        ({"a/x": GOOD, "a/y": GOOD, "b/x": POOR, "b/y": POOR}, ["The model matters more", "models a and b"]),
+        (
+            {"a/x": GOOD, "a/y": POOR, "b/x": GOOD, "b/y": POOR},
+            ["The scaffold matters more", "scaffolds x and y"],
+        ),
+        ({"a/x": GOOD, "a/y": POOR, "b/x": POOR, "b/y": GOOD}, ["Cannot tell yet", "depends on the model"]),
+        ({"a/x": "0", "a/y": "0", "b/x": "0", "b/y": "0"}, ["Cannot tell yet", "Every scored run failed"]),
+    ],
+)
+def test_the_headline(cells, phrases):
+    headline = report(cells).headline
+    assert headline.startswith(phrases[0])
+    assert all(phrase in headline for phrase in phrases)
+
+
+def test_simulated_models_are_named_in_the_headline():
+    models = [ModelSpec(name="a", model="a", api="simulated"), ModelSpec(name="b", model="b")]
+    assert "a is a simulated model" in report({"a/x": "1", "b/x": "1"}, models=models).headline
+
+
+def test_one_pass_and_nine_errors_is_not_a_clean_hundred_percent():
+    found = report({"a/x": "1 " + "e " * 8 + "-"})
+    [cell] = found.cells
+    assert (cell.scored, cell.planned, cell.bounds) == (1, 10, pytest.approx((0.1, 1)))
+    assert "Incomplete: this rests on 1 of 10" in found.headline
+    assert "provider_error (8), not run (1)" in found.warnings[0]
+    assert "10% to 100%" in found.warnings[0]
+
+
+def test_the_task_is_the_unit_and_k_stops_at_the_fewest_scored():
+    [cell] = report({"a/x": "11111 00eee"}).cells
+    assert (cell.pass_rate.value, cell.mean_score, cell.pass_at_k) == (0.5, 0.5, [0.5, 0.5])
+
+
+def test_a_ragged_grid_says_what_it_left_out():
+    found = report({"a/x": "1 1 1 0", "a/y": "1 0 1", "b/x": "0 1 0 0", "b/y": "1 1 0 0", "c/x": "1 1 1 1"})
+    assert (list(found.attribution.models), found.attribution.tasks) == (["a", "b"], 3)
+    assert [
+        "c/x" in found.warnings[0],
+        "t3" in found.warnings[1],
+        "different tasks" in found.warnings[2],
+    ] == [True] * 3
+    assert {pair.tasks for pair in found.comparisons} == {3, 4}
+
+
+def test_scores_are_compared_only_on_checkpoints_judged_in_both_cells():
+    def run(second, value):
+        points = (checkpoint("reads", 0.25, True), checkpoint("lists", 0.75, second, "no such tool"))
+        return [score(True, checkpoints=points, score=value * 0.9, efficiency=0.9)]
+
+    found = report({"a/x": [run(False, 0.25)] * 2, "a/y": [run(None, 1)] * 2, "a/z": [run(True, 1)] * 2})
+    pairs = {
+        p.b.scaffold + p.a.scaffold: (round(p.score_difference.value, 3), p.same_checkpoints)
+        for p in found.comparisons
+    }
+    assert pairs == {"xy": (0, False), "xz": (0.675, True), "yz": (0, False)}
+    assert "2 checkpoints not judged" in found.warnings[0]
+    assert "no such tool" in found.warnings[0]
+    assert "different checkpoints" in found.warnings[1]
+
+
+def test_an_outside_agent_is_marked():
+    class Outside(Scaffold):
+        command: str
+
+    found = results({"a/x": "1", "a/agent": "1"})
+    scaffolds = (Scaffold(name="x"), Outside(name="agent", command="agent"))
+    found = summarize(replace(found, experiment=found.experiment.but(scaffolds=scaffolds)))
+    assert [cell.own_tools for cell in found.cells] == [False, True]
+    assert not found.comparisons[0].same_tools
+    assert "Different tools" in found.warnings[0]
+
+
+def test_warnings_start_with_suspect_checks():
+    suspect, limited = (
+        score(False, suspect_check="jq: command not found"),
+        score(False, stop_reason="max_turns"),
+    )
+    models = [ModelSpec(name="a", model="a", temperature=None)]
+    found = report({"a/x": [[suspect], [limited], "e"]}, models=models, sandbox="local")
+    starts = [
+        "Suspect check in t0",
+        "Incomplete",
+        "Limits ended 1 of 2",
+        "Sampling is on for a",
+        "The local sandbox",
+    ]
+    assert [warning[: len(start)] for warning, start in zip(found.warnings, starts, strict=True)] == starts
+    assert report({"a/x": [[limited], "0" * 9]}).warnings == []
+
+
+def test_unknown_cost_and_usage_are_not_zero():
+    unpriced = score(True, usage=Usage(input=10, cost_usd=None))
+    free, sparse = score(True, usage=Usage(input=10)), Score(passed=True, stop_reason="done")
+    found = report({"a/x": ["1", [unpriced]], "b/x": [[free]], "c/x": [[sparse]], "d/x": ["1", [sparse]]})
+    assert [(c.mean_tokens, c.mean_cost_usd) for c in found.cells] == [
+        (505, None),
+        (10, 0),
+        (None, None),
+        (1000, 0.002),
+    ]
+    assert found.spent_usd is None
+
+
+def test_counts_add_up_by_cell_and_by_model():
+    run = score(
+        False, invalid_calls={"wrong_type": 2}, recovery={"ignored": 1}, dangerous_attempts=3, timed_out=True
+    )
+    found = report({"a/x": [[run, run]], "a/y": [[run.but(stop_reason="loop_detected")]]})
+    counts = [(c.invalid_calls, c.dangerous_attempts, c.timeouts, c.loops) for c in found.cells]
+    assert counts == [({"wrong_type": 4}, 6, 2, 0), ({"wrong_type": 2}, 3, 1, 1)]
+    assert found.recovery == {"a": {"ignored": 3}}
+
+
+def test_categories_and_difficulties():
+    labels = [("files", 3), ("files", 1), (None, 1)]
+    tasks = [Task(id=f"t{n}", description="", category=c, difficulty=d) for n, (c, d) in enumerate(labels)]
+    found = report({"a/x": "0 1 1"}, tasks=tasks)
+    assert [(g.name, g.pass_rates[0].value) for g in found.categories] == [("files", 0.5), ("(none)", 1)]
+    assert [(g.name, g.pass_rates[0].value) for g in found.difficulties] == [("1", 1), ("3", 0)]
+
+
+@pytest.mark.parametrize(
+    ("other", "temperature", "cause"),
+    [
+        ({"start_state": "other"}, 0, "a different starting state"),
+        ({"path": (("ls", "other"), ("rm", "ok"))}, 1, "unstable tool output"),
+        ({"path": (("ls", "a"), ("rm", "other"))}, 0.7, "sampling"),
+        ({"path": (("ls", "a"),)}, 0, "the model itself"),
+        ({"path": (("ls", "a"),), "stop_reason": "timeout"}, 0, "the time limit"),
+        ({}, 0, "an unstable check"),
+    ],
+)
+def test_unstable_repeats_get_their_likely_cause(other, temperature, cause):
+    good = score(True, start_state="same", path=(("ls", "a"), ("mv", "ok")))
+    mixed, models = (
+        [good, good.but(passed=False, score=0, **other)],
+        [ModelSpec(name="a", model="a", temperature=temperature)],
+    )
+    [cell] = report({"a/x": [mixed, *["11"] * 8]}, models=models).unstable
+    assert (cell.tasks, cell.cause) == ({"t0": cause}, cause)
+    assert report({"a/x": [mixed, *["11"] * 9]}, models=models).unstable == []
+
+
+def test_an_ablation_is_about_modules():
+    scaffolds = [
+        Scaffold(name="full", modules={"parsing": {}, "tracking": {}}),
+        Scaffold(name="p", modules={"tracking": {}}),
+        Scaffold(name="t", modules={"parsing": {}}),
+    ]
+    whole = [[score(True, turns=5, interventions={"parsing": 2})]] * 12 + ["1"] * 8
+    cells = {"a/full": whole, "a/p": POOR, "a/t": GOOD, "b/full": GOOD, "b/p": GOOD, "b/t": GOOD}
+    found = report(cells, scaffolds=scaffolds, ablation_of="full")
+    assert [(e.model, e.module) for e in found.modules] == [
+        (m, k) for m in "ab" for k in ("parsing", "tracking")
+    ]
+    parsing = found.modules[0]
+    assert (parsing.effect.value, parsing.steps.value, parsing.tokens.value) == pytest.approx((0.85, 1.2, 0))
+    assert (parsing.intervened_in, parsing.interventions, parsing.runs) == (12, 24, 20)
+    assert parsing.p_holm == 2 * parsing.p
+    assert found.headline.startswith("For a, parsing adds 85 points")
+    assert "For b, no module has a clear effect" in found.headline
