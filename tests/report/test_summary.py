@@ -28,7 +28,10 @@ def report(cells, **settings):
             ["Cannot tell yet whether a or b", "more tasks would show a gap of 10"],
         ),
         ({"a/x": "1 0 " * 50, "b/x": "1 0 " * 50}, ["Cannot tell yet", "the real one is probably smaller"]),
-        ({"a/x": POOR, "b/x": GOOD, "c/x": "0 " * 20}, ["Of 3 cells, b/x passes most often", "b beats a"]),
+        (
+            {"a/x": POOR, "b/x": GOOD, "c/x": "0 " * 20},
+            ["Pass rates: b/x 90%, a/x 15% and c/x 0%", "b beats a", "b/x is clearly ahead of c/x"],
+        ),
         ({"a/x": POOR, "b/y": GOOD}, ["Pass rates: b/y 90% and a/x 15%", "cannot be told apart"]),
         ({"a/x": GOOD, "a/y": GOOD, "b/x": POOR, "b/y": POOR}, ["The model matters more", "models a and b"]),
         (

@@ -56,15 +56,20 @@ def _verdict(report: Report, split: Attribution) -> list[str]:
 
 
 def _one_factor(report: Report, cells: list[Cell]) -> list[str]:
-    """With no 2 × 2 block: the best cell against its closest rival."""
+    """With no 2 × 2 block: the best cell that can be paired, against its closest rival."""
+
+    def lead(pair: Comparison) -> float:
+        return pair.difference.value if str(pair.a) == str(best) else -pair.difference.value
+
     paired = {str(name) for pair in report.comparisons for name in (pair.a, pair.b)}
     best = max((cell for cell in cells if str(cell) in paired), key=_value)
     rivals = [pair for pair in report.comparisons if str(best) in (str(pair.a), str(pair.b))]
-    pair = min(rivals, key=lambda pair: (1 if str(pair.a) == str(best) else -1) * pair.difference.value)
-    sentences = _pair(pair, report.gap)
+    closest, *others = sorted(rivals, key=lead)
+    sentences = _pair(closest, report.gap)
     if len(cells) > 2:
-        sentences.insert(0, f"Of {len(cells)} cells, {best} passes most often: {rate(best.pass_rate)}.")
-        sentences.append(f"The others: {_ranked([cell for cell in cells if cell is not best])}.")
+        sentences.insert(0, f"Pass rates: {_ranked(cells)}.")
+    if beaten := [p.b if str(p.a) == str(best) else p.a for p in others if p.p_holm < ALPHA and lead(p) > 0]:
+        sentences.append(f"{best} is clearly ahead of {listed(beaten, 3)}.")
     against_bare = any(p.factor == "scaffold" and "bare" in (p.a.scaffold, p.b.scaffold) for p in rivals)
     return sentences + [BARE] * against_bare
 
@@ -80,7 +85,7 @@ def _pair(pair: Comparison, gap: float) -> list[str]:
     size = f"{span(lead, ' points')} on {plural(pair.tasks, 'task')}, {fixed}"
     if pair.p_holm < ALPHA:
         return [f"The {pair.factor} {first} beats {second} by {size}."]
-    sentences = [f"Cannot tell yet whether {first} or {second} is better: {first} minus {second} is {size}."]
+    sentences = [f"Cannot tell yet whether {first} or {second} is better: the first is ahead by {size}."]
     if pair.p < ALPHA:
         return [*sentences, "Among this many comparisons, that could be chance."]
     return [*sentences, _more(pair.advice, gap)]

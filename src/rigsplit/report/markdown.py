@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from datetime import UTC, datetime
 
 from rigsplit.core.text import brief, plural
+from rigsplit.report.cases import case_lines, missed, why
 from rigsplit.report.markup import bullets, heading, paragraph, table
 from rigsplit.report.types import Cell, Report, Run
 from rigsplit.report.wording import (
@@ -12,7 +13,6 @@ from rigsplit.report.wording import (
     change,
     counted,
     dollars,
-    listed,
     number,
     p_value,
     percent,
@@ -276,13 +276,13 @@ def _tasks(report: Report) -> Blocks:
 
 def _doubtful_passes(report: Report) -> Blocks:
     for title, meaning, runs in (
-        ("False successes", "missed most of the checkpoints", [r for r in report.runs if r.false_success]),
+        ("False successes", "missed too many checkpoints", [r for r in report.runs if r.false_success]),
         ("Fragile passes", "missed a checkpoint", [r for r in report.runs if r.fragile]),
     ):
         if runs:
             yield heading(title)
             yield f"{plural(len(runs), 'run')} reached the right end state but {meaning}."
-            yield _cases([(run, _missed(run, evidence=True)) for run in runs])
+            yield _cases([(run, missed(run, evidence=True)) for run in runs])
 
 
 def _failures(report: Report) -> Blocks:
@@ -297,7 +297,7 @@ def _failures(report: Report) -> Blocks:
             ([*kind, number(count)] for kind, count in kinds.most_common()),
         )
         yield "`rigsplit show RUN` gives any run step by step."
-        yield _cases([(run, _why(run)) for run in failed])
+        yield _cases([(run, why(run)) for run in failed])
     if unscored := [run for run in report.runs if run.passed is None and run.stop_reason]:
         yield heading("Runs without a score")
         yield "These are not the agent's fault. The same `rigsplit run` tries them again."
@@ -311,36 +311,5 @@ def _marks(report: Report) -> Blocks:
         yield _cases(marked)
 
 
-def _missed(run: Run, evidence: bool = False) -> str:
-    points = (
-        f'"{p.label}"' + f" ({brief(p.evidence)})" * (evidence and bool(p.evidence)) for p in run.missed
-    )
-    return f"Missed {listed(points, 3)}." if run.missed else ""
-
-
-def _why(run: Run) -> str:
-    parts = [f"Ended with {run.stop_reason}." if run.stop_reason != "done" else "", _missed(run)]
-    if found := run.diagnosis:
-        step = f" at step {found.step}" if found.step else ""
-        parts.insert(0, f"{found.kind}{step}: {brief(found.evidence, 200).rstrip('.')}.")
-    return " ".join(filter(None, parts)) or brief(run.detail or "The check failed.", 200)
-
-
 def _cases(cases: list[tuple[Run, str]]) -> str:
-    """One line for the repeats that tell the same story. Where some must go, each task keeps its first."""
-    groups: dict[tuple[str, str, str], list[Run]] = {}
-    for run, story in cases:
-        groups.setdefault((run.task, f"{run.model}/{run.scaffold}", story), []).append(run)
-    seen = Counter[str]()
-    ranked = []
-    for key in groups:
-        seen[key[0]] += 1
-        ranked.append((seen[key[0]], key))
-    lines, shown = [], 0
-    for task, cell, story in sorted(key for _, key in sorted(ranked)[:MOST_ROWS]):
-        runs = groups[task, cell, story]
-        lines.append(f"{task} in {cell}, run {listed((run.id for run in runs), 2)}: {story}")
-        shown += len(runs)
-    if shown < len(cases):
-        lines.append(f"And {plural(len(cases) - shown, 'more run')}; the JSON report has them all.")
-    return bullets(lines)
+    return bullets(case_lines(cases))
