@@ -16,7 +16,6 @@ from rigsplit.formats.environment import merge, read_environment, refuse_exposur
 from rigsplit.formats.node import Node, Reading
 from rigsplit.formats.tasks import SUITE, read_tasks
 from rigsplit.models.providers import key_variable
-from rigsplit.sandbox import BACKENDS
 
 _FIELDS = [key for key in Experiment.model_fields if key not in ("ablation_of", "source")]
 _FLAT_MODEL_KEYS = [key for key in ModelSpec.model_fields if key not in ("name", "model", "concurrency")]
@@ -52,6 +51,8 @@ def load_experiment(
     entries |= {key: reading.node(new, name=f"--{key}") for key, new in overrides.items() if new is not None}
     entries["name"] = _name(entries.get("name"), config, tasks)
     if entries.get("sandbox"):
+        from rigsplit.sandbox import BACKENDS
+
         entries["sandbox"] = entries["sandbox"].choice("sandbox", ["auto", *BACKENDS.names()])
 
     sampling = bool(node["allow_sampling"] and node["allow_sampling"].read(bool))
