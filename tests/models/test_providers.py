@@ -5,7 +5,7 @@ import pytest
 
 from rigsplit.core.experiment import ModelSpec, Price
 from rigsplit.core.messages import Usage
-from rigsplit.models import api_key
+from rigsplit.models import APIS, api_key
 from rigsplit.models.prices import cost
 from rigsplit.models.providers import PROVIDERS, expand, problem
 from tests.support.conversations import ASK
@@ -73,6 +73,11 @@ def test_prices():
     assert cost(usage, None, "https://api.openai.com/v1", "no-such-model") is None
     assert cost(usage, None, "http://gpu:8000/v1", "gpt-4o") is None
     assert cost(usage, Price(input=0, output=0), "https://api.openai.com/v1", "gpt-4o") == 0
+
+
+def test_whether_a_model_is_priced_is_known_before_any_request():
+    specs = [spec("openai/gpt-4o"), spec("ollama/gpt-4o"), spec("ollama/x", price={"input": 0, "output": 0})]
+    assert [APIS[each.api](each).priced for each in specs] == [True, False, True]
 
 
 def test_no_sdk_is_imported_before_a_request():

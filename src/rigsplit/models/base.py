@@ -13,6 +13,11 @@ class Model(ABC):
     def __init__(self, spec: ModelSpec) -> None:
         self.spec = spec
 
+    @property
+    def priced(self) -> bool:
+        """Whether replies will carry a cost."""
+        return self.spec.price is not None
+
     @abstractmethod
     async def complete(
         self, messages: Sequence[Message], tools: Sequence[ToolSpec] = (), seconds: float | None = None

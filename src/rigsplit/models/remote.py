@@ -59,6 +59,10 @@ class RemoteModel(Model):
         self._last_success: float | None = None
         self._unusable = ""
 
+    @property
+    def priced(self) -> bool:
+        return cost(Usage(), self.spec.price, self.url, self.spec.model) is not None
+
     @abstractmethod
     def request(self, history: Sequence[Turn], tools: Sequence[ToolSpec]) -> Json:
         """The API's own part of a request's body."""
@@ -237,7 +241,7 @@ class RemoteModel(Model):
             fault = Fault("unusable", "", "start the server, or check `base_url`")
         if fault.kind == "unusable":
             fix = fault.fix.replace("{key}", providers.key_variable(self.spec) or "")
-            self._unusable = self._unusable or f"{self.spec.name} at {place}: {detail} (fix: {fix})"
+            self._unusable = self._unusable or f"{place}: {detail} (fix: {fix})"
             return ModelUnusable(self._unusable)
         if fault.kind in ("context_overflow", "refusal", "format_error"):
             return Stop(fault.kind, detail)
