@@ -6,7 +6,8 @@ import pytest
 
 from rigsplit.core.errors import Stop
 from rigsplit.core.experiment import ModelSpec
-from rigsplit.core.messages import Message, ToolSpec
+from rigsplit.core.messages import Message
+from rigsplit.experiment.doctor import PROBE, PROBE_TOOL
 from rigsplit.models import APIS
 from tests.support.conversations import answered
 
@@ -15,17 +16,6 @@ pytestmark = [
     pytest.mark.parametrize("api", ["openai", "openai-responses", "anthropic"]),
     pytest.mark.parametrize("stream", [False, True], ids=["whole", "streamed"]),
 ]
-
-ASK = [Message(role="user", content='Use the write_file tool to write "hello world" to hello.txt.')]
-WRITE = ToolSpec(
-    name="write_file",
-    description="Write a file",
-    parameters={
-        "type": "object",
-        "properties": {"path": {"type": "string"}, "content": {"type": "string"}},
-        "required": ["path", "content"],
-    },
-)
 
 
 @pytest.fixture
@@ -41,7 +31,7 @@ async def ask(live_url, api, stream):
         )
         model = APIS[api](spec.but(retries=1))
         try:
-            return await model.complete(messages, [WRITE])
+            return await model.complete(messages, [PROBE_TOOL])
         finally:
             await model.close()
 
@@ -49,7 +39,7 @@ async def ask(live_url, api, stream):
 
 
 async def test_a_call_and_its_result(ask):
-    reply = await ask(ASK, 64)
+    reply = await ask(PROBE, 64)
     (call,) = reply.message.calls
     assert (call.name, json.loads(call.arguments)["path"], reply.finish) == (
         "write_file",
@@ -57,14 +47,14 @@ async def test_a_call_and_its_result(ask):
         "stop",
     )
     assert reply.raw["usage"] and 150 < reply.usage.input < 300 and 20 < reply.usage.output < 64
-    after = await ask([*ASK, *answered(reply.message), Message(role="user", content="Is it done?")], 4)
+    after = await ask([*PROBE, *answered(reply.message), Message(role="user", content="Is it done?")], 4)
     assert after.usage.input > reply.usage.input + 30 and 0 < after.usage.cached <= after.usage.input
 
 
 async def test_a_reply_cut_inside_a_call_is_marked_and_can_go_back(ask):
-    reply = await ask(ASK, 24)
+    reply = await ask(PROBE, 24)
     assert reply.finish == "length" and reply.message.calls
-    assert (await ask([*ASK, *answered(reply.message, "unreadable")], 2)).usage.output
+    assert (await ask([*PROBE, *answered(reply.message, "unreadable")], 2)).usage.output
 
 
 async def test_overflow(ask):

@@ -1,0 +1,33 @@
+import typer
+
+from rigsplit.cli.shared import FAILED, Config, Models, SandboxName, Tasks, emit, say
+
+
+def command(
+    config: Config = None, model: Models = None, tasks: Tasks = None, sandbox: SandboxName = None
+) -> None:
+    """Check the sandbox and each model's endpoint, and say how to fix them.
+
+    Each model is sent two short requests, to see whether tool calls really work there.
+    """
+    import asyncio
+
+    from rigsplit.experiment.doctor import examine
+    from rigsplit.formats.config import load_experiment
+
+    experiment = load_experiment(
+        config, tasks=tasks or (), models=model or (), sandbox=sandbox, need_tasks=False, need_models=False
+    )
+
+    async def print_findings() -> set[str]:
+        levels: set[str] = set()
+        async for subject, findings in examine(experiment):
+            emit("\n".join([subject, *map(str, findings)]))
+            levels |= {finding.level for finding in findings}
+        return levels
+
+    levels = asyncio.run(print_findings())
+    if not experiment.models:
+        say("No model was checked: pass --config FILE or --model NAME.")
+    if "problem" in levels:
+        raise typer.Exit(FAILED)
