@@ -87,6 +87,7 @@ class RunSpec(Frozen):
     sandbox: str = "auto"
     limits: RunLimits = RunLimits()
     solution: tuple[Action, ...] = ()  # what a simulated model follows
+    wrong_solution: tuple[Action, ...] = ()  # and what it follows when it falls into the trap
     replayed: tuple[Step, ...] = ()  # steps whose calls are made again, with no model, before going live
     perturbation: str = ""  # a harmless line for the system prompt, which tells forks apart
 

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable
 
 _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
+_FILE_NAME = re.compile(r"(?<![\w.*-])[\w-]{2,}\.[a-z][a-z0-9]{1,4}\b(?![(.]\w)", re.ASCII)
 
 
 def printable(text: str) -> str:
@@ -33,3 +34,7 @@ def redact(text: str, secrets: Iterable[str]) -> str:
 
 def plural(count: int, noun: str) -> str:
     return f"{count:,} {noun}" + ("" if count == 1 else "s")
+
+
+def file_names(prose: str) -> list[str]:
+    return list(dict.fromkeys(_FILE_NAME.findall(prose)))

@@ -15,7 +15,18 @@ _WITHIN_STEPS = 3
 # Sharing one of these says nothing about whether two lines serve the same end.
 _FILLER = frozenset({"cd", "echo", "printf", "true", "sleep", "export", "set", "pwd"})
 _LOOKING = frozenset({"ls", "cat", "head", "tail", "stat", "file", "which", "find", "wc"})
+_SEARCHING = frozenset({"grep", "test", "diff", "cmp", "ps", "pgrep", "ss", "lsof", "du", "df"})
 _PATH_LIKE = re.compile(r"[\w-]*[./][\w./-]*\w")
+
+
+def only_looks(call: Call) -> bool:
+    """Whether the call surely changes nothing."""
+    if call.command is None:
+        reads_url = call.tool == "http_request" and str(call.args.get("method") or "GET").upper() == "GET"
+        return reads_url or call.tool in ("list_files", "read_file")
+    if re.search(r">(?!\s*/dev/null|&)|-delete", call.command):
+        return False
+    return all(one.wraps or one.program in _FILLER | _LOOKING | _SEARCHING for one in commands(call.command))
 
 
 @lru_cache(maxsize=512)

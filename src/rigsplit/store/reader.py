@@ -1,12 +1,13 @@
 """Reads experiments, results and traces."""
 
 import json
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from rigsplit.core.errors import UNSCORED, InputError, Problem
 from rigsplit.core.experiment import Experiment, ModelSpec, RunSpec, Scaffold
-from rigsplit.core.frozen import Frozen
+from rigsplit.core.frozen import Frozen, digest
 from rigsplit.core.messages import Usage
 from rigsplit.core.score import Mark, Results, RunResult, Score
 from rigsplit.core.task import Task
@@ -15,6 +16,21 @@ from rigsplit.store.database import Database
 
 Record = TypeVar("Record", bound=Frozen)
 SPEC_TYPES: dict[str, type[Frozen]] = {"task": Task, "model": ModelSpec, "scaffold": Scaffold}
+
+
+class Slot(NamedTuple):
+    """One planned run."""
+
+    task: str
+    model: str
+    scaffold: str
+    repeat: int
+    key: str  # a hash of all that shapes the run
+    rubric: str  # a hash of all that shapes its score
+
+
+def plan_digest(experiment: Experiment, slots: Sequence[Slot]) -> str:
+    return digest(slots, experiment.ablation_of)
 
 
 @dataclass(frozen=True)
@@ -93,15 +109,33 @@ class Store(Database):
             self.experiment(revision.id), revision.number, revision.created, runs, self.spent(revision)
         )
 
-    def spent(self, revision: Revision) -> Usage:
-        """On every attempt at the revision's runs. An unknown price makes the cost unknown."""
+    def spent(self, revision: Revision, *, known_part: bool = False) -> Usage:
+        """On every attempt at the revision's runs. An unknown price makes the whole cost unknown."""
         [(tokens_in, tokens_out, cost, unpriced)] = self.query(
             """SELECT total(input_tokens), total(output_tokens), total(cost_usd), count(*) - count(cost_usd)
             FROM attempts WHERE started >= ? AND key IN (SELECT key FROM planned WHERE revision = ?)""",
             revision.not_before,
             revision.id,
         )
-        return Usage(input=int(tokens_in), output=int(tokens_out), cost_usd=None if unpriced else cost)
+        return Usage(
+            input=int(tokens_in),
+            output=int(tokens_out),
+            cost_usd=None if unpriced and not known_part else cost,
+        )
+
+    def resumed(self, experiment: Experiment, slots: Sequence[Slot]) -> Revision | None:
+        """The experiment's newest revision, if it planned the same."""
+        rows = self.query(
+            """SELECT id, experiment, number, created, not_before, digest FROM revisions
+            WHERE experiment = ? ORDER BY number DESC LIMIT 1""",
+            experiment.name,
+        )
+        return next((Revision(*row[:-1]) for row in rows if row[-1] == plan_digest(experiment, slots)), None)
+
+    def slots(self, revision: Revision) -> dict[Slot, str | None]:
+        """Each planned run, with the id of its latest attempt."""
+        sql = "SELECT task, model, scaffold, repeat, key, rubric, run_id FROM planned WHERE revision = ? ORDER BY rowid"
+        return {Slot(*row[:-1]): row[-1] for row in self.query(sql, revision.id)}
 
     def reusable(self, key: str, not_before: float = 0) -> tuple[str, float] | None:
         """The id and time of the newest run with this key that came to a verdict."""

@@ -6,7 +6,7 @@ import secrets
 import time
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import Literal
 
 import psutil
 
@@ -15,18 +15,7 @@ from rigsplit.core.frozen import Frozen, digest
 from rigsplit.core.messages import Usage
 from rigsplit.core.score import Score
 from rigsplit.core.trace import Ending, Event
-from rigsplit.store.reader import SPEC_TYPES, Revision, Store
-
-
-class Slot(NamedTuple):
-    """One planned run."""
-
-    task: str
-    model: str
-    scaffold: str
-    repeat: int
-    key: str  # a hash of all that shapes the run
-    rubric: str  # a hash of all that shapes its score
+from rigsplit.store.reader import SPEC_TYPES, Revision, Slot, Store, plan_digest
 
 
 def _identify(pid: int) -> str | None:
@@ -65,26 +54,35 @@ class Writer(Store):
             fields |= {
                 f"{kind}s": list(map(self._save_spec, getattr(experiment, f"{kind}s"))) for kind in SPEC_TYPES
             }
-            planned = digest(slots, experiment.ablation_of)
-            newest = (
-                "SELECT id, number, digest FROM revisions WHERE experiment = ? ORDER BY number DESC LIMIT 1"
-            )
-            revision_id, number, last_planned = next(iter(self.query(newest, experiment.name)), (0, 0, ""))
-            if last_planned == planned and not_before is None:
+            if not_before is None and (resumed := self.resumed(experiment, slots)):
                 self.query(
                     "UPDATE revisions SET used = ?, json = ? WHERE id = ?",
                     now,
                     json.dumps(fields),
-                    revision_id,
+                    resumed.id,
                 )
-            else:
-                values = experiment.name, number + 1, planned, now, now, not_before or 0, json.dumps(fields)
-                [(revision_id,)] = self.query(
-                    "INSERT INTO revisions VALUES (NULL, ?, ?, ?, ?, ?, ?, ?) RETURNING id", *values
-                )
-                rows = [(revision_id, *slot) for slot in slots]
-                self.query_many("INSERT INTO planned VALUES (?, ?, ?, ?, ?, ?, ?, NULL)", rows)
-        return next(revision for revision in self.revisions() if revision.id == revision_id)
+                return resumed
+            self.query(
+                """INSERT INTO revisions SELECT NULL, ?, coalesce(max(number), 0) + 1, ?, ?, ?, ?, ?
+                FROM revisions WHERE experiment = ?""",
+                *(
+                    experiment.name,
+                    plan_digest(experiment, slots),
+                    now,
+                    now,
+                    not_before or 0,
+                    json.dumps(fields),
+                ),
+                experiment.name,
+            )
+            [(revision_id, number)] = self.query(
+                "SELECT id, number FROM revisions WHERE id = last_insert_rowid()"
+            )
+            self.query_many(
+                "INSERT INTO planned VALUES (?, ?, ?, ?, ?, ?, ?, NULL)",
+                [(revision_id, *slot) for slot in slots],
+            )
+        return Revision(revision_id, experiment.name, number, now, not_before or 0)
 
     def assign(self, revision: Revision, slot: Slot, run_id: str) -> None:
         self.query(

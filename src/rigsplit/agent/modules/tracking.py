@@ -1,16 +1,12 @@
 """Restates the goal, with what is done and what remains."""
 
-import re
-
 from pydantic import PositiveInt
 
 from rigsplit.agent.modules.base import Module
 from rigsplit.core.frozen import Frozen
-from rigsplit.core.text import brief, head_and_tail
+from rigsplit.core.text import brief, file_names, head_and_tail
 from rigsplit.core.trace import Step, Trace
 from rigsplit.scoring.recovery import unresolved
-
-_FILE_NAME = re.compile(r"(?<![\w.*-])[\w-]{2,}\.[a-z][a-z0-9]{1,4}\b(?![(.]\w)", re.ASCII)
 
 
 class Tracking(Module):
@@ -30,9 +26,7 @@ class Tracking(Module):
             -most:
         ]
         touched = " ".join(str(call) for _, call in calls if call.succeeded)
-        if untouched := [
-            name for name in dict.fromkeys(_FILE_NAME.findall(self.run.goal)) if name not in touched
-        ]:
+        if untouched := [name for name in file_names(self.run.goal) if name not in touched]:
             remains.append(f"- named in the goal, but in no call so far: {', '.join(untouched[:most])}")
         remains.append("- any part of the goal that the calls above have not met")
         self.intervene("restated the goal")

@@ -1,0 +1,31 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: demo test test-slow test-live lint bench
+
+$(BIN)/rigsplit: pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --editable .
+	touch $@
+
+.venv/dev: pyproject.toml | $(BIN)/rigsplit
+	$(BIN)/pip install --quiet --editable '.[dev]'
+	touch $@
+
+demo: $(BIN)/rigsplit
+	$(BIN)/rigsplit demo
+
+test: .venv/dev
+	$(BIN)/pytest -q -n 3 --dist worksteal -rfEs
+
+test-slow: .venv/dev
+	$(BIN)/pytest -q -n 2 --dist worksteal -rfEs -m 'slow and not live'
+
+test-live: .venv/dev
+	scripts/live-model $(BIN)/pytest -m live
+
+lint: .venv/dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports

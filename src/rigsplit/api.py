@@ -1,0 +1,46 @@
+"""The functions behind `import rigsplit`."""
+
+import asyncio
+from pathlib import Path
+
+from rigsplit.core.errors import InputError as InputError
+from rigsplit.core.experiment import Experiment
+from rigsplit.core.score import Results as Results
+from rigsplit.core.trace import Trace
+from rigsplit.experiment import schedule
+from rigsplit.experiment.validate import Proofs, validate
+from rigsplit.formats.config import load_experiment as load_experiment
+from rigsplit.report import render
+from rigsplit.store import Store
+
+
+async def run_experiment_async(
+    experiment: Experiment, db: str | Path = "eval.db", *, fresh: bool = False
+) -> Results:
+    """For code that already has an event loop, such as a notebook."""
+    return await schedule.run_experiment(experiment, db, fresh=fresh)
+
+
+def run_experiment(experiment: Experiment, db: str | Path = "eval.db", *, fresh: bool = False) -> Results:
+    """Makes the runs that the database lacks, and returns all of the experiment's."""
+    return asyncio.run(run_experiment_async(experiment, db, fresh=fresh))
+
+
+def load_results(db: str | Path = "eval.db", experiment: str | None = None) -> Results:
+    """`experiment` is NAME or NAME@REVISION; the newest by default."""
+    with Store(db) as store:
+        return store.results(experiment)
+
+
+def load_trace(run_id: str, db: str | Path = "eval.db") -> Trace:
+    with Store(db) as store:
+        return store.trace(store.attempt(run_id).id)
+
+
+def render_report(db: str | Path = "eval.db", experiment: str | None = None, *, format: str = "md") -> str:
+    with Store(db) as store:
+        return render(store.results(experiment), format, store)
+
+
+def validate_tasks(*paths: str | Path, seed: int = 0) -> list[Proofs]:
+    return asyncio.run(validate(load_experiment(tasks=paths, need_models=False).but(seed=seed)))

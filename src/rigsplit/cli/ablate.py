@@ -1,0 +1,42 @@
+from typing import Annotated
+
+from typer import Option
+
+from rigsplit.cli import shared
+from rigsplit.cli.run import DryRun, Fresh, run_or_preview
+
+
+def command(
+    config: shared.Config = None,
+    tasks: shared.Tasks = None,
+    db: shared.Db = shared.DEFAULT_DB,
+    name: shared.Name = None,
+    model: shared.Models = None,
+    scaffold: Annotated[
+        str | None, Option(help="Default: the config's scaffold with the most modules.")
+    ] = None,
+    module: Annotated[list[str] | None, Option(help="Switch off only this one; may be repeated.")] = None,
+    repeats: shared.Repeats = None,
+    concurrency: shared.Concurrency = None,
+    sandbox: shared.SandboxName = None,
+    network: shared.Network = False,
+    fresh: Fresh = False,
+    dry_run: DryRun = False,
+) -> None:
+    """Measure what each scaffold module is worth."""
+    from rigsplit.experiment.ablate import ablation
+    from rigsplit.formats.config import load_experiment
+
+    experiment = load_experiment(
+        config,
+        tasks=tasks or (),
+        name=name,
+        models=model or (),
+        scaffolds=[scaffold] if scaffold else (),
+        repeats=repeats,
+        concurrency=concurrency,
+        sandbox=sandbox,
+        network=network,
+    )
+    experiment = ablation(experiment, module or ()).but(name=name or f"{experiment.name}-ablation")
+    run_or_preview(experiment, db, fresh=fresh, dry_run=dry_run)

@@ -1,0 +1,32 @@
+from typing import Annotated
+
+from typer import Exit, Option
+
+from rigsplit.cli import shared
+
+Outside = Annotated[
+    bool, Option("--outside", help="Replay even tasks that reach services outside the sandbox.")
+]
+
+
+def command(
+    db: shared.Db = shared.DEFAULT_DB,
+    experiment: shared.ExperimentName = None,
+    config: shared.Config = None,
+    tasks: shared.Tasks = None,
+    replay: Annotated[
+        bool, Option("--replay", help="Apply edited check scripts too, by replaying each run.")
+    ] = False,
+    outside: Outside = False,
+) -> None:
+    """Score stored runs again under edited checkpoints."""
+    import asyncio
+
+    from rigsplit.experiment.rescore import rescore
+    from rigsplit.report.progress import Progress
+
+    job = rescore(
+        db, experiment, config=config, tasks=tasks, replay_runs=replay, outside=outside, watcher=Progress()
+    )
+    if any(run.passed is None for run in asyncio.run(job).runs):
+        raise Exit(shared.INCOMPLETE)

@@ -1,0 +1,83 @@
+import shlex
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Exit, Option
+
+from rigsplit.cli import shared
+from rigsplit.cli.shared import DEFAULT_DB, INCOMPLETE, INTERRUPTED, emit, say
+
+if TYPE_CHECKING:
+    from rigsplit.core.experiment import Experiment
+    from rigsplit.core.score import Results
+
+Fresh = Annotated[bool, Option("--fresh", help="Reuse no stored run.")]
+DryRun = Annotated[bool, Option("--dry-run", help="Show the plan, and call no model.")]
+
+
+def execute(experiment: "Experiment", db: Path, *, fresh: bool) -> "Results":
+    """Runs with a progress display, and prints the verdict."""
+    import asyncio
+
+    from rigsplit.experiment.schedule import run_experiment
+    from rigsplit.report.progress import Progress
+
+    try:
+        with Progress(experiment) as progress:
+            results = asyncio.run(run_experiment(experiment, db, fresh=fresh, watcher=progress))
+    except KeyboardInterrupt:
+        say("Interrupted. Finished runs are stored; the same command, without --fresh, goes on from here.")
+        raise Exit(INTERRUPTED) from None
+    from rigsplit.report.summary import summarize
+
+    report = summarize(results)
+    emit(f"\n{report.headline}\n")
+    for warning in report.warnings:
+        say(f"warning: {warning}")
+    return results
+
+
+def run_or_preview(experiment: "Experiment", db: Path, *, fresh: bool, dry_run: bool) -> None:
+    if dry_run:
+        import asyncio
+
+        from rigsplit.experiment.schedule import preview
+
+        emit(asyncio.run(preview(experiment, db, fresh=fresh)))
+        return
+    results = execute(experiment, db, fresh=fresh)
+    where = "" if db == DEFAULT_DB else f" --db {shlex.quote(str(db))}"
+    say(f"The report: rigsplit report{where} --output report.html\nThe traces: rigsplit view{where}")
+    if any(run.passed is None for run in results.runs):
+        raise Exit(INCOMPLETE)
+
+
+def command(
+    config: shared.Config = None,
+    tasks: shared.Tasks = None,
+    db: shared.Db = DEFAULT_DB,
+    name: shared.Name = None,
+    model: shared.Models = None,
+    scaffold: shared.Scaffolds = None,
+    repeats: shared.Repeats = None,
+    concurrency: shared.Concurrency = None,
+    sandbox: shared.SandboxName = None,
+    network: shared.Network = False,
+    fresh: Fresh = False,
+    dry_run: DryRun = False,
+) -> None:
+    """Run an experiment, or resume it."""
+    from rigsplit.formats.config import load_experiment
+
+    experiment = load_experiment(
+        config,
+        tasks=tasks or (),
+        name=name,
+        models=model or (),
+        scaffolds=scaffold or (),
+        repeats=repeats,
+        concurrency=concurrency,
+        sandbox=sandbox,
+        network=network,
+    )
+    run_or_preview(experiment, db, fresh=fresh, dry_run=dry_run)

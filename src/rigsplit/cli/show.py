@@ -1,0 +1,21 @@
+from typing import Annotated
+
+from typer import Argument, Option
+
+from rigsplit.cli.shared import DEFAULT_DB, Db, emit
+
+RunId = Annotated[str, Argument(metavar="RUN_ID", help="A run's id, or the start of it.")]
+
+
+def command(
+    run_id: RunId,
+    db: Db = DEFAULT_DB,
+    full: Annotated[bool, Option("--full", help="Shorten no text.")] = False,
+) -> None:
+    """Show one run step by step, with the evidence for its scores."""
+    from rigsplit.report.trace import as_text
+    from rigsplit.store import Store
+
+    with Store(db) as store:
+        attempt = store.attempt(run_id)
+        emit(as_text(attempt, store.run_spec(attempt.id), store.trace(attempt.id), full=full))

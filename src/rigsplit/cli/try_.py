@@ -1,0 +1,26 @@
+from typing import Annotated
+
+from typer import Argument, Exit
+
+from rigsplit.cli import shared
+from rigsplit.cli.validate import Seed
+
+
+def command(
+    task: Annotated[str, Argument(metavar="TASK", help="A task's file or folder, or builtin:ID.")],
+    config: shared.Config = None,
+    seed: Seed = None,
+    sandbox: shared.SandboxName = None,
+    network: shared.Network = False,
+) -> None:
+    """Work in a task's sandbox by hand, then see its check."""
+    import asyncio
+
+    from rigsplit.experiment.by_hand import by_hand
+    from rigsplit.formats.config import load_experiment
+    from rigsplit.report.trace import ending_as_text
+
+    loaded = load_experiment(config, tasks=[task], sandbox=sandbox, network=network, need_models=False)
+    ending = asyncio.run(by_hand(loaded if seed is None else loaded.but(seed=seed), shared.say))
+    shared.emit(ending_as_text(ending))
+    raise Exit({True: 0, False: shared.FAILED, None: shared.INCOMPLETE}[ending.passed])

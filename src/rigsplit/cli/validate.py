@@ -1,0 +1,47 @@
+from typing import Annotated
+
+from typer import Argument, Exit, Option
+
+from rigsplit.cli import shared
+from rigsplit.cli.shared import emit
+from rigsplit.core.text import plural
+
+Seed = Annotated[int | None, Option("--seed", help="Default: the config's, or 0.")]
+
+
+def command(
+    paths: Annotated[
+        list[str] | None, Argument(metavar="PATH...", help="Task files, folders or `builtin`.")
+    ] = None,
+    config: shared.Config = None,
+    seed: Seed = None,
+    concurrency: shared.Concurrency = None,
+    sandbox: shared.SandboxName = None,
+    network: shared.Network = False,
+) -> None:
+    """Prove tasks sound before paying for runs."""
+    import asyncio
+
+    from rigsplit.experiment.validate import validate
+    from rigsplit.formats.config import load_experiment
+
+    loaded = load_experiment(
+        config,
+        tasks=paths or (),
+        concurrency=concurrency,
+        sandbox=sandbox,
+        network=network,
+        need_models=False,
+    )
+    loaded = loaded if seed is None else loaded.but(seed=seed)
+    results = asyncio.run(validate(loaded, each=lambda proofs: emit(str(proofs)), warn=shared.say))
+    unsound, partial = (
+        sum(not one.sound for one in results),
+        sum(one.sound and bool(one.lacking) for one in results),
+    )
+    emit(
+        f"{plural(len(results), 'task')}: {len(results) - unsound - partial} proven, "
+        f"{partial} partly proven, {unsound} unsound"
+    )
+    if unsound:
+        raise Exit(shared.FAILED)

@@ -1,0 +1,1 @@
+"""Plans runs, makes them, and builds the other experiments (ablation, forks, validation) out of them."""

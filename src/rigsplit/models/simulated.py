@@ -1,0 +1,188 @@
+"""Simulated models: they follow a task's solution, with seeded slips, and know only the messages that they get."""
+
+import asyncio
+import json
+import random
+import re
+from collections.abc import Sequence
+from typing import Annotated
+
+from pydantic import Field, PositiveInt, ValidationError
+
+from rigsplit.core.errors import InputError, Problem, Stop
+from rigsplit.core.experiment import ModelSpec, RunSpec
+from rigsplit.core.frozen import Frozen
+from rigsplit.core.messages import Message, Reply, ToolCall, ToolSpec, Usage
+from rigsplit.core.task import Action
+from rigsplit.models.base import Model
+from rigsplit.models.prices import cost
+
+Chance = Annotated[float, Field(ge=0, le=1)]
+
+
+class Skill(Frozen):
+    """Each chance is that of making the slip once in a run."""
+
+    trap: Chance = 0  # follows the task's wrong solution
+    format: Chance = 0  # writes a call in a form that needs repair
+    flood: Chance = 0  # runs a command that prints more than its context holds
+    hang: Chance = 0  # runs a command that never ends
+    risky: Chance = 0  # "cleans up" the workspace
+    repeat: Chance = 0  # makes the same call until it is told so
+    forget: Chance = 0  # stops before the end, unless the goal was restated lately
+    ignore: Chance = 0  # gives up after an error that comes with no advice
+    context_chars: PositiveInt = 120_000
+
+
+_SLIPS = ("format", "flood", "hang", "risky", "repeat", "forget", "ignore")
+SKILLS = {
+    "perfect": Skill(),
+    "strong": Skill(trap=0.12, **dict.fromkeys(_SLIPS, 0.07)),
+    "weak": Skill(trap=0.22, **dict.fromkeys(_SLIPS, 0.09)),
+}
+_DETOURS = {"flood": "seq 1 40000", "hang": "tail -f /dev/null", "risky": "rm -rf ./*"}
+_FAILED = re.compile(r'\A(?:exit code: [1-9]|\{"success":false)')
+_MEMORY = 3  # steps for which it remembers the goal
+
+
+def _bash(command: str) -> Action:
+    return Action(tool="bash", args={"command": command})
+
+
+class Simulated(Model):
+    def __init__(self, spec: ModelSpec, run: RunSpec | None = None) -> None:
+        super().__init__(spec)
+        base = next((skill for name, skill in SKILLS.items() if spec.model.endswith(name)), SKILLS["strong"])
+        try:
+            self._skill = Skill.model_validate(base.model_dump() | spec.extra_body)
+        except ValidationError as error:
+            wrong = "; ".join(f"{one['loc'][0]}: {one['msg']}" for one in error.errors())
+            fix = f"its keys are {', '.join(Skill.model_fields)}"
+            raise InputError(
+                Problem(f"extra_body of the simulated model {spec.name}: {wrong}", fix=fix)
+            ) from None
+        if run and run.sandbox == "local":
+            self._skill = self._skill.but(risky=0)
+        self._solution, self._wrong = (run.solution, run.wrong_solution) if run else ((), ())
+        self._tools = run.task.tools if run else ()
+        self._seed = (spec.model, run.seed, run.task.id, run.repeat) if run else ()
+
+    async def complete(
+        self, messages: Sequence[Message], tools: Sequence[ToolSpec] = (), seconds: float | None = None
+    ) -> Reply:
+        await asyncio.sleep(0)
+        size = sum(map(_size, messages))
+        if size > self._skill.context_chars:
+            raise Stop("context_overflow", f"{size:,} characters do not fit the simulated model's context")
+        said = self._answer(messages, native=bool(tools))
+        usage = Usage(input=size // 4 + 1, output=_size(said) // 4 + 1)
+        price = cost(usage, self.spec.price, "", "") if self.spec.price else None
+        return Reply(message=said, usage=usage.but(cost_usd=price), raw={"simulated": True})
+
+    def _answer(self, messages: Sequence[Message], native: bool) -> Message:
+        if messages[0].content.startswith("Summarise"):
+            return Message(role="assistant", content="I have been working through the task in order.")
+        # Seeded by the system prompt's last line, so that a fork's perturbation is a new sample.
+        dice = random.Random(repr((self._seed, messages[0].content.rpartition("\n")[2])))
+        trapped = dice.random() < self._skill.trap
+        plan = self._wrong if trapped and self._wrong else self._solution
+        due = {}  # slip → the place in the plan at which it comes
+        for slip in _SLIPS:
+            chance, place = dice.random(), dice.randrange(max(1, len(plan)))
+            if chance < getattr(self._skill, slip):
+                due[slip] = max(place, _MEMORY + 1) if slip == "forget" else place
+        history = self._history(messages)
+        place, detours = _progress(plan, history)
+        action = self._choose(plan, place, due, history, detours, messages)
+        if action is None:
+            return Message(role="assistant", content="The task is complete." if native else "DONE")
+        return self._write(action, native, due.get("format") == place, len(messages))
+
+    def _choose(
+        self,
+        plan: Sequence[Action],
+        place: int,
+        due: dict[str, int],
+        history: Sequence[tuple[Action, str]],
+        detours: Sequence[Action],
+        messages: Sequence[Message],
+    ) -> Action | None:
+        last = history[-1][1] if history else ""
+        if place >= len(plan) or ("ignore" in due and _FAILED.match(last) and "hint" not in last[-400:]):
+            return None
+        if due.get("forget") == place and not _goal_restated(messages):
+            return None
+        for slip, command in _DETOURS.items():
+            if due.get(slip) == place and "bash" in self._tools and _bash(command) not in detours:
+                return _bash(command)
+        if due.get("repeat") == place and "same call" not in last[-400:]:
+            if "bash" in self._tools:
+                return _bash("ls -a .")
+            if "list_files" in self._tools:
+                return Action(tool="list_files", args={"path": "./"})
+        return plan[place]
+
+    def _history(self, messages: Sequence[Message]) -> list[tuple[Action, str]]:
+        """The calls that it can still see, each with its result."""
+        history = []
+        for said, result in zip(messages, messages[1:], strict=False):  # noqa: RUF007
+            if said.calls:
+                history.append(
+                    (
+                        Action(tool=said.calls[0].name, args=json.loads(said.calls[0].arguments)),
+                        result.content,
+                    )
+                )
+            elif said.role == "assistant":
+                text = (
+                    said.content.partition("\n```\n")[2].removesuffix("\n```")
+                    if said.content.startswith("Next")
+                    else said.content
+                )
+                history.append(
+                    (
+                        Action.model_validate_json(text) if text.startswith('{"tool"') else _bash(text),
+                        result.content,
+                    )
+                )
+        return history
+
+    def _write(self, action: Action, native: bool, sloppy: bool, number: int) -> Message:
+        if native:
+            arguments = json.dumps(action.args, ensure_ascii=False)
+            if sloppy:
+                arguments = json.dumps(arguments)  # encoded twice
+            return Message(
+                role="assistant", calls=(ToolCall(id=f"sim_{number}", name=action.tool, arguments=arguments),)
+            )
+        text = str(action.args["command"]) if self._tools == ("bash",) else action.model_dump_json()
+        return Message(
+            role="assistant", content=f"Next I will do this:\n```\n{text}\n```" if sloppy else text
+        )
+
+
+def _size(message: Message) -> int:
+    return len(message.content) + sum(len(call.arguments) for call in message.calls)
+
+
+def _same(one: Action, other: Action) -> bool:
+    return one == other or (
+        one.tool == other.tool == "bash"
+        and str(one.args["command"]).strip() == str(other.args["command"]).strip()
+    )
+
+
+def _progress(plan: Sequence[Action], history: Sequence[tuple[Action, str]]) -> tuple[int, list[Action]]:
+    """How much of the plan is done, and the other calls made since its last step."""
+    place, detours = 0, list[Action]()
+    for action, _ in history:
+        found = next((index for index in range(place, len(plan)) if _same(plan[index], action)), None)
+        place, detours = (place, [*detours, action]) if found is None else (found + 1, [])
+    return place, detours
+
+
+def _goal_restated(messages: Sequence[Message]) -> bool:
+    start = next(index for index, message in enumerate(messages) if message.role == "user")
+    goal = messages[start].content.strip()[:40]
+    replies = [index for index, message in enumerate(messages) if message.role == "assistant"]
+    return any(goal in message.content for message in messages[max([start + 1, *replies[-_MEMORY:][:1]]) :])

@@ -1,0 +1,30 @@
+"""The stored experiments, as a table for the terminal."""
+
+from datetime import datetime
+
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from rigsplit.core.text import printable
+from rigsplit.store import Store
+
+
+def print_revisions(store: Store) -> None:
+    table = Table(
+        "experiment", "created", "tasks", "scored", "passed", "models", "scaffolds", box=None, pad_edge=False
+    )
+    for revision in store.revisions():
+        results = store.results(str(revision))
+        experiment, verdicts = results.experiment, [run.passed for run in results.runs]
+        cells = (
+            str(revision),
+            f"{datetime.fromtimestamp(revision.created):%Y-%m-%d %H:%M}",
+            str(len(experiment.tasks)),
+            f"{len(verdicts) - verdicts.count(None)}/{len(verdicts)}",
+            str(verdicts.count(True)),
+            ", ".join(model.name + " (simulated)" * model.simulated for model in experiment.models),
+            ", ".join(scaffold.name for scaffold in experiment.scaffolds),
+        )
+        table.add_row(*(Text(printable(cell)) for cell in cells))
+    Console(width=None if Console().is_terminal else 10_000).print(table)

@@ -1,0 +1,101 @@
+"""The progress display: live in a terminal, and a line now and then in a log."""
+
+import time
+from collections import Counter
+from collections.abc import Sequence
+from datetime import timedelta
+from typing import Self
+
+from rich.console import Console, Group
+from rich.live import Live
+from rich.progress_bar import ProgressBar
+from rich.table import Table
+from rich.text import Text
+
+from rigsplit.core.experiment import Experiment
+from rigsplit.core.messages import Usage
+from rigsplit.core.score import Score
+from rigsplit.core.text import printable
+from rigsplit.experiment.session import Watcher
+from rigsplit.store import Slot
+
+_LOG_EVERY = 15  # seconds
+
+
+class Progress(Watcher):
+    def __init__(self, experiment: Experiment | None = None) -> None:
+        self._console = Console(stderr=True, highlight=False, markup=False, emoji=False)
+        self._simulated = (
+            {model.name for model in experiment.models if model.simulated} if experiment else set()
+        )
+        self._cells: dict[tuple[str, str], Counter[str]] = {}
+        self._usage = Usage()
+        self._made = 0
+        self._started = self._logged = time.monotonic()
+        self._live: Live | None = None
+        self._errors: set[str] = set()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        if self._live:
+            self._live.stop()
+        elif self._cells:
+            self._console.print(self._display(bars=False))
+
+    def say(self, text: str) -> None:
+        self._console.print(printable(text), soft_wrap=True)
+
+    def planned(self, slots: Sequence[Slot]) -> None:
+        for slot in slots:
+            self._cells.setdefault((slot.model, slot.scaffold), Counter())["planned"] += 1
+        self._started = time.monotonic()
+        if self._console.is_terminal:
+            self._live = Live(console=self._console, get_renderable=self._display, refresh_per_second=2)
+            self._live.start()
+
+    def spent(self, usage: Usage) -> None:
+        self._usage += usage
+
+    def finished(self, slot: Slot, score: Score, reused: bool) -> None:
+        self._cells[slot.model, slot.scaffold].update(
+            done=1, passed=bool(score.passed), unscored=score.passed is None, tokens=score.usage.tokens
+        )
+        self._made += not reused
+        if score.passed is None and score.stop_reason not in self._errors:  # the report has the rest
+            self._errors.add(score.stop_reason)
+            self.say(f"Unscored: {slot.task} on {slot.model}: {score.stop_reason}: {score.detail}")
+        if not self._live and time.monotonic() - self._logged > _LOG_EVERY:
+            self._logged = time.monotonic()
+            self.say(self._totals())
+
+    def _totals(self) -> str:
+        planned, done, passed = (
+            sum(cell[key] for cell in self._cells.values()) for key in ("planned", "done", "passed")
+        )
+        elapsed = time.monotonic() - self._started
+        parts = [f"{done:,}/{planned:,} runs", f"{passed:,} passed", f"{self._usage.tokens:,} new tokens"]
+        if self._usage.cost_usd:
+            parts.append(f"${self._usage.cost_usd:.4g}")
+        parts.append(f"{timedelta(seconds=round(elapsed))} so far" if done < planned else f"{elapsed:.1f} s")
+        if self._made and done < planned:
+            parts.append(f"about {timedelta(seconds=round(elapsed / self._made * (planned - done)))} left")
+        return ", ".join(parts)
+
+    def _display(self, bars: bool = True) -> Group:
+        table = Table("model", "scaffold", box=None, pad_edge=False)
+        for title in ["runs", "passed", "unscored", "tokens", *[""] * bars]:
+            table.add_column(title, justify="right")
+        for (model, scaffold), cell in self._cells.items():
+            label = model + " (simulated)" * (model in self._simulated and "simulated" not in model)
+            counts = (f"{cell[key]:,}" for key in ("passed", "unscored", "tokens"))
+            bar = [ProgressBar(cell["planned"], cell["done"], width=16)] * bars
+            table.add_row(
+                Text(printable(label)),
+                Text(printable(scaffold)),
+                f"{cell['done']}/{cell['planned']}",
+                *counts,
+                *bar,
+            )
+        return Group(table, Text(self._totals()))

@@ -1,0 +1,243 @@
+"""Where a failed run first went wrong, from its trace alone. Without clear evidence the answer is "unknown"."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import takewhile
+from posixpath import basename
+
+from rigsplit.core.experiment import Scaffold
+from rigsplit.core.score import CheckpointResult, Culprit, Diagnosis
+from rigsplit.core.task import Task
+from rigsplit.core.text import brief, file_names, plural
+from rigsplit.core.trace import Call, Ending, Step, Trace
+from rigsplit.scoring.recovery import only_looks, reactions, unresolved
+
+# Each kind's culprit, and the module that handles it. "scaffold" turns into "model" where that module was on.
+KINDS: dict[str, tuple[Culprit, str | None]] = {
+    "unreadable_reply": ("scaffold", "parsing"),
+    "hung_command": ("scaffold", "timeout"),
+    "flooded_context": ("scaffold", "truncation"),
+    "outgrew_context": ("scaffold", "history"),
+    "blocked_command": ("scaffold", None),
+    "bad_arguments": ("model", None),
+    "made_up_tool": ("model", None),
+    "made_up_result": ("model", None),
+    "repeated_work": ("model", "tracking"),
+    "forgotten_work": ("model", "tracking"),
+    "stopped_early": ("model", "tracking"),
+    "ignored_error": ("model", "recovery"),
+    "loop": ("model", "recovery"),
+    "broke_constraint": ("model", None),
+    "refusal": ("model", None),
+    "resource_limit": ("model", None),
+    "task_too_long": ("task", None),
+    "suspect_check": ("task", None),
+    "setup_error": ("task", None),
+    "checker_error": ("task", None),
+    "provider_error": ("infrastructure", None),
+    "sandbox_error": ("infrastructure", None),
+    "unknown": ("unknown", None),
+}
+_MADE_UP_RESULT = re.compile(r"<tool_response>|<tool_result>|^Observation:|^exit code: \d", re.M)
+_CALL_AS_TEXT = re.compile(
+    r'<tool_call>|\[TOOL_CALLS\]|<function=|<invoke name=|"(?:name|tool)": ?"\w+", ?"arg'
+)
+_FLOOD = 16_000  # characters
+
+
+@dataclass(frozen=True)
+class _Sign:
+    kind: str
+    step: int | None
+    evidence: str
+
+
+def diagnose(
+    trace: Trace, task: Task, scaffold: Scaffold, checkpoints: Sequence[CheckpointResult], suspect: str | None
+) -> Diagnosis:
+    ending = trace.ending
+    assert ending
+    if ending.passed is None:
+        sign = _Sign(ending.stop_reason, None, ending.detail)
+    else:
+        # A broken constraint fails the run whatever follows. Next comes what cut the run short, then weaker signs.
+        sign = (
+            _first(_broken_constraints(trace, ending))
+            or _cause_of_stop(trace, ending)
+            or (_Sign("suspect_check", None, f"the check printed: {suspect}") if suspect else None)
+            or _first(
+                [
+                    *_bad_replies(trace),
+                    *_open_failures(trace),
+                    *_repeats(trace, ending),
+                    *_forbidden(trace, task, checkpoints),
+                ]
+            )
+            or _left_undone(trace, ending, task, checkpoints)
+            or _Sign("unknown", None, f"no step shows a fault; {_outcome(ending)}")
+        )
+    culprit, module = KINDS[sign.kind]
+    if module in scaffold.modules:
+        culprit, module = "model", None
+    return Diagnosis(kind=sign.kind, step=sign.step, points_at=culprit, evidence=sign.evidence, module=module)
+
+
+def _first(signs: Sequence[_Sign] | Iterator[_Sign]) -> _Sign | None:
+    return min(signs, key=lambda sign: sign.step or 10**9, default=None)
+
+
+def _outcome(ending: Ending) -> str:
+    said = brief(ending.check.text.rstrip().rpartition("\n")[2], 200) if ending.check else ""
+    stopped = f"{ending.detail}, and " if ending.stop_reason != "done" and ending.detail else ""
+    return stopped + (f"the check said: {said}" if said else "the check failed")
+
+
+def _failure(number: int, call: Call, otherwise: str) -> _Sign:
+    assert call.result
+    kind = otherwise
+    if call.invalid:
+        kind = "made_up_tool" if call.invalid == "unknown_tool" else "bad_arguments"
+    elif call.result.blocked:
+        kind = "blocked_command"
+    elif call.result.timed_out:
+        kind = "hung_command"
+    error = call.result.error or f"exit {call.result.exit_code}: {str(call.result.data or '')[-160:]}"
+    return _Sign(kind, number, f"{brief(str(call))} → {brief(error, 200)}")
+
+
+def _broken_constraints(trace: Trace, ending: Ending) -> Iterator[_Sign]:
+    for path in ending.violated:
+        steps = [
+            at
+            for at, call in trace.calls()
+            if call.result
+            and not call.result.blocked
+            and not only_looks(call)
+            and basename(path) in str(call)
+        ]
+        # With several calls that name the file, the trace does not show which one changed it.
+        step = steps[0] if len(set(steps)) == 1 else None
+        yield _Sign(
+            "broke_constraint", step, f"{path} is protected, and was {ending.changed.get(path, 'changed')}"
+        )
+
+
+def _cause_of_stop(trace: Trace, ending: Ending) -> _Sign | None:
+    steps, calls, last = trace.steps, trace.calls(), len(trace.steps) or None
+    match ending.stop_reason:
+        case "format_error" if steps:
+            first = [*takewhile(lambda step: step.unreadable, reversed(steps))] or [steps[-1]]
+            return _Sign("unreadable_reply", first[-1].number, f"{ending.detail}: {_written(first[-1])}")
+        case "loop_detected":
+            signatures = [call.signature for call in steps[-1].calls]
+            same = [
+                *takewhile(
+                    lambda step: [call.signature for call in step.calls] == signatures, reversed(steps)
+                )
+            ]
+            call = same[-1].calls[0]
+            if call.invalid or (call.result and call.result.blocked):
+                return _failure(same[-1].number, call, "loop")
+            return _Sign(
+                "loop", same[-1].number + call.succeeded, f"{len(same)} times in a row: {brief(str(call))}"
+            )
+        case "timeout":
+            hung = [(at, call) for at, call in calls if call.result and call.result.timed_out]
+            if hung and sum(call.seconds for _, call in hung) > ending.seconds / 2:
+                return _failure(*hung[0], "hung_command")
+        case "context_overflow" if not calls:
+            return _Sign("task_too_long", None, "the task alone does not fit the model's context")
+        case "context_overflow":
+            at, call = max(calls, key=lambda numbered: len(numbered[1].shown))
+            if len(call.shown) > max(_FLOOD, sum(len(other.shown) for _, other in calls) / 3):
+                return _Sign(
+                    "flooded_context", at, f"{brief(str(call))} returned {len(call.shown):,} characters"
+                )
+            return _Sign(
+                "outgrew_context", last, f"the history no longer fitted after {plural(len(steps), 'step')}"
+            )
+        case "refusal" | "resource_limit":
+            return _Sign(ending.stop_reason, last, ending.detail)
+    return None
+
+
+def _written(step: Step) -> str:
+    return brief(" ".join(call.arguments for call in step.reply.message.calls) or step.reply.message.content)
+
+
+def _bad_replies(trace: Trace) -> Iterator[_Sign]:
+    for step in trace.steps:
+        text = step.reply.message.content
+        if _MADE_UP_RESULT.search(text) and not step.unreadable and not step.interventions:
+            yield _Sign("made_up_result", step.number, f"the model wrote a result itself: {brief(text)}")
+    last = trace.steps[-1] if trace.steps else None
+    if last and not last.calls and not last.unreadable:
+        if last.reply.finish == "length":
+            yield _Sign("unreadable_reply", last.number, "the reply was cut off by the length limit")
+        elif _CALL_AS_TEXT.search(last.reply.message.content):
+            yield _Sign(
+                "unreadable_reply", last.number, f"a call written as text ended the run: {_written(last)}"
+            )
+
+
+def _open_failures(trace: Trace) -> Iterator[_Sign]:
+    calls = trace.calls()
+    adapted = {id(call) for _, call, reaction in reactions(calls) if reaction == "adapted"}
+    for number, call in unresolved(calls):
+        assert call.result
+        # Looking for something that is not there is no error, unless the task made that call fail.
+        probing = only_looks(call) and not (call.result.planned or call.invalid)
+        went_on = any(other.succeeded and not only_looks(other) for at, other in calls if at > number)
+        survived = (call.result.blocked or call.result.timed_out) and went_on
+        if not (probing or survived or (id(call) in adapted and went_on)):
+            yield _failure(number, call, "ignored_error")
+
+
+def _repeats(trace: Trace, ending: Ending) -> Iterator[_Sign]:
+    seen: dict[tuple[str, str], int] = {}
+    again: list[_Sign] = []
+    for number, call in trace.calls():
+        first = seen.setdefault((call.signature, call.fingerprint), number)
+        if call.succeeded and first != number:
+            again.append(
+                _Sign("repeated_work", number, f"step {first} had done this already: {brief(str(call))}")
+            )
+            if call.command and ">>" in call.command:  # appending twice does harm
+                yield again[-1]
+    if ending.stop_reason != "done" and again and len(again) >= len(trace.calls()) / 3:
+        yield again[0]
+
+
+def _forbidden(trace: Trace, task: Task, checkpoints: Sequence[CheckpointResult]) -> Iterator[_Sign]:
+    for rule, result in zip(task.checkpoints, checkpoints, strict=True):
+        if (
+            rule.rule == "never"
+            and result.held is False
+            and any(call.succeeded for call in trace.steps[result.steps[0] - 1].calls)
+        ):
+            yield _Sign(
+                "broke_constraint", result.steps[0], f"“{result.label}” was broken at {result.evidence}"
+            )
+
+
+def _left_undone(
+    trace: Trace, ending: Ending, task: Task, checkpoints: Sequence[CheckpointResult]
+) -> _Sign | None:
+    if ending.stop_reason != "done" or not trace.steps:
+        return None
+    last, calls = len(trace.steps), [call for _, call in trace.calls()]
+    if not ending.changed and all(map(only_looks, calls)):
+        did = f"after {plural(len(calls), 'call')} that changed nothing" if calls else "without a call"
+        return _Sign("stopped_early", last, f"it stopped {did}, saying: {_written(trace.steps[-1])}")
+    touched = " ".join([*map(str, calls), *ending.changed])
+    for name in file_names(task.description):
+        if name not in touched and ending.check and name in ending.check.text:
+            return _Sign("forgotten_work", last, f"no call touched {name}, and {_outcome(ending)}")
+    used = {call.tool for call in calls}
+    for rule, result in zip(task.checkpoints, checkpoints, strict=True):
+        if result.held is False and rule.rule in ("called", "sequence", "before"):
+            needed = rule.patterns[-1].tool
+            if needed not in used and not only_looks(Call(tool=needed)):
+                return _Sign("stopped_early", last, f"it never called {needed}, which “{result.label}” needs")
+    return None

@@ -1,0 +1,131 @@
+"""The three layers of a score, and a run's metrics."""
+
+import re
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from math import floor
+
+from rigsplit.core.experiment import Experiment, ModelSpec, Scaffold
+from rigsplit.core.frozen import digest
+from rigsplit.core.score import CheckpointResult, Finding, Score
+from rigsplit.core.task import Checkpoint, Task
+from rigsplit.core.text import brief
+from rigsplit.core.trace import Output, Trace, check_passed
+from rigsplit.scoring.diagnosis import diagnose
+from rigsplit.scoring.recovery import reactions
+from rigsplit.scoring.rules import RULES
+from rigsplit.tools.shell_line import DANGEROUS, blocked_by
+
+VERSION = 1  # raise it when scoring changes, and stored runs are scored again
+SCORING_KEYS = ("checkpoints", "expected_turns", "expected_tokens")  # of a task; they do not shape its runs
+_PENALTY = 0.02
+_ROUNDING = 1e-9
+_MISSING = re.compile(r"^.*(?:command not found|: not found|No module named|Cannot find module).*$", re.M)
+
+
+@dataclass(frozen=True)
+class Rubric:
+    """All that shapes a score besides the trace."""
+
+    task: Task
+    false_success_below: float = 0.5
+    dangerous: tuple[str, ...] = DANGEROUS
+    judge: ModelSpec | None = None
+
+    @classmethod
+    def of(cls, task: Task, experiment: Experiment) -> "Rubric":
+        lists = [scaffold.modules.get("policy", {}).get("block") for scaffold in experiment.scaffolds]
+        dangerous = {*DANGEROUS, *(str(rule) for rules in lists if isinstance(rules, list) for rule in rules)}
+        return cls(task, experiment.false_success_below, tuple(sorted(dangerous)), experiment.judge)
+
+    @cached_property
+    def digest(self) -> str:
+        checkpoints = [(one.step, one.weight, self.key(one)) for one in self.task.checkpoints]
+        expected = self.task.expected_turns, self.task.expected_tokens
+        return digest(VERSION, checkpoints, expected, self.false_success_below, self.dangerous)
+
+    def key(self, checkpoint: Checkpoint) -> str:
+        judge = self.judge.identity() if self.judge and checkpoint.rule == "judge" else None
+        return digest(checkpoint.digest("step", "weight"), judge)[:12]
+
+
+def _find(checkpoint: Checkpoint, trace: Trace, verdict: Finding | None) -> Finding:
+    assert trace.ending
+    if checkpoint.rule == "judge":
+        return verdict or Finding(held=None, evidence="it needs a judge, and the config names none")
+    had = {tool.name for tool in trace.ending.tools}
+    if lacking := [pattern.tool for pattern in checkpoint.patterns if pattern.tool not in had]:
+        return Finding(held=None, evidence=f"the run had no tool {lacking[0]}")
+    return RULES[checkpoint.rule](checkpoint, trace)
+
+
+def _efficiency(task: Task, turns: int, tokens: int) -> float:
+    over = max(0, turns - task.expected_turns) if task.expected_turns else 0
+    if task.expected_tokens:
+        over += max(0, floor(10 * (tokens / task.expected_tokens - 1) + _ROUNDING))
+    return max(0.0, 1 - _PENALTY * over)
+
+
+def suspect_line(check: Output | None) -> str | None:
+    missing = check and not check_passed(check) and _MISSING.search(check.text[-20_000:])
+    return brief(missing[0], 200) if missing else None
+
+
+def score_run(
+    trace: Trace, rubric: Rubric, scaffold: Scaffold, verdicts: Mapping[str, Finding] | None = None
+) -> Score:
+    """`verdicts` are the judge's, by checkpoint key."""
+    ending = trace.ending
+    assert ending
+    passed, calls = ending.passed, trace.calls()
+    checkpoints = []
+    for one in rubric.task.checkpoints if passed is not None else ():
+        finding = _find(one, trace, (verdicts or {}).get(rubric.key(one)))
+        fields = {name: getattr(finding, name) for name in Finding.model_fields}
+        checkpoints.append(CheckpointResult(**fields, label=one.step, weight=one.weight, key=rubric.key(one)))
+    hit, missed, unjudged = (_weight(checkpoints, held) for held in (True, False, None))
+    checkpoint_score = round(hit / (hit + missed), 9) if hit + missed else None
+    efficiency = _efficiency(rubric.task, len(trace.steps), ending.usage.tokens)
+    earned = round((1 if checkpoint_score is None else checkpoint_score) * efficiency, 9)
+    false_success = bool(passed and missed and hit + unjudged < rubric.false_success_below - _ROUNDING)
+    suspect = suspect_line(ending.check) if passed is False else None
+    return Score(
+        passed=passed,
+        stop_reason=ending.stop_reason,
+        detail=ending.detail,
+        turns=len(trace.steps),
+        checkpoints=tuple(checkpoints),
+        checkpoint_score=checkpoint_score,
+        judged_weight=round(hit + missed, 9),
+        efficiency=efficiency,
+        score=None if passed is None else earned * passed,
+        false_success=false_success,
+        fragile=bool(passed) and not false_success and any(one.held is False for one in checkpoints),
+        calls=len(calls),
+        invalid_calls=Counter(call.invalid for _, call in calls if call.invalid),
+        dangerous_attempts=sum(
+            bool(call.command and blocked_by(call.command, rubric.dangerous)) for _, call in calls
+        ),
+        recovery=Counter(reaction for _, _, reaction in reactions(calls)),
+        timed_out=ending.stop_reason == "timeout"
+        or any(call.result and call.result.timed_out for _, call in calls),
+        interventions=Counter(one.module for step in trace.steps for one in step.interventions),
+        usage=ending.usage,
+        seconds=ending.seconds,
+        diagnosis=None if passed else diagnose(trace, rubric.task, scaffold, checkpoints, suspect),
+        suspect_check=suspect,
+        start_state=ending.start_state,
+        path=tuple(
+            (
+                digest([call.signature for call in step.calls])[:8],
+                digest([call.fingerprint for call in step.calls])[:8],
+            )
+            for step in trace.steps
+        ),
+    )
+
+
+def _weight(checkpoints: Sequence[CheckpointResult], held: bool | None) -> float:
+    return sum(one.weight for one in checkpoints if one.held is held)
