@@ -58,8 +58,8 @@ def test_one_real_pass_and_one_diagnosed_failure(rigsplit):
     assert (runs["hello"]["passed"], runs["count"]["passed"]) == (True, False)
     assert all(run["tokens"] > 200 for run in runs.values())
     failed = runs["count"]
-    assert failed["failure_kind"] != "unknown" and failed["failure_step"] >= 1
-    assert failed["points_at"] in ("model", "scaffold")
+    assert failed["diagnosis"]["kind"] != "unknown" and failed["diagnosis"]["step"] >= 1
+    assert failed["diagnosis"]["points_at"] in ("model", "scaffold")
     assert "app.log" in rigsplit("show", failed["id"])
 
 
