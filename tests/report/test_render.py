@@ -52,13 +52,20 @@ def test_markdown_gives_each_case_with_its_evidence():
     sections = {part.partition("\n")[0]: part for part in text.split("\n## ")}
     assert text.index("Suspect check") < text.index("## Results")
     assert "clue (simulated)" in sections["Results"]
-    assert "run0: ignored_error at step 2: clue." in sections["Failures"]
-    assert 'run1: Missed "clue" (clue)' in sections["False successes"]
+    assert "run0\n  - ignored_error at step 2: `clue`" in sections["Failures"]
+    assert 'run1\n  - missed "clue": `clue`' in sections["False successes"]
     assert "run2" in sections["Fragile passes"]
-    assert "run3: provider_error: clue" in sections["Runs without a score"]
-    assert "A task problem. clue" in sections["Marks from review"]
+    assert "run3\n  - provider_error: `clue`" in sections["Runs without a score"]
+    assert "a task problem: `clue`" in sections["Marks from review"]
     assert "2/3 (2 unscored)" in sections["Tasks"]
     assert "wrong_type (1)" in text
+
+
+def test_long_lists_are_cut_and_say_so():
+    text = render(results({"a/x": "00 " * 120, "b/x": "00 " * 120}), "md")
+    assert "Showing 100 of 120 rows" in text
+    assert (text.count(" in a/x, run "), text.count(" in b/x, run ")) == (10, 10)
+    assert "And 440 more runs" in text
 
 
 def test_hostile_text_leaves_the_markdown_as_it_was():
@@ -66,7 +73,8 @@ def test_hostile_text_leaves_the_markdown_as_it_was():
         blocks = MARKDOWN.parse(render(eventful(text), "md"))
         return [token.type for block in blocks for token in (block, *(block.children or ()))]
 
-    assert shape(HOSTILE) == shape("clue")
+    assert shape(HOSTILE) == shape("<clue>")
+    assert shape("[a](b) | *c*\n\n# d") == shape("clue")
 
 
 @settings(derandomize=True, max_examples=300, deadline=None)

@@ -192,6 +192,7 @@ def test_an_ablation_is_about_modules():
     parsing = found.modules[0]
     assert (parsing.effect.value, parsing.steps.value, parsing.tokens.value) == pytest.approx((0.85, 1.2, 0))
     assert (parsing.intervened_in, parsing.interventions, parsing.runs) == (12, 24, 20)
+    assert parsing.tokens.high > 10
     assert parsing.p_holm == 2 * parsing.p
     assert found.headline.startswith("For a, parsing adds 85 points")
     assert "For b, no module has a clear effect" in found.headline

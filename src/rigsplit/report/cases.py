@@ -1,46 +1,44 @@
-"""Single runs, told in a line of plain text."""
+"""Single runs, told briefly in plain text."""
 
 from collections import Counter
+from collections.abc import Callable, Sequence
 
-from rigsplit.core.text import brief, plural
+from rigsplit.core.text import brief
 from rigsplit.report.types import Run
-from rigsplit.report.wording import listed
 
-MOST_CASES = 20
-
-
-def missed(run: Run, evidence: bool = False) -> str:
-    points = (
-        f'"{p.label}"' + f" ({brief(p.evidence)})" * (evidence and bool(p.evidence)) for p in run.missed
-    )
-    return f"Missed {listed(points, 3)}." if run.missed else ""
+Story = tuple[tuple[str, str], ...]  # claims, each with its evidence or ""
+MOST_MISSED = 3
 
 
-def why(run: Run) -> str:
-    """Of a failure."""
-    parts = [f"Ended with {run.stop_reason}." if run.stop_reason != "done" else "", missed(run)]
-    if found := run.diagnosis:
-        step = f" at step {found.step}" if found.step else ""
-        parts.insert(0, f"{found.kind}{step}: {brief(found.evidence, 300).rstrip('.')}.")
-    return " ".join(filter(None, parts)) or brief(run.detail or "The check failed.", 300)
+def story(run: Run) -> Story:
+    """Why a run failed, has no score, or is a doubtful pass."""
+    if run.passed is None:
+        return ((run.stop_reason or "not run", brief(run.detail or "", 300)),)
+    claims = []
+    if not run.passed:
+        found = run.diagnosis
+        claim = f"{found.kind}{f' at step {found.step}' if found.step else ''}" if found else "failed"
+        claim += f", ended with {run.stop_reason}" * (run.stop_reason not in ("done", None))
+        claims.append((claim, brief(found.evidence if found else run.detail or "", 300)))
+    claims += [(f'missed "{point.label}"', brief(point.evidence)) for point in run.missed[:MOST_MISSED]]
+    if len(run.missed) > MOST_MISSED:
+        claims.append((f"missed {len(run.missed) - MOST_MISSED} more", ""))
+    return tuple(claims)
 
 
-def case_lines(cases: list[tuple[Run, str]]) -> list[str]:
-    """One line for the repeats that tell the same story. Where some must go, each task keeps its first."""
-    groups: dict[tuple[str, str, str], list[Run]] = {}
-    for run, story in cases:
-        groups.setdefault((run.task, f"{run.model}/{run.scaffold}", story), []).append(run)
-    seen = Counter[str]()
-    ranked = []
-    for key in groups:
-        seen[key[0]] += 1
-        ranked.append((seen[key[0]], key))
-    lines, shown = [], 0
-    for task, cell, story in sorted(key for _, key in sorted(ranked)[:MOST_CASES]):
-        runs = groups[task, cell, story]
-        others = f" and {len(runs) - 1} more" * (len(runs) > 1)
-        lines.append(f"{task} in {cell}, run {runs[0].id}{others}: {story}")
-        shown += len(runs)
-    if shown < len(cases):
-        lines.append(f"And {plural(len(cases) - shown, 'more run')}; the JSON report has them all.")
-    return lines
+def mark_story(run: Run) -> Story:
+    return ((f"a {run.mark.problem} problem", run.mark.note),) if run.mark else ()
+
+
+def cases(runs: Sequence[Run], tell: Callable[[Run], Story], most: int) -> list[tuple[Story, list[Run]]]:
+    """Groups the repeats that tell one story. Where some must go, those kept span the tasks and cells."""
+    groups: dict[tuple[str, str, str, Story], list[Run]] = {}
+    for run in runs:
+        groups.setdefault((run.task, run.model, run.scaffold, tell(run)), []).append(run)
+    kept, tasks, cells = [], Counter[str](), Counter[tuple[str, str]]()
+    while groups and len(kept) < most:
+        key = min(groups, key=lambda key: (tasks[key[0]], cells[key[1], key[2]]))
+        tasks[key[0]] += 1
+        cells[key[1], key[2]] += 1
+        kept.append((key[3], groups.pop(key)))
+    return sorted(kept, key=lambda case: case[1][0].task)

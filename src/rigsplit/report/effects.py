@@ -142,7 +142,12 @@ def _module_effect(grid: Grid, module: str, a: int, b: int, gap: float) -> Modul
     def change(measure: Callable[[Score], float | None]) -> Estimate | None:
         means = ([mean_known(map(measure, grid.scores[side][row])) for side in (a, b)] for row in rows)
         differences = [on - off for on, off in means if on is not None and off is not None]
-        return paired(np.array(differences), limit=inf)[0] if len(differences) > 1 else None
+        if len(differences) < 2:
+            return None
+        # Measured in a step's worth, so that the interval allows for one more step on an undrawn task.
+        unit = mean_known((measure(s) or 1) / max(1, s.turns) for s in grid.all_scores(a)) or 1
+        found, _ = paired(np.array(differences) / unit, limit=inf)
+        return Estimate(found.value * unit, found.low * unit, found.high * unit)
 
     rows, passes, scored = grid.shared(a, b)
     effect, p = _difference(passes, scored)

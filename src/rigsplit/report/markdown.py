@@ -1,12 +1,12 @@
 """The Markdown report. A section with nothing to say is left out."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from datetime import UTC, datetime
 
-from rigsplit.core.text import brief, plural
-from rigsplit.report.cases import case_lines, missed, why
-from rigsplit.report.markup import bullets, heading, paragraph, table
+from rigsplit.core.text import plural
+from rigsplit.report.cases import Story, cases, mark_story, story
+from rigsplit.report.markup import bullets, heading, paragraph, quote, table
 from rigsplit.report.types import Cell, Report, Run
 from rigsplit.report.wording import (
     UNKNOWN,
@@ -23,7 +23,7 @@ from rigsplit.report.wording import (
 from rigsplit.stats.estimates import ALPHA, Estimate
 
 Blocks = Iterator[str]
-MOST_ROWS, MOST_TASKS, MOST_COLUMNS = 30, 100, 12
+MOST_ROWS, MOST_TASKS, MOST_COLUMNS, MOST_CASES = 30, 100, 12, 20
 RECOVERY = ("recovered", "adapted", "repeated", "ignored")
 
 
@@ -62,7 +62,9 @@ def _modules(report: Report) -> Blocks:
             (
                 [
                     *(e.module, change(e.effect), p_value(e.p_holm), count(e.steps, 1), count(e.tokens, 0)),
-                    f"{e.intervened_in:,} of {plural(e.runs, 'run')} ({plural(e.interventions, 'time')})",
+                    f"{e.intervened_in:,} of {plural(e.runs, 'run')} ({plural(e.interventions, 'time')})"
+                    if e.interventions
+                    else "no run",
                 ]
                 for e in effects
             ),
@@ -78,7 +80,7 @@ def _cells(report: Report) -> Blocks:
     def row(cell: Cell) -> list[object]:
         repeated = [percent(c[k - 1] if len(c) >= k > 1 else None) for c in (cell.pass_at_k, cell.pass_hat_k)]
         return [
-            cell.model + " (simulated)" * cell.simulated,
+            cell.model + " (simulated)" * (cell.simulated and "simulated" not in cell.model),
             cell.scaffold + " (own tools)" * cell.own_tools,
             rate(cell.pass_rate),
             f"{cell.scored:,}/{cell.planned:,}",
@@ -282,7 +284,7 @@ def _doubtful_passes(report: Report) -> Blocks:
         if runs:
             yield heading(title)
             yield f"{plural(len(runs), 'run')} reached the right end state but {meaning}."
-            yield _cases([(run, missed(run, evidence=True)) for run in runs])
+            yield _cases(runs)
 
 
 def _failures(report: Report) -> Blocks:
@@ -297,19 +299,26 @@ def _failures(report: Report) -> Blocks:
             ([*kind, number(count)] for kind, count in kinds.most_common()),
         )
         yield "`rigsplit show RUN` gives any run step by step."
-        yield _cases([(run, why(run)) for run in failed])
+        yield _cases(failed)
     if unscored := [run for run in report.runs if run.passed is None and run.stop_reason]:
         yield heading("Runs without a score")
         yield "These are not the agent's fault. The same `rigsplit run` tries them again."
-        yield _cases([(run, f"{run.stop_reason}: {brief(run.detail or '', 200)}") for run in unscored])
+        yield _cases(unscored)
 
 
 def _marks(report: Report) -> Blocks:
-    marked = [(run, f"A {run.mark.problem} problem. {run.mark.note}") for run in report.runs if run.mark]
-    if marked:
+    if marked := [run for run in report.runs if run.mark]:
         yield heading("Marks from review")
-        yield _cases(marked)
+        yield _cases(marked, mark_story)
 
 
-def _cases(cases: list[tuple[Run, str]]) -> str:
-    return bullets(case_lines(cases))
+def _cases(runs: list[Run], tell: Callable[[Run], Story] = story) -> str:
+    lines, left = [], len(runs)
+    for claims, (run, *alike) in cases(runs, tell, MOST_CASES):
+        others = f" and {len(alike)} more" * bool(alike)
+        lines.append(bullets([f"{run.task} in {run.model}/{run.scaffold}, run {run.id}{others}"]))
+        lines += [f"  - {paragraph(claim)}{f': {quote(text)}' if text else ''}" for claim, text in claims]
+        left -= 1 + len(alike)
+    return "\n".join(
+        lines + [f"- And {plural(left, 'more run')}; the JSON report has them all."] * bool(left)
+    )

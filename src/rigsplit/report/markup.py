@@ -22,6 +22,12 @@ def paragraph(text: str) -> str:
     return _OPENS_BLOCK.sub(r"\g<0>\\", escape(text))
 
 
+def quote(text: str) -> str:
+    """As code, which needs no escapes; but HTML is escaped even so, in case a renderer is careless."""
+    line = " ".join(printable(text).split())
+    return escape(line) if re.search(r"`|<[\w/!?]|^$", line) else f"`{line}`"
+
+
 def heading(text: str, level: int = 2) -> str:
     return f"{'#' * level} {escape(text)}"
 

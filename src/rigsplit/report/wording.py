@@ -12,7 +12,7 @@ def points(fraction: float, sign: str = "") -> str:
     size = round(abs(fraction) * 100, 1)
     if not size:
         return "0"
-    return f"{fraction * 100:{sign}.{1 if size < 1 or 99 < size < 100 else 0}f}"
+    return f"{fraction * 100:{sign}.{1 if size < 1 or 99.5 <= size < 100 else 0}f}"
 
 
 def percent(fraction: float | None) -> str:
