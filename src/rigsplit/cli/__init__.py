@@ -12,7 +12,7 @@ from rigsplit.core.errors import InputError
 
 COMMANDS = (
     *("demo", "init", "run", "report", "view", "list", "show", "why", "ablate", "adapt", "compare"),
-    *("analyze", "rescore", "validate", "try", "import", "export", "doctor"),
+    *("analyze", "rescore", "replay", "validate", "try", "import", "export", "doctor"),
 )
 
 

@@ -10,7 +10,6 @@ from rigsplit.core.messages import Usage
 from rigsplit.core.score import Finding, Score
 from rigsplit.core.trace import Ending, Event, Step, Trace
 from rigsplit.experiment.worker import Worker
-from rigsplit.models.prices import cost
 from rigsplit.models.providers import base_url, is_loopback
 from rigsplit.scoring.judge import ask_judge
 from rigsplit.scoring.score import Rubric, score_run
@@ -61,11 +60,7 @@ class Session:
 
     def require_prices(self, models: Iterable[ModelSpec]) -> None:
         """A cost limit means nothing for a model whose price is unknown."""
-        unknown = [
-            spec
-            for spec in models
-            if not spec.simulated and cost(Usage(), spec.price, base_url(spec), spec.model) is None
-        ]
+        unknown = [spec for spec in models if not spec.simulated and not self.worker.model(spec).priced]
         fix = "give it `price: {input: ..., output: ...}` in dollars per million tokens"
         if hosted := [spec for spec in unknown if not is_loopback(base_url(spec))]:
             raise InputError(

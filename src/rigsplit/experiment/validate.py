@@ -22,8 +22,6 @@ from rigsplit.scoring.score import Rubric, score_run
 
 _TIMES = 3
 _SYSTEM = re.compile(r"s?bin|boot|dev|etc|home|lib\w*|opt|proc|root|run|sys|tmp|usr|var")
-    ["bin", "boot", "dev", "etc", "home", "lib", "lib32", "lib64", "libx32", "opt", "proc", "root", "run", "sbin", "sys", "tmp", "usr", "var"]
-)
 
 
 @dataclass
@@ -76,7 +74,11 @@ class _Prover:
         if len(self._start_states) < _TIMES:
             mounted = {inside.split("/")[1] for inside in self._task.environment.mounts.values()}
             names = set((await stage.sandbox.run(["ls", "/"], 30)).text.split()) - mounted
-            own = [] if stage.sandbox.name == "local" else [f"/{name}" for name in sorted(names) if not _SYSTEM.fullmatch(name)]
+            own = (
+                []
+                if stage.sandbox.name == "local"
+                else [f"/{name}" for name in sorted(names) if not _SYSTEM.fullmatch(name)]
+            )
             self._start_states.append(
                 await stage.sandbox.snapshot([root for root in own if root != stage.sandbox.workspace])
             )
@@ -132,9 +134,9 @@ class _Prover:
                 break
         added = [path for path, change in trials[0][0].changed.items() if change == "added"][:20]
         if added and (await self._trial(partial(_spam, added)))[0].passed:
-                self.proofs.lacking.append(
-                    "the check ignores what the new files hold: filling them with every input passes"
-                )
+            self.proofs.lacking.append(
+                "the check ignores what the new files hold: filling them with every input passes"
+            )
 
     async def _search(self, stage: Stage) -> None:
         """Looks, with the agent's rights, for the scripts that it must not see."""
