@@ -35,7 +35,8 @@ def cases(runs: Sequence[Run], tell: Callable[[Run], Story], most: int) -> list[
     groups: dict[tuple[str, str, str, Story], list[Run]] = {}
     for run in runs:
         groups.setdefault((run.task, run.model, run.scaffold, tell(run)), []).append(run)
-    kept, tasks, cells = [], Counter[str](), Counter[tuple[str, str]]()
+    kept: list[tuple[Story, list[Run]]] = []
+    tasks, cells = Counter[str](), Counter[tuple[str, str]]()
     while groups and len(kept) < most:
         key = min(groups, key=lambda key: (tasks[key[0]], cells[key[1], key[2]]))
         tasks[key[0]] += 1
