@@ -1,11 +1,14 @@
 """What every sandbox backend offers."""
 
+import asyncio
 import socket
+import sys
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from typing import Self
 
-from rigsplit.core.task import File, Script, Task
+from rigsplit.core.task import WORKSPACE, File, Script, Task
+from rigsplit.core.text import printable
 from rigsplit.core.trace import Output
 
 HARD_CAP = 1_000_000  # bytes of one command's output that are kept: the head and the tail
@@ -19,9 +22,15 @@ class Sandbox(ABC):
     """
 
     name: str
+    workspace: str = WORKSPACE  # where commands start; an image may name another folder
 
     def __init__(self, task: Task) -> None:
         self.task = task
+
+    @classmethod
+    async def obstacle(cls) -> str | None:
+        """Why this backend cannot work on this machine, if it cannot."""
+        return None
 
     @classmethod
     @abstractmethod
@@ -58,6 +67,12 @@ class Sandbox(ABC):
     @abstractmethod
     async def listen(self, port: int = 0) -> socket.socket:
         """A listening socket for the host to serve, which the sandbox reaches on its own loopback."""
+
+    async def interact(self) -> None:
+        """Gives the user the agent's shell, a line of standard input at a time, until `exit` or the end."""
+        while (line := await asyncio.to_thread(sys.stdin.readline)) and line.strip() != "exit":
+            output = await self.shell(line, self.task.timeout_seconds)
+            print(printable(output.text), end="", flush=True)
 
     async def __aenter__(self) -> Self:
         try:

@@ -1,0 +1,44 @@
+"""Where runs happen: the backends, and the choice among them."""
+
+from rigsplit.core.errors import InputError, Problem
+from rigsplit.core.plugins import Registry
+from rigsplit.core.task import Task
+from rigsplit.sandbox.base import HARD_CAP, Sandbox
+from rigsplit.sandbox.cache import once
+
+__all__ = ["BACKENDS", "HARD_CAP", "Sandbox", "choose_backend"]
+
+BACKENDS: Registry[type[Sandbox]] = Registry(
+    "sandboxes",
+    {
+        "bubblewrap": "rigsplit.sandbox.bubblewrap:Bubblewrap",
+        "unshare": "rigsplit.sandbox.unshare:Unshare",
+        "docker": "rigsplit.sandbox.docker:Docker",
+        "local": "rigsplit.sandbox.local:Local",
+    },
+)
+
+_FIX = (
+    "on Linux, allow unprivileged user namespaces (Ubuntu 24.04: sudo sysctl "
+    "kernel.apparmor_restrict_unprivileged_userns=0; inside a container: run it with --privileged), "
+    "or start Docker. `--sandbox local` runs with no isolation at all"
+)
+
+
+async def choose_backend(name: str, task: Task) -> type[Sandbox]:
+    """The backend of that name if it works here. `auto` is the lightest that isolates, so never `local`."""
+    automatic = ["docker"] if task.image else ["bubblewrap", "unshare", "docker"]
+    obstacles = []
+    for candidate in automatic if name == "auto" else [name]:
+        backend = BACKENDS[candidate]
+        obstacle = await once(("obstacle", backend), backend.obstacle)
+        if obstacle is None:
+            return backend
+        obstacles.append(f"{candidate}: {obstacle}")
+    needs_docker = candidate == "docker" and len(obstacles) == 1
+    raise InputError(
+        Problem(
+            f"no sandbox can start for task {task.id} ({'; '.join(obstacles)})",
+            fix="install and start Docker, or set DOCKER_HOST" if needs_docker else _FIX,
+        )
+    )

@@ -1,0 +1,40 @@
+"""Namespaces made by bubblewrap: the fastest backend."""
+
+import os
+
+from rigsplit.sandbox.layout import Mount
+from rigsplit.sandbox.namespaces import KEEPER, SHM_MB, NamespaceSandbox, program
+
+
+class Bubblewrap(NamespaceSandbox):
+    name = "bubblewrap"
+    needs = ("bwrap",)
+
+    async def create(self, mounts: list[Mount]) -> int:
+        wanted = self.task.environment
+        disk = ("--size", str(wanted.limits.disk_mb << 20))
+        argv = [program("bwrap"), "--unshare-user", "--unshare-pid", "--unshare-ipc", "--unshare-uts"]
+        argv += [] if wanted.network else ["--unshare-net"]
+        argv += ["--hostname", "sandbox", "--as-pid-1", "--die-with-parent", "--chdir", "/"]
+        argv += ["--cap-drop", "ALL", "--cap-add", "CAP_SYS_RESOURCE", *disk, "--tmpfs", "/"]
+        for kind, target, source in mounts:
+            if kind == "bind":
+                argv += ["--dir", os.path.dirname(target), "--ro-bind", source, target]
+            else:
+                argv += [*disk, "--perms", "1777" if kind == "writable" else "755", "--tmpfs", target]
+        argv += ["--proc", "/proc", "--bind", "/proc/sys/user", "/proc/sys/user", "--dev", "/dev"]
+        argv += ["--size", str(SHM_MB << 20), "--perms", "1777", "--tmpfs", "/dev/shm"]
+        for target in ("/dev", *(mount.target for mount in mounts if mount.kind == "frame")):
+            argv += ["--remount-ro", target]
+        # bubblewrap names its child on `info`, and waits on `block` until the users are mapped.
+        block, release = os.pipe()
+        try:
+            argv += ["--userns-block-fd", str(block), "--info-fd", "1"]
+            argv += ["bash", "--norc", "-c", f"exec >&2; {KEEPER}"]
+            self.keep(argv, [block])
+            first = int((await self.hear(rb'"child-pid": (\d+)\D'))[1])
+            self.map_users(first)
+        finally:
+            os.close(block)
+            os.close(release)
+        return first

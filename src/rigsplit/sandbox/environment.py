@@ -1,0 +1,79 @@
+"""The variables that programs in a sandbox get. Nothing comes from the host unless the task names it."""
+
+import os
+import re
+
+from rigsplit.core.errors import InputError, Problem
+from rigsplit.core.task import Task
+from rigsplit.sandbox import network
+
+HOME = "/home/agent"
+KIT = "/.sandbox"  # read-only: Python for checks, pip and the task's packages
+SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+
+QUIET = {
+    "LANG": "C.UTF-8",
+    "TZ": "UTC",
+    "TERM": "dumb",
+    "NO_COLOR": "1",
+    "PAGER": "cat",
+    "GIT_PAGER": "cat",
+    "GIT_EDITOR": "true",
+    "GIT_TERMINAL_PROMPT": "0",
+    "DEBIAN_FRONTEND": "noninteractive",
+    "PYTHONHASHSEED": "0",
+    "PYTHONUNBUFFERED": "1",
+    "PYTHONDONTWRITEBYTECODE": "1",
+    "PIP_DISABLE_PIP_VERSION_CHECK": "1",
+    "PIP_NO_INPUT": "1",
+    "PIP_PROGRESS_BAR": "off",
+    "PIP_ROOT_USER_ACTION": "ignore",
+    "TAR_OPTIONS": "--no-same-owner",
+}
+PYTEST = {
+    "PYTEST_ADDOPTS": "--noconftest -c /dev/null --rootdir=. -p no:cacheprovider",
+    "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",
+}
+
+
+def asked(task: Task) -> dict[str, str]:
+    return task.environment.env | {name: os.environ.get(name, "") for name in task.environment.secrets}
+
+
+def with_kit(task: Task, kit: str, home: str, path: str) -> tuple[dict[str, str], dict[str, str]]:
+    """For the agent, whose own installs come first, and for checks, where they come last."""
+    venv = f"{home}/.venv"
+    own = asked(task)
+    path = own.pop("PATH", path)
+    shared = QUIET | {"HOME": home} | own
+    checks = {
+        "PATH": f"{kit}/bin:{path}:{venv}/bin",
+        "PYTHONSAFEPATH": "1",
+        "RIGSPLIT_AGENT_VENV": venv,
+        "CURL_HOME": kit,
+        "WGETRC": "/dev/null",
+    }
+    return shared | {"PATH": f"{venv}/bin:{kit}/bin:{path}"}, shared | checks
+
+
+def refuse(task: Task, message: str, fix: str) -> InputError:
+    return InputError(Problem(f"task {task.id}: {message}", task.source or None, fix=fix))
+
+
+def validate(task: Task) -> None:
+    """Raises InputError for what no backend could honour."""
+    wanted = task.environment
+    for name in (*wanted.env, *wanted.secrets):
+        if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
+            raise refuse(task, f"{name!r} cannot name a variable", "use letters, digits and _")
+    if unset := [name for name in wanted.secrets if name not in os.environ]:
+        raise refuse(task, f"the secret {', '.join(unset)} is not set", f"export {unset[0]}=...")
+    for source, target in wanted.mounts.items():
+        if not os.path.exists(source):
+            raise refuse(task, f"the mount {source} does not exist", "correct environment.mounts")
+        top = os.path.normpath(target).lstrip("/").split("/")[0]
+        if not target.startswith("/") or top in ("", "proc", "dev", KIT[1:]):
+            raise refuse(task, f"nothing can be mounted at {target}", "use an absolute path such as /data")
+    ports = [port for _, port in network.services(task)]
+    if len(set(ports)) < len(ports):
+        raise refuse(task, "two forwarded services have the same port", "forward only one of them")

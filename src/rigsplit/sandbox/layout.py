@@ -1,0 +1,133 @@
+"""The file system of a namespace sandbox.
+
+Its root is writable, so every path to a program or library is made of mount points and read-only
+folders, which nothing inside can rename or replace.
+"""
+
+import contextlib
+import os
+import shutil
+import stat
+import sys
+import sysconfig
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+from rigsplit.core.frozen import digest
+from rigsplit.core.task import Task
+from rigsplit.sandbox.cache import cached_folder
+from rigsplit.sandbox.environment import HOME, KIT, refuse
+from rigsplit.sandbox.kit import PYTHON
+
+NOBODY = 65534  # root's sandboxes run as this user of the host
+SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64")
+# The rest of /etc stays out: package managers keep passwords there.
+_ETC = """alternatives ca-certificates crypto-policies debian_version fonts java* ld.so.cache ld.so.conf*
+    locale.alias magic* mime.types os-release pki/ca-trust pki/tls/cert.pem pki/tls/certs protocols services
+    ssl/cert.pem ssl/certs ssl/openssl.cnf terminfo"""
+_OWN_ETC = {
+    "passwd": f"root:x:0:0::{HOME}:/bin/bash\nnobody:x:{NOBODY}:{NOBODY}::/:/bin/false\n",
+    "group": f"root:x:0:\nnogroup:x:{NOBODY}:\n",
+    "hostname": "sandbox\n",
+    "hosts": "127.0.0.1 localhost sandbox\n::1 ip6-localhost\n",
+    "nsswitch.conf": "passwd: files\ngroup: files\nhosts: files dns\n",
+    "resolv.conf": "",
+}
+
+
+class Mount(NamedTuple):
+    # A `frame` is an empty folder that holds later mounts and is then made read-only.
+    kind: Literal["bind", "writable", "frame"]
+    target: str
+    source: str = ""
+
+
+def plan(task: Task, kit: Path) -> list[Mount]:
+    """In the order of mounting. Blocks."""
+    mounts = [Mount("bind", path, os.path.realpath(path)) for path in SYSTEM if os.path.isdir(path)]
+    mounts += [Mount("bind", "/etc", str(_etc(task.environment.network))), Mount("bind", KIT, str(kit))]
+    mounts += _interpreter()
+    for source, target in sorted(task.environment.mounts.items(), key=lambda item: item[1]):
+        target = os.path.normpath(target)
+        for outer in mounts:
+            within = outer.kind == "bind" and Path(target).is_relative_to(outer.target)
+            if within and not os.path.exists(outer.source + target.removeprefix(outer.target)):
+                fix = "mount it elsewhere, such as under /data"
+                raise refuse(task, f"{target} cannot be made in {outer.target}, which is read-only", fix)
+        mounts.append(Mount("bind", target, os.path.realpath(source)))
+    masks = [
+        Mount("frame", str(mount.target / hidden.relative_to(mount.source)))
+        for hidden in _hidden(task)
+        for mount in mounts
+        if mount.kind == "bind" and Path(mount.source) in hidden.parents
+    ]
+    masks = [mask for mask in masks if not any(Path(o.target) in Path(mask.target).parents for o in masks)]
+    return [*map(_readable, mounts), *masks]
+
+
+def _interpreter() -> Iterator[Mount]:
+    """A Python outside /usr must be at its own path, where its libraries are looked for."""
+    prefixes = {Path(sys.base_prefix), Path(sys.base_prefix).resolve(), Path(PYTHON).parent.parent}
+    prefixes = {prefix for prefix in prefixes if len(prefix.parts) > 1 and f"/{prefix.parts[1]}" not in SYSTEM}
+    for top in {Path(*prefix.parts[:2]) for prefix in prefixes}:
+        yield Mount("writable", str(top))
+    for frame in {Path(*prefix.parts[:3]) for prefix in prefixes if len(prefix.parts) > 2}:
+        yield Mount("frame", str(frame))
+    for folder in (prefix / name for prefix in prefixes for name in ("bin", "lib", "lib64", "include")):
+        if folder.is_dir():
+            yield Mount("bind", str(folder), str(folder.resolve()))
+
+
+def _hidden(task: Task) -> set[Path]:
+    """Folders that hold checks and solutions, or could: every copy of this package, and the task."""
+    package = Path(__file__).resolve().parent.parent
+    found = {package, *Path("/usr").glob("lib*/python3*/*-packages/rigsplit")}
+    found |= {*Path("/usr/local").glob("lib*/python3*/*-packages/rigsplit")}
+    if package.parent.name == "src":  # a checkout
+        found |= {package.parent.with_name(name) for name in (".git", "tests", "build", "dist")}
+    if f"/{Path(sys.base_prefix).parts[-1:][0]}" not in SYSTEM and not PYTHON.startswith("/usr/"):
+        found.add(Path(sysconfig.get_path("stdlib"), "site-packages"))
+    if os.path.isabs(task.source) or os.sep in task.source:
+        source = Path(task.source)
+        found.add(source.parent if source.name == "task.md" else source)
+    return {path.resolve() for path in found if path.is_dir()}
+
+
+def _etc(network: bool) -> Path:
+    sources = [path for pattern in _ETC.split() for path in sorted(Path("/etc").glob(pattern)) if path.exists()]
+    files = dict(_OWN_ETC)
+    if network:
+        for name in ("hosts", "resolv.conf"):
+            with contextlib.suppress(OSError):
+                files[name] += Path("/etc", name).read_text(errors="replace")
+
+    def fill(folder: Path) -> None:
+        for source in sources:
+            copy = folder / source.relative_to("/etc")
+            copy.parent.mkdir(parents=True, exist_ok=True)
+            with contextlib.suppress(shutil.Error, PermissionError):  # what this user may not read
+                shutil.copytree(source, copy, symlinks=True) if source.is_dir() else shutil.copy(source, copy)
+        for name, text in files.items():
+            (folder / name).write_text(text)
+        (folder / "mtab").symlink_to("/proc/self/mounts")
+        _open_to_all(folder)
+
+    return cached_folder(f"etc-{digest([(str(p), p.stat().st_mtime) for p in sources], files)}", fill)
+
+
+def _entries(top: str) -> Iterator[tuple[str, os.stat_result]]:
+    yield top, os.lstat(top)
+    for folder, folders, files in os.walk(top):
+        for name in sorted(folders + files):
+            yield (path := os.path.join(folder, name)), os.lstat(path)
+
+
+def _open_to_all(top: Path) -> None:
+    for path, status in _entries(str(top)):
+        if not stat.S_ISLNK(status.st_mode):
+            os.chmod(path, status.st_mode & 0o777 | (0o555 if status.st_mode & 0o100 else 0o444))
+
+
+def _readable(mount: Mount) -> Mount:
+    return mount

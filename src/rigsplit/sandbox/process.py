@@ -1,0 +1,188 @@
+"""Host processes on the event loop, with no thread each and a fixed amount of memory for their output."""
+
+import asyncio
+import codecs
+import contextlib
+import os
+import signal
+import subprocess
+from collections.abc import Callable, Mapping, Sequence
+
+from rigsplit.core.trace import Output
+from rigsplit.sandbox.base import HARD_CAP
+
+_HALF = (HARD_CAP - 100) // 2  # leaves room for the note between head and tail
+_CONTINUATION = bytes(range(0x80, 0xC0))
+_CHUNK = 1 << 16
+
+
+class Capture:
+    """The head and the tail of a stream."""
+
+    def __init__(self) -> None:
+        self.kept = bytearray()
+        self.dropped = 0
+
+    def feed(self, data: bytes) -> None:
+        self.kept += data
+        if len(self.kept) > 2 * HARD_CAP:
+            self.dropped += len(self.kept) - HARD_CAP
+            del self.kept[HARD_CAP // 2 : -HARD_CAP // 2]
+
+    def take(self, exit_code: int | None) -> Output:
+        """Empties the capture. No exit code means that time ran out."""
+        kept, dropped = self.kept, self.dropped
+        self.kept, self.dropped = bytearray(), 0
+        if len(kept) + dropped <= HARD_CAP:
+            text, cut = kept.decode(errors="replace"), 0
+        else:
+            decoder = codecs.getincrementaldecoder("utf-8")("replace")
+            head, tail = decoder.decode(kept[:_HALF]), kept[-_HALF:]
+            tail[:3] = tail[:3].lstrip(_CONTINUATION)
+            cut = len(kept) + dropped - (_HALF - len(decoder.getstate()[0])) - len(tail)
+            text = f"{head}\n[... {cut} bytes cut ...]\n{tail.decode(errors='replace')}"
+        return Output(exit_code=exit_code, text=text, timed_out=exit_code is None, cut_bytes=cut)
+
+
+class Process:
+    """A child in a session of its own, where the terminal's Ctrl-C does not reach.
+
+    Both output streams go to `sink`. They are drained until the last writer is gone, which may be a server
+    that outlives the child.
+    """
+
+    def __init__(
+        self,
+        argv: Sequence[str],
+        sink: Callable[[bytes], object],
+        env: Mapping[str, str] | None = None,
+        pass_fds: Sequence[int] = (),
+    ) -> None:
+        self.sink = sink
+        self._loop = asyncio.get_running_loop()
+        self.exited: asyncio.Future[int] = self._loop.create_future()
+        self._unsent = bytearray()
+        self._last = False
+        stdin, self._input = os.pipe()
+        self._output, stdout = os.pipe()
+        try:
+            with contextlib.suppress(OSError):  # lets a sandbox's own user open /dev/stdin and /dev/stderr
+                os.fchmod(stdin, 0o644)
+                os.fchmod(stdout, 0o622)
+            self._child = subprocess.Popen(
+                argv, stdin=stdin, stdout=stdout, stderr=stdout, env=env, pass_fds=pass_fds,
+                start_new_session=True,
+            )  # fmt: skip
+        except BaseException:
+            os.close(self._input)
+            os.close(self._output)
+            raise
+        finally:
+            os.close(stdin)
+            os.close(stdout)
+        self.pid = self._child.pid
+        os.set_blocking(self._input, False)
+        os.set_blocking(self._output, False)
+        self._loop.add_reader(self._output, self._read)
+        try:
+            pidfd = os.pidfd_open(self.pid)
+        except (AttributeError, OSError):  # not Linux, or one before 5.3
+            self._poll()
+        else:
+            self._loop.add_reader(pidfd, self._reap, pidfd)
+
+    @property
+    def finished(self) -> bool:
+        return self.exited.done() and self._output < 0
+
+    def send(self, data: bytes, last: bool = False) -> None:
+        self._unsent += data
+        self._last = last
+        if self._input >= 0:
+            self._write()
+
+    async def wait(self, seconds: float | None, *others: asyncio.Future[int]) -> int | None:
+        """The exit code as a shell gives it, or None if time ran out or one of `others` came first."""
+        if not self.exited.done():
+            await asyncio.wait([self.exited, *others], timeout=seconds, return_when=asyncio.FIRST_COMPLETED)
+        return self.exited.result() if self.exited.done() else None
+
+    def kill(self) -> None:
+        if not self.exited.done():
+            with contextlib.suppress(ProcessLookupError, PermissionError):
+                os.killpg(self.pid, signal.SIGKILL)
+
+    def resume(self) -> None:
+        """nsenter stops itself when its child is stopped."""
+        if not self.exited.done():
+            os.kill(self.pid, signal.SIGCONT)
+
+    def close(self) -> None:
+        self._close_input()
+        if self._output >= 0:
+            self._loop.remove_reader(self._output)
+            os.close(self._output)
+            self._output = -1
+
+    def _write(self) -> None:
+        try:
+            while self._unsent:
+                del self._unsent[: os.write(self._input, self._unsent)]
+        except BlockingIOError:
+            self._loop.add_writer(self._input, self._write)
+        except BrokenPipeError:
+            self._close_input()
+        else:
+            self._loop.remove_writer(self._input)
+            if self._last:
+                self._close_input()
+
+    def _close_input(self) -> None:
+        if self._input >= 0:
+            self._loop.remove_writer(self._input)
+            os.close(self._input)
+            self._input = -1
+
+    def _read(self) -> bool:
+        try:
+            data = os.read(self._output, _CHUNK)
+        except BlockingIOError:
+            return False
+        if data:
+            self.sink(data)
+        else:
+            self.close()
+        return bool(data)
+
+    def _reap(self, pidfd: int) -> None:
+        self._loop.remove_reader(pidfd)
+        os.close(pidfd)
+        self._poll()
+
+    def _poll(self) -> None:
+        code = self._child.poll()
+        if code is None:
+            self._loop.call_later(0.01, self._poll)
+            return
+        for _ in range(16):  # all that the largest pipe holds; a background job may write for ever
+            if self._output < 0 or not self._read():
+                break
+        self._close_input()
+        self.exited.set_result(code if code >= 0 else 128 - code)
+
+
+async def call(
+    argv: Sequence[str], seconds: float, stdin: bytes = b"", pass_fds: Sequence[int] = ()
+) -> Output:
+    """Runs a program on the host."""
+    capture = Capture()
+    try:
+        process = Process(argv, capture.feed, pass_fds=pass_fds)
+    except OSError as error:
+        return Output(exit_code=127, text=f"{argv[0]}: {error.strerror}")
+    try:
+        process.send(stdin, last=True)
+        return capture.take(await process.wait(seconds))
+    finally:
+        process.kill()
+        process.close()

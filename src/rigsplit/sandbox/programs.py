@@ -1,0 +1,146 @@
+"""The small programs that run inside a sandbox. Whatever is secret reaches them on standard input.
+
+Each call marks its processes with a number, kept as the soft limit on file locks. Linux ignores that limit,
+every descendant inherits it however it detaches, and /proc shows it.
+"""
+
+import shlex
+from collections.abc import Mapping, Sequence
+
+from rigsplit.core.task import Script
+
+READY = b"\x01"
+LOCKS = "Max file locks"
+
+# Runs one message of `frame`, and leaves the rest of standard input unread.
+_RECEIVE = 'read -r __size && LC_ALL=C read -r -N "$__size" __code'
+BOOT = ("--norc", "-c", f'{_RECEIVE} && eval "$__code"', "bash")
+
+
+def encode(text: str) -> bytes:
+    return text.replace("\0", "").encode(errors="replace")
+
+
+def frame(code: str) -> bytes:
+    data = encode(code)
+    return b"%d\n%s" % (len(data), data)
+
+
+def exports(env: Mapping[str, str]) -> str:
+    return "export " + shlex.join(f"{name}={value}" for name, value in env.items())
+
+
+def execute(argv: Sequence[str]) -> str:
+    return f"exec -- {shlex.join(argv)}"
+
+
+def shell(state: str) -> str:
+    """Reads `MARK TOKEN COMMAND NUL` for ever, and answers each with the output, TOKEN and the exit code.
+
+    The loop is one line, so that errors say "line 1" each time, and the answer is in its condition, so
+    that `break` and `continue` do no harm. `state` is the file from which the next shell starts.
+    """
+    state = shlex.quote(state)
+    parts = f"""
+        exec 200<&0 201>&1 </dev/null &>/dev/null
+        echo $$ >{state}.pid
+        shopt -s expand_aliases
+        . {state}
+        __save() {{ {{ builtin declare -p; builtin declare -f; builtin alias; builtin umask -p
+            builtin printf 'builtin cd -- %q\\n' "$PWD"; }} >|{state} || :; }} 2>/dev/null
+        trap __save EXIT
+        trap 'builtin exit 124' USR1
+        __token=
+        __next() {{ __code=$? __command=
+            [[ -z $__token ]] || {{ __save; builtin printf '%s%03d' "$__token" "$__code" >&201; }}
+            IFS=' ' TMOUT= builtin read -r -u 200 __mark __token || builtin exit
+            IFS= builtin read -r -d '' -u 200 __command
+            builtin ulimit -S -x "$__mark" || :; }}
+        while :; do while __next; do builtin eval -- "$__command" </dev/null >&201 2>&1 200<&- 201>&-; done; done
+    """
+    return "; ".join(line.strip() for line in parts.strip().splitlines())
+
+
+def bash_script(bash: str, script: Script) -> tuple[str, bytes]:
+    """The code that starts a script, and its standard input."""
+    run = f'{_RECEIVE} && exec </dev/null && eval "$__code"'
+    argv = ["env", f"BASH_SOURCE={script.name}", bash, "--norc", "-c", run, script.name, *script.args]
+    return execute(argv), frame(script.text)
+
+
+# PR_SET_DUMPABLE 0 closes the memory of this process and of its forks. Writing to `_data` keeps the
+# script's own variables from the programs that it starts.
+_PYTHON = """\
+import sys
+if sys.path[0] == "":
+    sys.path.append(sys.path.pop(0))
+import os
+if sys.platform == "linux":
+    import ctypes
+    ctypes.CDLL(None).prctl(4, 0, 0, 0, 0)
+os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+os.environ._data.update({env!r})
+sys.argv = {argv!r}
+main = sys.modules["__main__"] = type(sys)("__main__")
+main.__file__ = os.path.abspath(sys.argv[0])
+text = {text!r}
+try:
+    exec(compile(text, "<%s>" % sys.argv[0], "exec"), vars(main))
+except Exception as error:
+    import linecache, traceback
+    linecache.cache["<%s>" % sys.argv[0]] = (0, None, text.splitlines(True), "")
+    traceback.print_exception(type(error), error, error.__traceback__.tb_next)
+    sys.exit(1)
+"""
+
+
+def python_script(script: Script, env: Mapping[str, str]) -> tuple[str, bytes]:
+    private = {encode(name): encode(value) for name, value in env.items()}
+    code = _PYTHON.format(env=private, argv=[script.name, *script.args], text=script.text)
+    return execute(["python3", "-c", "import sys; exec(sys.stdin.buffer.read(), {})"]), encode(code)
+
+
+def _each_marked(pattern: str, action: str) -> str:
+    return f"""for file in /proc/[0-9]*/limits; do
+        pid=${{file//[^0-9]}} limits=
+        read -r -d '' limits <"$file"
+        [[ $pid != $$ && $limits =~ {shlex.quote(LOCKS)}\\ +{pattern}\\  ]] && {{ {action}; }}
+    done 2>/dev/null"""
+
+
+def kill(pattern: str, shell_state: str = "") -> str:
+    """Ends the processes whose mark matches. It never forks, and stops them all first, to beat a fork bomb.
+
+    With `shell_state`, that shell is instead asked to save its state and leave.
+    """
+    stop = '[[ $found == *" $pid "* ]] || { kill -STOP "$pid"; found+="$pid " more=1; }'
+    return f"""exec 2>/dev/null
+    found=' ' more=1 shell=
+    {f"read -r shell <{shlex.quote(shell_state)}.pid" if shell_state else ""}
+    while ((more)); do more=0; {_each_marked(pattern, stop)}; done
+    for pid in $found; do [[ $pid == "$shell" ]] || kill -KILL "$pid"; done
+    [[ $found == *" $shell "* ]] && kill -USR1 "$shell" && kill -CONT "$shell"
+    :"""
+
+
+def scrub(mark: int, names: Sequence[str]) -> str:
+    """Blanks variables in /proc/PID/environ of the marked processes, once none is still being started."""
+    starting = 'read -r stat <"/proc/$pid/stat"; [[ $stat == *") "[RD]* ]] && busy=1'
+    blank = f"""read -r stat <"/proc/$pid/stat"; fields=(${{stat##*) }}); at=${{fields[47]}}
+        while IFS= read -r -d '' entry; do
+            case ${{entry%%=*}} in {"|".join(map(shlex.quote, names))})
+                printf '%*s' ${{#entry}} '' | dd of="/proc/$pid/mem" bs=1 seek="$at" conv=notrunc
+            esac
+            ((at += ${{#entry}} + 1))
+        done <"/proc/$pid/environ" """
+    return f"""LC_ALL=C
+    for _ in {{1..50}}; do
+        busy=0; {_each_marked(str(mark), starting)}
+        ((busy)) || break
+        sleep 0.01
+    done
+    {_each_marked(str(mark), blank)}"""
+
+
+def missing(programs: Sequence[str]) -> str:
+    return f'for name in {shlex.join(programs)}; do type -P -- "$name" >/dev/null || echo "$name"; done'

@@ -1,0 +1,119 @@
+"""Hashes of files, made by the host, which follows no link and opens nothing but files and folders."""
+
+import asyncio
+import contextlib
+import errno
+import hashlib
+import os
+import stat
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+
+BLOCK = 1 << 16
+MAX_DEPTH = 200
+_FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
+
+
+def fingerprint(mode: int, blocks: Iterable[tuple[int, bytes]] = (), size: int = 0) -> str:
+    """Blocks of zeros are left out, so a sparse file costs only what it holds."""
+    content = hashlib.sha256(b"%d %d " % (mode, size))
+    for offset, block in blocks:
+        if block.count(0) < len(block):
+            content.update(b"%d %s" % (offset, block))
+    return content.hexdigest()[:32]
+
+
+def name_of(path: str) -> str:
+    """Bytes that are not UTF-8 are spelled out, so that the name can be stored."""
+    return os.fsencode(path).decode(errors="backslashreplace")
+
+
+def _blocks(file: int, size: int) -> Iterator[tuple[int, bytes]]:
+    offset = 0
+    while offset < size:
+        try:
+            offset = os.lseek(file, offset, os.SEEK_DATA) // BLOCK * BLOCK
+        except OSError as error:
+            if error.errno == errno.ENXIO:  # only a hole is left
+                return
+        yield offset, os.pread(file, BLOCK, offset)
+        offset += BLOCK
+
+
+class _TooSlow(Exception):
+    pass
+
+
+class _Walk:
+    def __init__(self, seconds: float) -> None:
+        self.deadline = time.monotonic() + seconds
+        self.hurried = seconds < 1
+        self.found: dict[str, str] = {}
+        self.files: dict[tuple[int, int], str] = {}  # hard links are read once
+
+    def visit(self, parent: int, name: str, path: str) -> None:
+        try:
+            status = os.stat(name, dir_fd=parent, follow_symlinks=False)
+        except OSError:
+            return
+        if time.monotonic() > self.deadline or (self.hurried and status.st_size > 1 << 20):
+            raise _TooSlow
+        mode, key = status.st_mode, name_of(path)
+        try:
+            if stat.S_ISLNK(mode):
+                self.found[key] = fingerprint(mode, [(0, os.fsencode(os.readlink(name, dir_fd=parent)))])
+            elif stat.S_ISREG(mode):
+                self.found[key] = self._file(parent, name, status)
+            else:
+                self.found[key] = fingerprint(mode)
+            if stat.S_ISDIR(mode):
+                if path.count("/") > MAX_DEPTH:
+                    raise OSError
+                with _opened(name, _FOLDER, parent) as folder:
+                    for child in os.listdir(folder):
+                        self.visit(folder, child, f"{path}/{child}")
+        except OSError:  # unreadable: any change to it moves its ctime
+            self.found[key] = fingerprint(mode, [(0, b"%d" % status.st_ctime_ns)], status.st_size)
+
+    def _file(self, parent: int, name: str, status: os.stat_result) -> str:
+        if (inode := (status.st_dev, status.st_ino)) not in self.files:
+            with _opened(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, parent) as file:
+                self.files[inode] = fingerprint(status.st_mode, _blocks(file, status.st_size), status.st_size)
+        return self.files[inode]
+
+
+@contextlib.contextmanager
+def _opened(name: str, flags: int, parent: int | None = None) -> Iterator[int]:
+    descriptor = os.open(name, flags, dir_fd=parent)
+    try:
+        yield descriptor
+    finally:
+        os.close(descriptor)
+
+
+def _take(root: str, paths: Sequence[str], inside: Callable[[str], str], seconds: float) -> dict[str, str]:
+    walk = _Walk(seconds)
+    with _opened(root, os.O_RDONLY | os.O_DIRECTORY) as top:
+        for path in paths:
+            *folders, name = inside(path).strip("/").split("/")
+            with contextlib.suppress(OSError), contextlib.ExitStack() as stack:
+                parent = top
+                for folder in folders:
+                    parent = stack.enter_context(_opened(folder, _FOLDER, parent))
+                walk.visit(parent, name, path)
+    return walk.found
+
+
+async def take(root: str, paths: Sequence[str], inside: Callable[[str], str] = str) -> dict[str, str]:
+    """`paths` are absolute, in the tree that the host sees at `root`."""
+    try:
+        return _take(root, paths, inside, 0.005)  # most workspaces take less than a thread would
+    except _TooSlow:
+        return await asyncio.to_thread(_take, root, paths, inside, float("inf"))
+
+
+def tops(workspace: str, roots: Sequence[str]) -> list[str]:
+    """The paths to walk, none within another."""
+    paths = sorted({"/" + os.path.normpath(os.path.join(workspace, root)).lstrip("/") for root in (".", *roots)})
+    paths = [path for path in paths if path.split("/")[1] not in ("", "proc", "sys", "dev")]
+    return [path for path in paths if not any(path.startswith(other + "/") for other in paths)]
