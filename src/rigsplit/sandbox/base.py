@@ -1,10 +1,13 @@
 """What every sandbox backend offers."""
 
 import asyncio
+import re
 import socket
 import sys
+import threading
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
+from concurrent.futures import Future
 from typing import Self
 
 from rigsplit.core.task import WORKSPACE, File, Script, Task
@@ -69,10 +72,22 @@ class Sandbox(ABC):
         """A listening socket for the host to serve, which the sandbox reaches on its own loopback."""
 
     async def interact(self) -> None:
-        """Gives the user the agent's shell, a line of standard input at a time, until `exit` or the end."""
-        while (line := await asyncio.to_thread(sys.stdin.readline)) and line.strip() != "exit":
-            output = await self.shell(line, self.task.timeout_seconds)
+        """Gives the user the agent's shell, exactly as the agent has it, until `exit` or the end of input."""
+        command = ""
+        while True:
+            if sys.stdin.isatty():
+                print("> " if command else "sandbox$ ", end="", file=sys.stderr, flush=True)
+            line = await _typed_line()
+            if not command and (not line or line.strip() == "exit"):
+                return
+            command += line
+            syntax = await self.run(["bash", "-n"], 60, command.encode(errors="replace"))
+            if line and (line.endswith("\\\n") or re.search("EOF|end.of.file", syntax.text)):
+                continue
+            output, command = await self.shell(command, self.task.timeout_seconds), ""
             print(printable(output.text), end="", flush=True)
+            if output.exit_code != 0:
+                print("[timed out]" if output.timed_out else f"[exit {output.exit_code}]", file=sys.stderr)
 
     async def __aenter__(self) -> Self:
         try:
@@ -84,3 +99,11 @@ class Sandbox(ABC):
 
     async def __aexit__(self, *exception: object) -> None:
         await self.stop()
+
+
+async def _typed_line() -> str:
+    """From a daemon thread, which Ctrl-C need not wait for."""
+    line: Future[str] = Future()
+    line.set_running_or_notify_cancel()
+    threading.Thread(target=lambda: line.set_result(sys.stdin.readline()), daemon=True).start()
+    return await asyncio.wrap_future(line)

@@ -17,7 +17,7 @@ class Bubblewrap(NamespaceSandbox):
         argv += [] if wanted.network else ["--unshare-net"]
         argv += ["--hostname", "sandbox", "--as-pid-1", "--die-with-parent", "--chdir", "/"]
         argv += ["--cap-drop", "ALL", "--cap-add", "CAP_SYS_RESOURCE", *disk, "--tmpfs", "/"]
-        for kind, target, source in mounts:
+        for kind, target, source, _ in mounts:
             if kind == "bind":
                 argv += ["--dir", os.path.dirname(target), "--ro-bind", source, target]
             else:

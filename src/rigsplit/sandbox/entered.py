@@ -10,7 +10,6 @@ import re
 import resource
 import shlex
 import tarfile
-import time
 from abc import abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -53,7 +52,7 @@ class EnteredSandbox(Sandbox):
         self.check_env: dict[str, str] = {}
         self.cleanup = contextlib.ExitStack()
         self._agent_acted = False
-        self._exhausted: str | None = None
+        self.exhausted: str | None = None
         self._processes: list[Process] = []
         self._shell = Shell()
         self._shell_entry: Entry | None = None
@@ -151,9 +150,9 @@ class EnteredSandbox(Sandbox):
         await keeper.wait(PATIENCE)
 
     async def _watch(self) -> None:
-        while not self._exhausted:
+        while not self.exhausted:
             await asyncio.sleep(self.watch_seconds)
-            self._exhausted = await self.excess()
+            self.exhausted = await self.excess()
         assert self.keeper
         self.keeper.send(b"", last=True)
 
@@ -163,37 +162,46 @@ class EnteredSandbox(Sandbox):
     async def ensure_alive(self, wait: float = 0) -> None:
         """`wait` gives the keeper time to follow a process that may have died with the sandbox."""
         code = await self.keeper.wait(wait) if self.keeper and (wait or self.keeper.exited.done()) else None
-        if self._exhausted:
-            raise self.blame(self._exhausted, "setup_error")
+        if self.exhausted:
+            raise self.blame(self.exhausted, "setup_error")
         if code is not None or not self.keeper:
-            # Nothing inside can send SIGKILL to the keeper, or end its input.
-            ours = self._agent_acted and code not in (0, 137, 143) and self.name != "docker"
-            raise Stop("resource_limit" if ours else "sandbox_error", f"the sandbox is gone (status {code})")
+            # Nothing inside can kill the keeper or end its input.
+            raise Stop("sandbox_error", f"the sandbox is gone (status {code})")
 
-    def _launch(self, code: str, env: Mapping[str, str], guarded: bool, sink: Callable[[bytes], None]) -> Entry:
+    def spawn(self, argv: Sequence[str], sink: Callable[[bytes], None]) -> Process:
+        """A host process that ends with the sandbox."""
+        try:
+            process = Process(argv, sink, self.host_env)
+        except OSError as error:
+            raise Stop("sandbox_error", f"cannot enter the sandbox: {error}") from error
+        self._processes = [*(other for other in self._processes if not other.finished), process]
+        return process
+
+    def _launch(
+        self, code: str, env: Mapping[str, str], guarded: bool, sink: Callable[[bytes], None]
+    ) -> Entry:
         def receive(data: bytes) -> None:
             if not entry.arrived and programs.READY in data:
                 entry.arrived, data = True, data.replace(programs.READY, b"", 1)
             sink(data)
 
-        try:
-            process = Process([*self.enter(guarded), *programs.BOOT], receive, self.host_env)
-        except OSError as error:
-            raise Stop("sandbox_error", f"cannot enter the sandbox: {error}") from error
+        process = self.spawn([*self.enter(guarded), *programs.BOOT], receive)
         entry = Entry(process, next(self.marks))
-        self._processes = [*(other for other in self._processes if not other.finished), process]
         # One line, so that the line numbers in errors are the command's own.
-        start = f"printf '\\1'; {self.preamble(guarded)} {{ ulimit -S -x {entry.mark}; cd {self._folder()}; "
+        start = f"printf '\\1'; {self.preamble(guarded)} {{ ulimit -S -x {entry.mark}; cd {self._workspace_or_new()}; "
         process.send(programs.frame(f"{start}{programs.exports(env)}; }} &>/dev/null; {code}"))
         return entry
 
-    def _folder(self) -> str:
+    def _workspace_or_new(self) -> str:
         folder = shlex.quote(self.inside(self.workspace))
         return f"{folder} || {{ mkdir -p {folder} && cd {folder}; }}"
 
     def inside(self, text: str) -> str:
         """Text as the sandbox must get it."""
         return text
+
+    def outside(self, output: Output) -> Output:
+        return output
 
     async def _judge(self, entry: Entry, output: Output) -> None:
         """Raises Stop where an exit code tells of the sandbox, not of the program."""
@@ -215,7 +223,7 @@ class EnteredSandbox(Sandbox):
         entry = self._launch(code, env, guarded, capture.feed)
         entry.process.send(stdin, last=True)
         try:
-            output = capture.take(await entry.process.wait(seconds))
+            output = self.outside(capture.take(await entry.process.wait(seconds)))
         finally:
             entry.process.sink = len  # servers that it left are drained, and not heard
             if not entry.process.exited.done():
@@ -230,9 +238,9 @@ class EnteredSandbox(Sandbox):
         entry.process.send(b"", last=True)
         for state in (shell_state, ""):
             killer = self._launch(programs.kill(str(mark), state), {"LC_ALL": "C"}, True, lambda _: None)
-            if await killer.process.wait(30) != 0 and self.name != "local":
+            if await killer.process.wait(30) != 0:
                 await self.ensure_alive(wait=1)
-                self._exhausted = "the sandbox is too busy to stop a command"
+                self.exhausted = "the sandbox is too busy to stop a command"
                 return
             entry.process.resume()
             if await entry.process.wait(1) is not None:
@@ -245,7 +253,9 @@ class EnteredSandbox(Sandbox):
             self._agent_acted = True
             entry = self._shell_entry
             if not entry or entry.process.exited.done():
-                entry = self._launch(programs.shell(self.shell_state), self.agent_env, False, self._shell.feed)
+                entry = self._launch(
+                    programs.shell(self.shell_state), self.agent_env, False, self._shell.feed
+                )
                 self._shell_entry = entry
             mark = next(self.marks)
             answer = self._shell.submit(entry.process, self.inside(command), mark)
@@ -254,15 +264,18 @@ class EnteredSandbox(Sandbox):
             finally:
                 self._shell.abandon()
                 code = answer if answer.done() else entry.process.exited
-                output = self._shell.capture.take(code.result() if code.done() else None)
+                output = self.outside(self._shell.capture.take(code.result() if code.done() else None))
                 if not code.done():
                     self._shell_entry = None
                     await self._interrupt(entry, mark, self.shell_state)
                     self._shell.capture.take(None)  # bash's reports of what was killed
-            await self._judge(entry, output)
             if died is None:
+                await self.ensure_alive()
                 return output
-            return output.but(text=f"{output.text.removesuffix(os.linesep)}\n{RESTARTED}\n".removeprefix("\n"))
+            await self._judge(entry, output)
+            return output.but(
+                text=f"{output.text.removesuffix(os.linesep)}\n{RESTARTED}\n".removeprefix("\n")
+            )
 
     async def run(self, argv: Sequence[str], seconds: float, stdin: bytes = b"") -> Output:
         self._agent_acted = True
@@ -282,12 +295,19 @@ class EnteredSandbox(Sandbox):
     async def put(self, files: Mapping[str, File]) -> None:
         if not files:
             return
-        with tarfile.open(fileobj=(archive := io.BytesIO()), mode="w") as tar:
-            for path, file in files.items():
-                member = tarfile.TarInfo(self.inside(os.path.normpath(os.path.join(self.workspace, path)))[1:])
-                member.size, member.mtime = len(file.data), int(time.time()) - 1
-                member.mode = 0o755 if file.executable else 0o644
-                tar.addfile(member, io.BytesIO(file.data))
-        output = await self._call("exec tar -xmof - -C /", self.check_env, stdin=archive.getvalue())
+        placed = {
+            self.inside(os.path.normpath(os.path.join(self.workspace, path))).lstrip("/"): file
+            for path, file in files.items()
+        }
+        output = await self._call("exec tar -xmof - -C /", self.check_env, stdin=archive(placed))
         if output.exit_code != 0:
             raise self.blame(f"cannot write the task's files: {brief(output.text, 400)}", "setup_error")
+
+
+def archive(files: Mapping[str, File]) -> bytes:
+    with tarfile.open(fileobj=(packed := io.BytesIO()), mode="w") as tar:
+        for path, file in files.items():
+            member = tarfile.TarInfo(path)
+            member.size, member.mode = len(file.data), 0o755 if file.executable else 0o644
+            tar.addfile(member, io.BytesIO(file.data))
+    return packed.getvalue()

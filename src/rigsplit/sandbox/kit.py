@@ -33,14 +33,26 @@ async def host_kit(requirements: tuple[str, ...]) -> Path:
 def _pip_source() -> str:
     if (pip := find_spec("pip")) and pip.origin:
         return os.path.dirname(pip.origin)
-    folders = [f"{sysconfig.get_path('stdlib')}/ensurepip/_bundled", sysconfig.get_config_var("WHEEL_PKG_DIR")]
+    folders = [
+        f"{sysconfig.get_path('stdlib')}/ensurepip/_bundled",
+        sysconfig.get_config_var("WHEEL_PKG_DIR"),
+    ]
     return next((str(wheel) for folder in folders if folder for wheel in Path(folder).glob("pip-*.whl")), "")
 
 
 def _build(requirements: tuple[str, ...]) -> Path:
     def fill(folder: Path) -> None:
-        argv = [PYTHON, "-I", str(INSIDE / "build_kit.py"), str(folder), "\n".join(requirements), _pip_source()]
-        done = subprocess.run(argv, stdin=subprocess.DEVNULL, capture_output=True, errors="replace", umask=0o22)
+        argv = [
+            PYTHON,
+            "-I",
+            str(INSIDE / "build_kit.py"),
+            str(folder),
+            "\n".join(requirements),
+            _pip_source(),
+        ]
+        done = subprocess.run(
+            argv, stdin=subprocess.DEVNULL, capture_output=True, errors="replace", umask=0o22
+        )
         if done.returncode:
             raise install_error(requirements, done.stdout + done.stderr)
 

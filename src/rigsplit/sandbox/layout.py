@@ -10,6 +10,7 @@ import shutil
 import stat
 import sys
 import sysconfig
+import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Literal, NamedTuple
@@ -41,6 +42,7 @@ class Mount(NamedTuple):
     kind: Literal["bind", "writable", "frame"]
     target: str
     source: str = ""
+    own: bool = False  # the task asked for it
 
 
 def plan(task: Task, kit: Path) -> list[Mount]:
@@ -55,7 +57,7 @@ def plan(task: Task, kit: Path) -> list[Mount]:
             if within and not os.path.exists(outer.source + target.removeprefix(outer.target)):
                 fix = "mount it elsewhere, such as under /data"
                 raise refuse(task, f"{target} cannot be made in {outer.target}, which is read-only", fix)
-        mounts.append(Mount("bind", target, os.path.realpath(source)))
+        mounts.append(Mount("bind", target, os.path.realpath(source), own=True))
     masks = [
         Mount("frame", str(mount.target / hidden.relative_to(mount.source)))
         for hidden in _hidden(task)
@@ -63,13 +65,15 @@ def plan(task: Task, kit: Path) -> list[Mount]:
         if mount.kind == "bind" and Path(mount.source) in hidden.parents
     ]
     masks = [mask for mask in masks if not any(Path(o.target) in Path(mask.target).parents for o in masks)]
-    return [*map(_readable, mounts), *masks]
+    return [*mounts, *masks]
 
 
 def _interpreter() -> Iterator[Mount]:
     """A Python outside /usr must be at its own path, where its libraries are looked for."""
     prefixes = {Path(sys.base_prefix), Path(sys.base_prefix).resolve(), Path(PYTHON).parent.parent}
-    prefixes = {prefix for prefix in prefixes if len(prefix.parts) > 1 and f"/{prefix.parts[1]}" not in SYSTEM}
+    prefixes = {
+        prefix for prefix in prefixes if len(prefix.parts) > 1 and f"/{prefix.parts[1]}" not in SYSTEM
+    }
     for top in {Path(*prefix.parts[:2]) for prefix in prefixes}:
         yield Mount("writable", str(top))
     for frame in {Path(*prefix.parts[:3]) for prefix in prefixes if len(prefix.parts) > 2}:
@@ -86,7 +90,7 @@ def _hidden(task: Task) -> set[Path]:
     found |= {*Path("/usr/local").glob("lib*/python3*/*-packages/rigsplit")}
     if package.parent.name == "src":  # a checkout
         found |= {package.parent.with_name(name) for name in (".git", "tests", "build", "dist")}
-    if f"/{Path(sys.base_prefix).parts[-1:][0]}" not in SYSTEM and not PYTHON.startswith("/usr/"):
+    if not PYTHON.startswith("/usr/"):
         found.add(Path(sysconfig.get_path("stdlib"), "site-packages"))
     if os.path.isabs(task.source) or os.sep in task.source:
         source = Path(task.source)
@@ -95,7 +99,9 @@ def _hidden(task: Task) -> set[Path]:
 
 
 def _etc(network: bool) -> Path:
-    sources = [path for pattern in _ETC.split() for path in sorted(Path("/etc").glob(pattern)) if path.exists()]
+    sources = [
+        path for pattern in _ETC.split() for path in sorted(Path("/etc").glob(pattern)) if path.exists()
+    ]
     files = dict(_OWN_ETC)
     if network:
         for name in ("hosts", "resolv.conf"):
@@ -129,5 +135,22 @@ def _open_to_all(top: Path) -> None:
             os.chmod(path, status.st_mode & 0o777 | (0o555 if status.st_mode & 0o100 else 0o444))
 
 
-def _readable(mount: Mount) -> Mount:
-    return mount
+def within_reach(mount: Mount) -> Mount:
+    """Root's sandboxes run as nobody, so they get a copy of a mount that is not open to all. Blocks."""
+    entries = list(_entries(mount.source))
+    if all(status.st_mode & 4 and status.st_mode & 1 >= status.st_mode >> 6 & 1 for _, status in entries):
+        return mount
+
+    def fill(folder: Path) -> None:
+        for older in folder.parent.glob("mount-*/copy"):
+            if time.time() - older.parent.stat().st_mtime > 7 * 86400:
+                shutil.rmtree(older.parent)
+        if os.path.isdir(mount.source):
+            with contextlib.suppress(shutil.Error):  # sockets and the like
+                shutil.copytree(mount.source, folder / "copy", symlinks=True)
+        else:
+            shutil.copy2(mount.source, folder / "copy")
+        _open_to_all(folder)
+
+    state = digest([(path, status.st_ctime_ns, status.st_size) for path, status in entries])
+    return mount._replace(source=str(cached_folder(f"mount-{state}", fill) / "copy"))

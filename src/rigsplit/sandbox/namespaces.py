@@ -51,7 +51,9 @@ class NamespaceSandbox(EnteredSandbox):
     async def obstacle(cls) -> str | None:
         if sys.platform != "linux":
             return "it needs Linux"
-        if missing := [name for name in (*cls.needs, "nsenter", "setpriv") if not os.path.isabs(program(name))]:
+        if missing := [
+            name for name in (*cls.needs, "nsenter", "setpriv") if not os.path.isabs(program(name))
+        ]:
             return f"{', '.join(missing)} is not installed"
         try:
             async with cls(Task(id="probe", description="")) as box:
@@ -63,7 +65,9 @@ class NamespaceSandbox(EnteredSandbox):
     @classmethod
     async def provide(cls, task: Task) -> None:
         if task.image:
-            raise environment.refuse(task, f"{cls.name} cannot run an image", "use the sandbox auto or docker")
+            raise environment.refuse(
+                task, f"{cls.name} cannot run an image", "use the sandbox auto or docker"
+            )
         if task.environment.network:
             network.require_loopback(task, "with the network on")
         await cls._plan(task)
@@ -78,6 +82,8 @@ class NamespaceSandbox(EnteredSandbox):
 
     async def open(self) -> None:
         kit, mounts = await self._plan(self.task)
+        if os.geteuid() == 0:
+            mounts = [await _within_reach(mount) if mount.own else mount for mount in mounts]
         first = await self.create(mounts)
         await self.hear(b"ready\n")
         # Held open, this path can never come to mean another process.
@@ -93,7 +99,7 @@ class NamespaceSandbox(EnteredSandbox):
         """Inside, the user is root with no powers. The host's root trades places with nobody, since the
         kernel holds no process limit on it and it owns the host's devices."""
         if os.geteuid() == 0:
-            files = dict.fromkeys(("uid_map", "gid_map"), f"0 {NOBODY} 1\n{NOBODY} 0 1\n")
+            files = dict.fromkeys(("uid_map", "gid_map"), f"0 {NOBODY} 1\n1 1 {NOBODY - 1}\n{NOBODY} 0 1\n")
         else:
             files = {"setgroups": "deny", "uid_map": f"0 {os.geteuid()} 1", "gid_map": f"0 {os.getegid()} 1"}
         for name, text in files.items():
@@ -111,7 +117,16 @@ class NamespaceSandbox(EnteredSandbox):
                     os.chown(path, NOBODY, NOBODY, follow_symlinks=False)
 
         parents = {str(p) for target in self.task.environment.mounts.values() for p in Path(target).parents}
-        for folder in ("/.", "/home", HOME, self.workspace, "/tmp", "/var", "/var/tmp", *sorted(parents - {"/"})):
+        for folder in (
+            "/.",
+            "/home",
+            HOME,
+            self.workspace,
+            "/tmp",
+            "/var",
+            "/var/tmp",
+            *sorted(parents - {"/"}),
+        ):
             with contextlib.suppress(FileExistsError):
                 os.mkdir(root + folder)
             own(root + folder, 0o1777 if folder.endswith("/tmp") else 0o755)
@@ -171,7 +186,9 @@ class NamespaceSandbox(EnteredSandbox):
         used = await asyncio.to_thread(
             sum, (megabytes(pid, "smaps_rollup", b"Pss_(?:Anon|Shmem)") or resident[pid] for pid in pids)
         )
-        return f"the sandbox used more than {limits.memory_mb} MB of memory" if used > limits.memory_mb else None
+        return (
+            f"the sandbox used more than {limits.memory_mb} MB of memory" if used > limits.memory_mb else None
+        )
 
     async def end(self, keeper: Process) -> None:
         # Process 1 cannot finish dying until each nsenter has reaped its child.
@@ -198,15 +215,20 @@ class NamespaceSandbox(EnteredSandbox):
             return network.host_listener(port)
         ours, theirs = socket.socketpair()
         with ours, theirs:
-            # Unchanged credentials keep the host's Python readable; only root loses its powers that way.
-            join = [*self._join("net"), "--preserve-credentials"]
-            if os.geteuid() == 0:
+            join = self._join("net")
+            if os.geteuid() == 0:  # as nobody, it might not reach the host's Python
                 join = [program("nsenter"), f"--net={self._proc}/ns/net"]
             argv = [*join, PYTHON, "-ISc", _LISTEN, str(theirs.fileno()), str(port)]
             output = await call(argv, PATIENCE, pass_fds=[theirs.fileno()])
             if output.exit_code != 0:
                 raise Stop("sandbox_error", f"cannot listen on port {port}: {brief(output.text[-120:])}")
             return socket.socket(fileno=socket.recv_fds(ours, 1, 1)[1][0])
+
+
+async def _within_reach(mount: Mount) -> Mount:
+    """A mount that is open to all is looked through once. A copy is kept up to date."""
+    first = await once(("reach", mount), lambda: asyncio.to_thread(layout.within_reach, mount))
+    return mount if first == mount else await asyncio.to_thread(layout.within_reach, mount)
 
 
 @cache
@@ -220,6 +242,10 @@ def _home(kit: Path) -> list[tuple[str, int | None, bytes | str]]:
     return [
         (str(path.relative_to(kit / "home")), None, os.readlink(path))
         if path.is_symlink()
-        else (str(path.relative_to(kit / "home")), path.stat().st_mode, path.read_bytes() if path.is_file() else "")
+        else (
+            str(path.relative_to(kit / "home")),
+            path.stat().st_mode,
+            path.read_bytes() if path.is_file() else "",
+        )
         for path in sorted((kit / "home").rglob("*"))
     ]

@@ -14,7 +14,9 @@ def services(task: Task) -> list[tuple[str, int]]:
     for entry in dict.fromkeys(task.environment.forward):
         host, _, port = entry.rpartition(":")
         if not (host and port.isdecimal() and 0 < int(port) < 65536):
-            raise InputError(Problem(f"cannot forward {entry!r}", fix="write HOST:PORT, as in localhost:9000"))
+            raise InputError(
+                Problem(f"cannot forward {entry!r}", fix="write HOST:PORT, as in localhost:9000")
+            )
         found.append((host.strip("[]"), int(port)))
     return found
 

@@ -63,7 +63,7 @@ def shell(state: str) -> str:
 
 def bash_script(bash: str, script: Script) -> tuple[str, bytes]:
     """The code that starts a script, and its standard input."""
-    run = f'{_RECEIVE} && exec </dev/null && eval "$__code"'
+    run = f'{_RECEIVE} && exec </dev/null && export -n BASH_SOURCE && eval "$__code"'
     argv = ["env", f"BASH_SOURCE={script.name}", bash, "--norc", "-c", run, script.name, *script.args]
     return execute(argv), frame(script.text)
 

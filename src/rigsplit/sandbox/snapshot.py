@@ -114,6 +114,8 @@ async def take(root: str, paths: Sequence[str], inside: Callable[[str], str] = s
 
 def tops(workspace: str, roots: Sequence[str]) -> list[str]:
     """The paths to walk, none within another."""
-    paths = sorted({"/" + os.path.normpath(os.path.join(workspace, root)).lstrip("/") for root in (".", *roots)})
+    paths = sorted(
+        {"/" + os.path.normpath(os.path.join(workspace, root)).lstrip("/") for root in (".", *roots)}
+    )
     paths = [path for path in paths if path.split("/")[1] not in ("", "proc", "sys", "dev")]
     return [path for path in paths if not any(path.startswith(other + "/") for other in paths)]

@@ -1,0 +1,237 @@
+"""A container for each run, for tasks with an image and for machines without namespaces."""
+
+import asyncio
+import contextlib
+import os
+import secrets
+import shlex
+import socket
+import stat
+import subprocess
+import tarfile
+from collections.abc import Sequence
+from typing import IO
+
+import psutil
+
+from rigsplit.core.errors import Stop
+from rigsplit.core.task import Task
+from rigsplit.core.text import brief
+from rigsplit.sandbox import environment, images, network, snapshot
+from rigsplit.sandbox.cache import once
+from rigsplit.sandbox.entered import PATIENCE, SPARE_PROCESSES, EnteredSandbox
+from rigsplit.sandbox.environment import HOME, KIT, SYSTEM_PATH
+from rigsplit.sandbox.images import AGENT, Image
+from rigsplit.sandbox.inside.relay import Relay
+from rigsplit.sandbox.kit import INSIDE
+from rigsplit.sandbox.process import Process, call
+
+_OWNER = "rigsplit.owner"
+# One pipe keeps the streams in order. Docker closes its own soon after a call ends, and a server that the
+# call left must still be able to write.
+_PIPE = "exec > >(cat; exec cat >/dev/null 2>&1) 2>&1; chmod a+w /dev/fd/1; chmod a+r /dev/fd/0"
+
+
+class Docker(EnteredSandbox):
+    """A subclass can bring another `image`, and set `workspace` and the users before `open`."""
+
+    name = "docker"
+    watch_seconds = 3.0
+    agent_user: str | None = None  # in a task's own image; None is the image's USER
+    script_user: str | None = None
+
+    @classmethod
+    async def obstacle(cls) -> str | None:
+        output = await call(["docker", "version", "--format", "{{.Server.Os}}"], 30)
+        return None if output.exit_code == 0 else f"no engine answers: {brief(output.text, 200)}"
+
+    @classmethod
+    async def image(cls, task: Task) -> Image:
+        return await images.image_for(task.image, task.environment.python)
+
+    @classmethod
+    async def provide(cls, task: Task) -> None:
+        await once("reap containers", reap)
+        if await _network(task) == "host":
+            network.require_loopback(task, "with the network on")
+        await cls.image(task)
+
+    async def open(self) -> None:
+        self._image, self._network = await self.image(self.task), await _network(self.task)
+        self._container = f"rigsplit-{secrets.token_hex(8)}"
+        wanted, limits = self.task.environment, self.task.environment.limits
+        argv = [*_run(self._container), "--network", self._network, "--hostname", "sandbox", "--user", "0"]
+        argv += ["--memory", f"{limits.memory_mb}m", "--memory-swap", f"{limits.memory_mb}m"]
+        argv += ["--pids-limit", str(limits.processes + SPARE_PROCESSES), "--add-host", "sandbox:127.0.0.1"]
+        argv += ["--cap-add", "WAKE_ALARM", "--security-opt", "no-new-privileges"]
+        for source, target in wanted.mounts.items():
+            fields = (f"source={source}", f"target={target}")
+            argv += [
+                "--mount",
+                "type=bind,readonly," + ",".join('"' + f.replace('"', '""') + '"' for f in fields),
+            ]
+        folder = shlex.quote(self.workspace)
+        if self.task.image:
+            owner = shlex.quote(self.agent_user or self._image.user or "0")
+            setup = f"[[ -d {folder} ]] || {{ mkdir -p {folder} && chown {owner} {folder}; }}"
+            self.agent_env = environment.QUIET | environment.asked(self.task)
+            self.check_env = self.agent_env
+        else:
+            setup, self.bash = "chmod 1777 /", f"{KIT}/bash"
+            self.agent_env, self.check_env = environment.with_kit(self.task, KIT, HOME, SYSTEM_PATH)
+        keeper = f"{setup} && echo ready && while read -r _; do :; done"
+        self.keep([*argv, "--entrypoint", "bash", self._image.id, "--norc", "-c", keeper])
+        await self.hear(b"ready\n")
+
+    def enter(self, guarded: bool) -> list[str]:
+        # As in the namespace backends, an idle capability keeps the agent out of a check's processes.
+        user = (self.script_user if guarded else self.agent_user) or self._image.user or "0"
+        switch = ""
+        if not self.task.image:
+            user, powers = "0", "-all" + ",+wake_alarm" * guarded
+            switch = f"setpriv --reuid={AGENT} --regid={AGENT} --clear-groups "
+            switch += f"--inh-caps={powers} --ambient-caps={powers}"
+        elif user in ("0", "root") and not guarded and "setpriv" in self._image.programs:
+            switch = "setpriv --inh-caps=-all --bounding-set=-wake_alarm"
+        start = f'{_PIPE}; exec {switch} bash "$@"'
+        return [
+            "docker",
+            "exec",
+            "-i",
+            "--user",
+            user,
+            self._container,
+            "bash",
+            "--norc",
+            "-c",
+            start,
+            "bash",
+        ]
+
+    def preamble(self, guarded: bool) -> str:
+        largest = self.task.environment.limits.disk_mb * 1024
+        return f"{{ umask 22; ulimit -c 0 -f {largest}; echo 1000 >/proc/self/oom_score_adj; }} 2>/dev/null;"
+
+    async def excess(self) -> str | None:
+        size = await call(["docker", "inspect", "--size", "-f", "{{.SizeRw}}", self._container], PATIENCE)
+        limit = self.task.environment.limits.disk_mb
+        over = size.text.strip().isdigit() and int(size.text) > (limit + 1) << 20
+        return f"the sandbox used more than {limit} MB of disk" if over else None
+
+    async def ensure_alive(self, wait: float = 0) -> None:
+        if wait and self.keeper:  # the client outlives its container by a moment
+            state = await call(["docker", "inspect", "-f", "{{.State.Running}}", self._container], PATIENCE)
+            if state.text.strip() != "true" and not self.exhausted:
+                raise Stop("sandbox_error", "the container is gone")
+        await super().ensure_alive()
+
+    async def end(self, keeper: Process) -> None:
+        if await keeper.wait(10) != 0:
+            await call(["docker", "rm", "--force", "--volumes", self._container], PATIENCE)
+
+    async def snapshot(self, roots: Sequence[str] = ()) -> dict[str, str]:
+        await self.ensure_alive()
+        found: dict[str, str] = {}
+        for path in snapshot.tops(self.workspace, roots):
+            if not (copied := await asyncio.to_thread(self._copy_out, path)):
+                await self.ensure_alive(wait=1)
+            found |= copied
+        return found
+
+    def _copy_out(self, path: str) -> dict[str, str]:
+        """The engine makes the archive, so nothing inside has a say."""
+        found: dict[str, str] = {}
+        argv = ["docker", "cp", f"{self._container}:{path}", "-"]
+        with (
+            subprocess.Popen(
+                argv, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, start_new_session=True
+            ) as cp,
+            contextlib.suppress(tarfile.ReadError),  # there is no such path
+            tarfile.open(fileobj=cp.stdout, mode="r|") as tar,
+        ):
+            for member in tar:
+                name, link = (
+                    snapshot.name_of(os.path.normpath(os.path.join(os.path.dirname(path), name)))
+                    for name in (member.name, member.linkname)
+                )
+                found[name] = found[link] if member.islnk() else _fingerprint(member, tar)
+        return found
+
+    async def forward(self) -> None:
+        if self._network != "host":
+            await super().forward()
+
+    async def listen(self, port: int = 0) -> socket.socket:
+        if self._network == "host":
+            return network.host_listener(port)
+        # A second container on the same loopback relays over its pipes, which reach any engine.
+        image = self._image if "python3" in self._image.programs else await images.image_for(None, ())
+        listener, stream = network.host_listener(0), asyncio.StreamReader()
+        host_port = listener.getsockname()[1]
+        argv = [*_run(f"rigsplit-{secrets.token_hex(8)}"), "--network", f"container:{self._container}"]
+        argv += [
+            "--entrypoint",
+            "python3",
+            image.id,
+            "-Ic",
+            (INSIDE / "relay.py").read_text(encoding="utf-8"),
+        ]
+        process = self.spawn([*argv, str(port or host_port)], stream.feed_data)
+        process.exited.add_done_callback(lambda _: (setattr(process, "sink", len), stream.feed_eof()))
+        try:
+            await stream.readuntil(b"listening\n")
+        except asyncio.IncompleteReadError as error:
+            listener.close()
+            said = brief(error.partial.decode(errors="replace")[-200:], 200)
+            raise Stop("sandbox_error", f"cannot listen on port {port}: {said}") from error
+        self.cleanup.callback(asyncio.create_task(Relay(process.send).receive(stream, host_port)).cancel)
+        return listener
+
+
+def _fingerprint(member: tarfile.TarInfo, tar: tarfile.TarFile) -> str:
+    mode = stat.S_IMODE(member.mode)
+    if member.issym():
+        return snapshot.fingerprint(mode | stat.S_IFLNK, [(0, os.fsencode(member.linkname))])
+    if not member.isfile():
+        return snapshot.fingerprint(mode | (stat.S_IFDIR if member.isdir() else stat.S_IFIFO))
+    file: IO[bytes] | None = tar.extractfile(member)
+    assert file
+    blocks = ((offset, file.read(snapshot.BLOCK)) for offset in range(0, member.size, snapshot.BLOCK))
+    return snapshot.fingerprint(mode | stat.S_IFREG, blocks, member.size)
+
+
+def _run(name: str) -> list[str]:
+    """A container that ends and is removed when its input ends, as it does if this process is killed."""
+    owner = f"{_OWNER}={_machine()}/{os.getpid()}"
+    return ["docker", "run", "-i", "--rm", "--log-driver", "none", "--name", name, "--label", owner]
+
+
+def _machine() -> str:
+    """Names the space in which our process id means something."""
+    space = "/proc/self/ns/pid"
+    return f"{socket.gethostname()}-{os.stat(space).st_ino if os.path.exists(space) else 0}"
+
+
+async def _network(task: Task) -> str:
+    if not task.environment.network:
+        return "none"
+    bridge = await once("bridge", lambda: call(["docker", "network", "inspect", "bridge"], PATIENCE))
+    return "bridge" if bridge.exit_code == 0 else "host"
+
+
+async def reap() -> None:
+    """Removes containers whose owner on this machine has died."""
+    argv = [
+        "docker",
+        "ps",
+        "--all",
+        "--filter",
+        f"label={_OWNER}",
+        "--format",
+        f'{{{{.ID}}}} {{{{.Label "{_OWNER}"}}}}',
+    ]
+    for line in (await call(argv, PATIENCE)).text.splitlines():
+        container, _, owner = line.partition(" ")
+        machine, _, pid = owner.rpartition("/")
+        if machine == _machine() and pid.isdigit() and not psutil.pid_exists(int(pid)):
+            await call(["docker", "rm", "--force", "--volumes", container], PATIENCE)

@@ -1,0 +1,97 @@
+"""Docker images: found, pulled or built once."""
+
+import os
+import shlex
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from rigsplit.core.errors import InputError, Problem
+from rigsplit.core.frozen import digest
+from rigsplit.core.task import WORKSPACE, File
+from rigsplit.core.text import brief
+from rigsplit.sandbox import kit
+from rigsplit.sandbox.cache import once
+from rigsplit.sandbox.entered import PATIENCE, archive
+from rigsplit.sandbox.environment import HOME, KIT
+from rigsplit.sandbox.process import call
+
+AGENT = "1000"  # the user in the default image
+BUILD_SECONDS = 3600
+
+# The root folder is sticky: the agent can make folders there, and cannot move the system's.
+_DEFAULT = f"""
+RUN command -v curl || (apt-get update && apt-get install -y --no-install-recommends curl procps iproute2) || :
+RUN mkdir {KIT} && python3 -I /recipe/build_kit.py {KIT} "$(cat /recipe/requirements)" "" \\
+ && mkdir -p /home {WORKSPACE} && cp -a {KIT}/home {HOME} && chown -hR {AGENT}:{AGENT} {HOME} {WORKSPACE} \\
+ && echo agent:x:{AGENT}:{AGENT}::{HOME}:/bin/bash >>/etc/passwd && echo agent:x:{AGENT}: >>/etc/group \\
+ && rm -r /recipe
+"""
+_PACKAGES = "RUN python3 -m pip install --no-cache-dir -r /recipe/requirements && rm -r /recipe\n"
+
+
+@dataclass(frozen=True)
+class Image:
+    id: str
+    user: str  # the image's USER, or ""
+    workdir: str
+    programs: frozenset[str]  # of those that the backend can use
+
+
+async def image_for(name: str | None, requirements: tuple[str, ...]) -> Image:
+    """The task's image with its packages, or else the default image with the kit."""
+    base = name or os.environ.get("RIGSPLIT_DOCKER_IMAGE") or "python:3.12-slim"
+
+    async def make() -> Image:
+        image = await find(base)
+        if name and not requirements:
+            return image
+        recipe = kit.recipe() | {"requirements": "\n".join(requirements)}
+        pip = {"PIP_BREAK_SYSTEM_PACKAGES": "1", "PIP_INDEX_URL": os.environ.get("PIP_INDEX_URL")}
+        if requirements and os.path.isfile(certificates := os.environ.get("PIP_CERT", "")):
+            recipe["ca.pem"], pip["PIP_CERT"] = (
+                Path(certificates).read_text(errors="replace"),
+                "/recipe/ca.pem",
+            )
+        settings = "".join(f"ARG {key}={shlex.quote(value)}\n" for key, value in pip.items() if value)
+        steps = f"{_PACKAGES}USER {image.user or 0}\n" if name else _DEFAULT
+        recipe["Dockerfile"] = f"FROM {base}\nUSER 0\n{settings}COPY . /recipe\n{steps}"
+        return await build({path: File(data=text.encode()) for path, text in recipe.items()}, image.id)
+
+    return await once(("image", os.environ.get("DOCKER_HOST"), name, base, requirements), make)
+
+
+async def build(context: Mapping[str, File], salt: str = "") -> Image:
+    """Builds a context that holds a Dockerfile, unless the engine has done so before."""
+    tag = f"rigsplit:{digest(salt, {path: file.digest() for path, file in context.items()})}"
+    if (await call(["docker", "image", "inspect", tag], PATIENCE)).exit_code != 0:
+        argv = ["docker", "build", "--force-rm", "--network", "host", "--tag", tag, "-"]
+        if (output := await call(argv, BUILD_SECONDS, archive(context))).exit_code != 0:
+            raise InputError(f"cannot build the sandbox's image:\n{output.text.strip()[-1500:]}")
+    return await find(tag)
+
+
+async def find(name: str) -> Image:
+    inspect = [
+        "docker",
+        "image",
+        "inspect",
+        "-f",
+        "{{.Id}}\n{{.Config.User}}\n{{.Config.WorkingDir}}",
+        "--",
+        name,
+    ]
+    if (found := await call(inspect, PATIENCE)).exit_code != 0:
+        pulled = await call(["docker", "pull", "--quiet", "--", name], BUILD_SECONDS)
+        if (found := await call(inspect, PATIENCE)).exit_code != 0:
+            fix = "correct its name, or pull or build it by hand"
+            raise InputError(Problem(f"cannot get the image {name}: {brief(pulled.text, 300)}", fix=fix))
+    identity, user, workdir = found.text.split("\n")[-4:-1]
+    look = "type -P bash tar cat python3; setpriv --no-new-privs true && echo setpriv"
+    argv = ["docker", "run", "--rm", "--network", "none", "--entrypoint", "bash", identity, "-c"]
+    seen = await call([*argv, look], PATIENCE)
+    programs = frozenset(map(os.path.basename, seen.text.splitlines()))
+    if not programs >= {"bash", "tar", "cat"}:
+        message = f"the image {name} must run bash, tar and cat: {brief(seen.text, 300)}"
+        raise InputError(Problem(message, fix="install them in the image"))
+    return Image(identity, user, workdir, programs)

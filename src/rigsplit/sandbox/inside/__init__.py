@@ -1,0 +1,1 @@
+"""Programs that run inside sandboxes, on nothing but the standard library."""

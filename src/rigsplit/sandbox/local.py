@@ -1,0 +1,81 @@
+"""No isolation: a temporary folder on the host, and the user's own rights."""
+
+import itertools
+import os
+import re
+import secrets
+import shutil
+import socket
+import tempfile
+from collections.abc import Sequence
+
+from rigsplit.core.task import WORKSPACE, Task
+from rigsplit.core.trace import Output
+from rigsplit.sandbox import environment, network, programs, snapshot
+from rigsplit.sandbox.entered import EnteredSandbox
+from rigsplit.sandbox.kit import host_kit
+
+_WORKSPACE = re.compile(rf"(?<![\w./~-]){WORKSPACE}(?![\w.-])")
+
+
+class Local(EnteredSandbox):
+    """The folder stands in for /workspace in commands, scripts and their output."""
+
+    name = "local"
+
+    @classmethod
+    async def provide(cls, task: Task) -> None:
+        outside = [path for path in task.files if os.path.isabs(path) and not _WORKSPACE.match(path)]
+        if task.image or task.environment.mounts or outside:
+            what = "an image" if task.image else "mounts" if task.environment.mounts else outside[0]
+            raise environment.refuse(task, f"the local sandbox cannot provide {what}", "use the sandbox auto")
+        network.require_loopback(task, "by the local sandbox")
+        await host_kit(task.environment.python)
+
+    async def open(self) -> None:
+        kit = await host_kit(self.task.environment.python)
+        self._folder = os.path.join(
+            os.path.realpath(tempfile.gettempdir()), f"rigsplit-{secrets.token_hex(8)}"
+        )
+        self.shell_state = f"{self._folder}/shell"
+        # Every mark of this sandbox starts with the same digits, which nothing else on the host bears.
+        family = 10**9 + secrets.randbelow(10**9)
+        self.marks = itertools.count(family * 10**8)
+        self.host_env = {"PATH": os.environ.get("PATH", os.defpath)}
+        keeper = f"""mkdir -m 700 "$1" "$1/workspace" "$1/tmp" && echo ready || exit
+            while read -r _; do :; done
+            {programs.kill(f"{family}[0-9]{{8}}")}
+            rm -rf "$1" || {{ chmod -R u+rwx "$1"; rm -rf "$1"; }}"""
+        self.keep(["bash", "--norc", "-c", keeper, "keeper", self._folder])
+        await self.hear(b"ready\n")
+        home = f"{self._folder}/home"
+        shutil.copytree(kit / "home", home, symlinks=True)
+        for link in (kit / "home").glob(".venv/lib/*/site-packages/_kit.pth"):
+            with open(f"{home}/{link.relative_to(kit / 'home')}", "w", encoding="utf-8") as file:
+                file.write(link.read_text().replace(environment.KIT, str(kit)))
+        self.agent_env, self.check_env = (
+            {"TMPDIR": f"{self._folder}/tmp"} | env
+            for env in environment.with_kit(self.task, str(kit), home, self.host_env["PATH"])
+        )
+
+    def enter(self, guarded: bool) -> list[str]:
+        return ["bash"]
+
+    def preamble(self, guarded: bool) -> str:
+        limits = self.task.environment.limits
+        return f"ulimit -c 0 -f {limits.disk_mb * 1024} -d {limits.memory_mb * 1024} 2>/dev/null;"
+
+    def inside(self, text: str) -> str:
+        return _WORKSPACE.sub(lambda _: self._folder + WORKSPACE, text)
+
+    def outside(self, output: Output) -> Output:
+        return output.but(text=output.text.replace(self._folder + WORKSPACE, WORKSPACE))
+
+    async def forward(self) -> None:
+        """The host's loopback is already there."""
+
+    async def snapshot(self, roots: Sequence[str] = ()) -> dict[str, str]:
+        return await snapshot.take("/", snapshot.tops(self.workspace, roots), self.inside)
+
+    async def listen(self, port: int = 0) -> socket.socket:
+        return network.host_listener(port)
