@@ -50,6 +50,19 @@ class Scaffold(Frozen):
     system_prompt: str | None = None
     stop_when_solved: bool = False
     modules: dict[str, dict[str, JsonValue]] = Field(default={})  # those that are on, with all their settings
+    # An outside agent has these instead of a protocol, a prompt and modules.
+    command: str | None = None
+    mounts: dict[str, str] = Field(default={})  # absolute host path → path inside, read-only
+    env: dict[str, str] = Field(default={})
+    auxiliary_models: tuple[ModelSpec | str, ...] = ()  # an id alone is served by the cell's endpoint
+
+    def auxiliaries(self, model: ModelSpec) -> list[ModelSpec]:
+        """Its auxiliary models in a cell with that model."""
+        unshaped = model.but(price=None, extra_body={}, max_tokens=None)
+        return [
+            unshaped.but(name=one, model=one) if isinstance(one, str) else one
+            for one in self.auxiliary_models
+        ]
 
 
 class RunLimits(Frozen):

@@ -8,6 +8,7 @@ from pydantic import Field, JsonValue, PositiveFloat, PositiveInt
 from pydantic_core import to_json
 
 from rigsplit.core.frozen import Frozen
+from rigsplit.core.messages import ToolSpec
 
 WORKSPACE = "/workspace"
 
@@ -96,10 +97,30 @@ class Solution(Frozen):
     plan: Script | None = None  # runs after setup in a sandbox of its own, and prints one action a line
 
 
+class ToolSource(Frozen):
+    """Where some of the user's own tools come from: one of `modules`, `command` and `url`."""
+
+    specs: tuple[ToolSpec, ...] = ()  # their names include the prefix
+    prefix: str = ""
+    main: str = ""  # the one of `modules` that holds the functions
+    modules: dict[str, str] = Field(default={})  # Python source by module name
+    command: tuple[str, ...] = ()  # of an MCP server
+    url: str = ""  # of an MCP server
+    host: bool = False  # runs outside the sandbox
+    env: dict[str, str] = Field(default={})
+    secrets: tuple[str, ...] = ()  # names of host variables
+    token_env: str | None = None  # the host variable that holds the bearer token for `url`
+    folder: str = ""  # where it starts on the host
+    content: str = ""  # a hash of the files that it needs there
+
+
 class Task(Frozen):
     id: str
     description: str
     tools: tuple[str, ...] = ("bash",)
+    tool_sources: tuple[
+        ToolSource, ...
+    ] = ()  # from the config, never a task's file: they may run on the host
     files: dict[str, File] = Field(default={})  # a relative path starts at the workspace
     setup: Script | None = None
     teardown: Script | None = None

@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Awaitable, Callable, Sequence
-from contextlib import suppress
+from contextlib import AsyncExitStack, suppress
 from posixpath import dirname, join, normpath
 from typing import Any, Literal
 
@@ -48,7 +48,7 @@ class Stage:
         }  # fields of Ending
 
     async def script(self, script: Script, seconds: float | None = None) -> Output:
-        env = {"RIGSPLIT_SEED": str(self.spec.seed)}
+        env = {"RIGSPLIT_SEED": str(self.spec.seed)} | await self.toolbox.share_state()
         output = await self.sandbox.script(script, env, seconds or self.task.script_timeout_seconds)
         return output.but(text=redact(output.text, self._secrets))
 
@@ -62,6 +62,7 @@ class Stage:
                     raise Stop(
                         "setup_error", f"{self.task.setup.name} {status}: {brief(output.text[-400:], 400)}"
                     )
+            await self.toolbox.open()
             self._at_start = await self._snapshot()
         except Stop as stop:  # no agent has acted yet, so it cannot be to blame
             raise stop if stop.reason in UNSCORED else Stop("setup_error", f"during setup: {stop}") from None
@@ -149,8 +150,9 @@ async def play(
     backend = await choose_backend(spec.sandbox, spec.task)
     await backend.prepare(spec.task)
     try:
-        async with backend(spec.task) as sandbox:
+        async with backend(spec.task) as sandbox, AsyncExitStack() as cleanup:
             stage = Stage(spec, sandbox, meter)
+            cleanup.push_async_callback(stage.toolbox.close)
             evidence = stage.evidence
             try:
                 stop = await _perform(stage, actors, examine)

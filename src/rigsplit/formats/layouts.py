@@ -24,8 +24,8 @@ _SECTIONS = {
     "initial_state": ("setup_script", "teardown_script", "files"),
     "expected_final_state": ("check_script",),
 }
-# Every other field of Task is a key of its own name.
-_RENAMED = ("id", "files", "setup", "teardown", "check", "source")
+# Every other field of Task is a key of its own name. `tool_sources` must never be one: it can run host code.
+_RENAMED = ("id", "files", "setup", "teardown", "check", "source", "tool_sources")
 KEYS = ("task_id", *_SECTIONS, "script_modules", *(key for key in Task.model_fields if key not in _RENAMED))
 
 
@@ -131,7 +131,7 @@ def _tools(node: Node) -> list[str]:
     names = [
         item.value
         if isinstance(item.value, str) and item.value in TOOLS
-        else item.choice("tool", TOOLS.names())
+        else item.choice("tool", [*TOOLS.names(), *node.reading.own_tools])
         for item in node.items()
     ]
     return list(dict.fromkeys(name for name in names if name))

@@ -39,6 +39,7 @@ class Reading:
 
     problems: list[Problem] = field(default_factory=list)
     scripts: set[Path] = field(default_factory=set)  # the real path of each file that serves as a script
+    own_tools: list[str] = field(default_factory=list)  # the names of those that the config declares
 
     def node(self, value: Any, file: Path | None = None, name: str = "") -> "Node":
         """A value that stands on no line: an option, or a file as a whole."""

@@ -1,5 +1,6 @@
 """One run's tools: checks arguments, injects the task's faults, and words each result for the model."""
 
+import os
 import time
 from collections import Counter
 from collections.abc import Sequence
@@ -7,7 +8,9 @@ from typing import Any
 
 from jsonschema import Draft202012Validator
 from jsonschema.exceptions import best_match
+from jsonschema.validators import validator_for
 from pydantic_core import to_json
+from referencing import Registry
 
 from rigsplit.core.frozen import digest
 from rigsplit.core.messages import ToolSpec
@@ -16,6 +19,7 @@ from rigsplit.core.text import brief, redact
 from rigsplit.core.trace import Call, Invalid, ToolResult
 from rigsplit.sandbox.base import Sandbox
 from rigsplit.tools import TOOLS
+from rigsplit.tools.custom import OwnTools
 from rigsplit.tools.normalise import Normaliser, map_text
 
 View = dict[str, Any]  # a result on its way to the model, which modules may still change
@@ -50,7 +54,12 @@ def find_invalid(tool: str, args: dict[str, Any], specs: Sequence[ToolSpec]) -> 
             "unknown_tool",
             f"there is no tool {brief(tool)!r}; use {', '.join(spec.name for spec in specs)}",
         )
-    error = best_match(Draft202012Validator(spec.parameters).iter_errors(args))
+    # An empty registry, or a $ref in someone else's schema would be fetched from the host.
+    validator = validator_for(spec.parameters, Draft202012Validator)(spec.parameters, registry=Registry())
+    try:
+        error = best_match(validator.iter_errors(args))
+    except Exception:  # a broken schema is no fault of the model's
+        return None
     if error is None:
         return None
     place = "".join(f"{part}: " for part in error.absolute_path)
@@ -86,8 +95,12 @@ class Fingerprints:
 
 class Toolbox:
     def __init__(self, task: Task, sandbox: Sandbox, secrets: Sequence[str] = ()) -> None:
-        self._task, self._sandbox, self._secrets = task, sandbox, secrets
-        self._tools = {name: TOOLS[name] for name in task.tools}
+        self._task, self._sandbox = task, sandbox
+        hidden = [name for one in task.tool_sources for name in (*one.secrets, one.token_env) if name]
+        self._secrets = [*secrets, *(os.environ.get(name, "") for name in hidden)]
+        own = OwnTools(task, sandbox)
+        self.open, self.close, self.share_state = own.open, own.close, own.share_state
+        self._tools = {name: own.tools.get(name) or TOOLS[name] for name in task.tools}
         self.specs = tuple(tool.spec for tool in self._tools.values())
         self._stand_ins = Normaliser(task.normalize)
         self._fingerprints = Fingerprints(task)

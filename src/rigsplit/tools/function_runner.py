@@ -1,0 +1,91 @@
+"""Serves a file's functions. It runs as `python -c`, maybe in an image, so it needs only the standard library."""
+
+from __future__ import annotations
+
+import importlib
+import importlib.util
+import json
+import os
+import signal
+import socket
+import sys
+from typing import Any
+
+
+class Overdue(BaseException):
+    """Not an Exception, so that the function's own handlers let it through."""
+
+
+class Sources:
+    """Imports the modules that came by value."""
+
+    def __init__(self, texts: dict[str, str]) -> None:
+        self.texts = texts
+
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
+        return importlib.util.spec_from_loader(name, self) if name in self.texts else None  # type: ignore[arg-type]
+
+    def create_module(self, spec: Any) -> None:
+        return None
+
+    def exec_module(self, module: Any) -> None:
+        module.__file__ = os.path.abspath(module.__name__ + ".py")
+        exec(compile(self.texts[module.__name__], f"<{module.__name__}.py>", "exec"), vars(module))
+
+
+def plain(value: Any) -> Any:
+    if hasattr(value, "model_dump"):
+        return value.model_dump(mode="json")
+    if hasattr(value, "__dataclass_fields__"):
+        return {name: getattr(value, name) for name in value.__dataclass_fields__}
+    return sorted(value, key=str) if isinstance(value, (set, frozenset)) else str(value)
+
+
+def ring(*_: Any) -> None:
+    raise Overdue
+
+
+def main() -> None:
+    order = json.load(sys.stdin.buffer)
+    os.environ.update(order["env"])
+    if order["folder"]:
+        os.chdir(order["folder"])
+        sys.path.append(order["folder"])
+    sys.meta_path.insert(0, Sources(order["modules"]))
+    sys.modules.pop(order["main"], None)
+    module, loop, half = importlib.import_module(order["main"]), None, order["cap"] // 2 - 50
+    signal.signal(signal.SIGALRM, ring)
+    connection = socket.create_connection(("127.0.0.1", order["port"]))
+    connection.sendall(order["token"].encode() + b"\n")
+    for line in connection.makefile("rb"):
+        name, args, seconds = json.loads(line)
+        try:
+            signal.setitimer(signal.ITIMER_REAL, max(seconds, 0.001))
+            try:
+                value = getattr(module, name)(**args)
+                if hasattr(value, "__await__"):
+                    import asyncio
+
+                    loop = loop or asyncio.new_event_loop()
+                    value = asyncio.ensure_future(value, loop=loop)
+                    try:
+                        value = loop.run_until_complete(pending := value)
+                    finally:
+                        pending.cancel()
+            finally:
+                signal.setitimer(signal.ITIMER_REAL, 0)
+            text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=plain)
+            if len(text) > order["cap"]:
+                value = f"{text[:half]}\n[... {len(text) - 2 * half} characters cut ...]\n{text[-half:]}"
+            elif not isinstance(value, str):
+                value = json.loads(text, parse_constant=str)
+            answer: Any = {"data": value}
+        except Overdue:
+            answer = None
+        except (Exception, SystemExit) as error:
+            answer = {"error": f"{type(error).__name__}: {error}"[: order["cap"]]}
+        connection.sendall(json.dumps(answer, ensure_ascii=False).encode(errors="replace") + b"\n")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,133 @@
+"""One connection to an MCP server, through the official SDK. A server with a command is started for it alone."""
+
+import asyncio
+import os
+import tempfile
+from collections.abc import Mapping
+from contextlib import AsyncExitStack
+from typing import Any, TextIO
+
+import httpx2
+from mcp import Client, MCPError, StdioServerParameters, stdio_client
+from mcp.client.streamable_http import streamable_http_client
+from mcp.types import CONNECTION_CLOSED, CallToolResult, TextContent
+
+from rigsplit.core.errors import Stop
+from rigsplit.core.messages import ToolSpec
+from rigsplit.core.task import ToolSource
+from rigsplit.core.trace import ToolResult
+from rigsplit.tools.custom import START_SECONDS, end, host_env, last_words
+
+
+class Connection:
+    def __init__(self, source: ToolSource, env: Mapping[str, str]) -> None:
+        self._source, self._env = source, env
+        self._holder: asyncio.Task[None] | None = None
+        self._connected, self._finished = asyncio.Event(), asyncio.Event()
+        self._client: Client | None = None
+        self._failure = ""
+
+    async def _transport(self, stack: AsyncExitStack, log: TextIO) -> Any:
+        source = self._source
+        if source.url:
+            token = os.environ.get(source.token_env or "")
+            http = httpx2.AsyncClient(
+                headers={"Authorization": f"Bearer {token}"} if token else {},
+                timeout=httpx2.Timeout(None, connect=10),
+                trust_env=httpx2.URL(source.url).host not in ("localhost", "127.0.0.1", "::1"),
+            )
+            return streamable_http_client(source.url, http_client=await stack.enter_async_context(http))
+        program, *args = source.command
+        server = StdioServerParameters(command=program, args=args, env=dict(self._env), cwd=source.folder)
+        return stdio_client(server, log)
+
+    async def _hold(self) -> None:
+        """A task of its own, since the SDK cancels the task that entered it when a connection breaks."""
+        with tempfile.TemporaryFile("a+", encoding="utf-8", errors="replace") as log:
+            try:
+                async with AsyncExitStack() as stack:
+                    self._client = await stack.enter_async_context(Client(await self._transport(stack, log)))
+                    self._connected.set()
+                    await self._finished.wait()
+            except Exception as error:
+                while isinstance(error, ExceptionGroup):
+                    error = error.exceptions[0]
+                self._failure = str(error) or type(error).__name__
+            finally:
+                log.seek(0)
+                self._failure = last_words(self._source, f"{self._failure} {log.read()}")
+                self._client = None
+                self._connected.set()
+
+    def _broken(self, what: str) -> str:
+        server = self._source.url or " ".join(self._source.command)
+        return f"the MCP server `{server}` {what}: {self._failure or 'it gave no answer'}"
+
+    async def start(self) -> None:
+        self._holder = asyncio.create_task(self._hold())
+        try:
+            await asyncio.wait_for(self._connected.wait(), START_SECONDS)
+        except TimeoutError:
+            await end(self._holder)
+        if not self._client:
+            raise Stop("setup_error", self._broken("did not start"))
+
+    async def specs(self) -> list[ToolSpec]:
+        assert self._client
+        specs, cursor = list[ToolSpec](), None
+        while True:
+            page = await self._client.list_tools(cursor=cursor)
+            specs += [
+                ToolSpec(name=tool.name, description=tool.description or "", parameters=tool.input_schema)
+                for tool in page.tools
+            ]
+            if not (cursor := page.next_cursor):
+                return specs
+
+    async def call(self, name: str, args: dict[str, Any], seconds: float) -> ToolResult:
+        try:
+            if self._client:
+                async with asyncio.timeout(seconds):
+                    return _result(await self._client.call_tool(name, args))
+        except (MCPError, RuntimeError, ValueError) as error:  # the last two: a result that breaks its schema
+            if self._client and getattr(error, "code", None) != CONNECTION_CLOSED:
+                return ToolResult(success=False, error=str(error))
+        await self.stop()
+        # Its state went with it, so the run cannot go on, and the model is not to blame.
+        raise Stop("sandbox_error", self._broken(f"was lost during {name}"))
+
+    async def stop(self) -> None:
+        self._finished.set()
+        if self._holder and self._client:
+            await asyncio.wait([self._holder], timeout=10)
+        await end(self._holder)
+
+
+def _result(result: CallToolResult) -> ToolResult:
+    text = "\n".join(
+        part.text
+        if isinstance(part, TextContent)
+        else getattr(getattr(part, "resource", part), "text", None)
+        or f"[{part.type} {getattr(part, 'uri', 'not shown')}]"
+        for part in result.content
+    )
+    if result.is_error:
+        return ToolResult(success=False, error=text or "the tool failed")
+    structured = result.structured_content
+    if isinstance(structured, dict) and list(structured) == ["result"]:  # how servers wrap a plain value
+        return ToolResult(success=True, data=structured["result"])
+    return ToolResult(success=True, data=text if structured is None else structured)
+
+
+async def list_tools(source: ToolSource) -> list[ToolSpec]:
+    """Raises Stop."""
+    with tempfile.TemporaryDirectory(prefix="rigsplit-tools-") as state:
+        connection = Connection(source, host_env(source, "", state))
+        try:
+            await connection.start()
+            return await asyncio.wait_for(connection.specs(), START_SECONDS)
+        except (MCPError, TimeoutError, ValueError) as error:
+            said = last_words(source, str(error))
+            raise Stop("setup_error", f"the MCP server did not list its tools: {said}") from None
+        finally:
+            await connection.stop()
