@@ -80,6 +80,8 @@ def diagnose(
     culprit, module = KINDS[sign.kind]
     if module in scaffold.modules:
         culprit, module = "model", None
+    elif scaffold.command:  # an outside agent has none of our modules, on or off
+        module = None
     return Diagnosis(kind=sign.kind, step=sign.step, points_at=culprit, evidence=sign.evidence, module=module)
 
 
