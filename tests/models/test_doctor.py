@@ -30,7 +30,7 @@ async def findings(handler, protocol="native", tasks=()):
     ("handler", "expected"),
     [
         (WORKS, "ok: tool calls work"),
-        (script(say("I cannot.").but(usage=(46, 9))), "problem: the server drops the tools"),
+        (script(say("I can").but(usage=(46, 9), finish="length")), "problem: the server drops the tools"),
         (script(say('<tool_call>{"name": "write_file"}</tool_call>')), "problem: the call came back as text"),
         (script(say("No.")), "warning: it was offered a tool and made no call"),
         (script(raw_call("write_file", "{")), "warning: tool calls get through, but this one was invalid"),

@@ -122,9 +122,7 @@ async def _probe(model: Model, with_tools: bool) -> AsyncIterator[Finding]:
 
 async def _tool_calls(model: Model, reply: Reply) -> Finding:
     message = reply.message
-    if reply.finish == "length":
-        return Finding("warning", "the reply was cut off, so tool calls are unproven", "raise `max_tokens`")
-    if message.calls:
+    if message.calls and reply.finish != "length":
         results = [
             Message(role="tool", call_id=call.id, content='{"success": true}') for call in message.calls
         ]
@@ -144,6 +142,8 @@ async def _tool_calls(model: Model, reply: Reply) -> Finding:
             f"the server drops the tools: it counts {reply.usage.input} input tokens with and without them",
             f"serve the model with a chat template that has tools (llama.cpp: --chat-template-file), {_OR_TEXT}",
         )
+    if reply.finish == "length":
+        return Finding("warning", "the reply was cut off, so tool calls are unproven", "raise `max_tokens`")
     if PROBE_TOOL.name in message.content and any(mark in message.content for mark in "{<"):
         return Finding(
             "problem",
