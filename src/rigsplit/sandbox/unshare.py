@@ -12,7 +12,7 @@ from rigsplit.sandbox.namespaces import KEEPER, SHM_MB, NamespaceSandbox, progra
 _STAGE = "/sys"  # a folder that every host has and no mount needs, covered in the new namespace only
 # /proc is still the host's, so it gives this process's id there. `mount` wants user 0 once users are mapped.
 _WAIT = """read -r pid _ </proc/self/stat && echo "first $pid" && read -r _ &&
-    exec setpriv --reuid=0 --regid=0 --keep-groups bash --norc -c "$0" """
+    exec setpriv --no-new-privs --reuid=0 --regid=0 --keep-groups bash --norc -c "$0" """
 _DEVICES = ("null", "zero", "full", "random", "urandom", "tty")
 _LINKS = {"fd": "/proc/self/fd", "ptmx": "pts/ptmx"} | {
     name: f"/proc/self/fd/{number}" for number, name in enumerate(("stdin", "stdout", "stderr"))

@@ -1,0 +1,139 @@
+"""What sandboxes do to the process and the machine that hold them."""
+
+import contextlib
+import os
+import shutil
+import signal
+import site
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import psutil
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from rigsplit.core.errors import InputError
+from rigsplit.core.task import Task
+from rigsplit.sandbox import choose_backend
+from rigsplit.sandbox.shell import Shell
+
+HARNESS = """
+import asyncio, resource, signal, sys
+from rigsplit.core.task import Task
+from rigsplit.sandbox import choose_backend
+
+async def main():
+    task = Task(id="t", description="")
+    backend = await choose_backend(sys.argv[1], task)
+    await backend.prepare(task)
+    asyncio.get_running_loop().add_signal_handler(signal.SIGINT, lambda: None)
+    async with backend(task) as box:
+        for command in sys.argv[2:]:
+            output = await box.shell(command, 200)
+            peak = next(line for line in open("/proc/self/status") if "VmHWM" in line).split()[1]
+            print(output.exit_code, peak, flush=True)
+
+asyncio.run(main())
+"""
+
+
+@contextlib.contextmanager
+def harness(name, tmp_path, *commands):
+    argv, env = [sys.executable, "-c", HARNESS, name, *commands], os.environ | {"TMPDIR": str(tmp_path)}
+    with subprocess.Popen(
+        argv, stdout=subprocess.PIPE, text=True, env=env, start_new_session=True
+    ) as process:
+        try:
+            yield process
+        finally:
+            process.kill()
+
+
+async def test_nothing_is_left_after_kill_9(any_sandbox, tmp_path):
+    seconds = str(10**6 + os.getpid())
+
+    def left():
+        return [p for p in psutil.process_iter(["cmdline"]) if p.info["cmdline"] == ["sleep", seconds]]
+
+    def wait_until(condition):
+        deadline = time.monotonic() + 60
+        while not condition():
+            assert time.monotonic() < deadline
+            time.sleep(0.1)
+
+    with harness(any_sandbox.name, tmp_path, f"setsid sleep {seconds} & sleep {seconds}") as process:
+        wait_until(lambda: len(left()) == 2)
+        family = psutil.Process(process.pid).children(recursive=True)
+    wait_until(lambda: not left() and not list(tmp_path.iterdir()))
+    assert all(p.status() == "zombie" for p in psutil.wait_procs(family, timeout=30)[1])
+
+
+async def test_ctrl_c_does_not_reach_the_sandbox(any_sandbox, tmp_path):
+    with harness(any_sandbox.name, tmp_path, "true", "sleep 0.5") as process:
+        process.stdout.readline()
+        os.killpg(process.pid, signal.SIGINT)
+        assert process.stdout.readline().split()[0] == "0"
+
+
+@pytest.mark.slow
+async def test_a_gigabyte_of_output_costs_little_memory(any_sandbox, tmp_path):
+    with harness(any_sandbox.name, tmp_path, "head -c 1G /dev/zero") as process:
+        code, kilobytes = process.stdout.readline().split()
+    assert code == "0"
+    assert int(kilobytes) < 200_000
+
+
+async def test_no_descriptor_is_left_open(any_sandbox):
+    counts = []
+    for _ in range(2):
+        async with any_sandbox() as box:
+            await box.shell("sleep 300 & exit", 60)
+            await box.run(["true"], 60)
+        counts.append(psutil.Process().num_fds())
+    assert counts[0] == counts[1]
+
+
+async def test_auto_isolates_and_other_names_are_refused():
+    task = Task(id="t", description="")
+    assert (await choose_backend("auto", task)).name in ("bubblewrap", "unshare", "docker")
+    with pytest.raises(InputError, match="bubblewrap"):
+        await choose_backend("bublewrap", task)
+
+
+@settings(derandomize=True, max_examples=50, deadline=None)
+@given(st.text(max_size=60), st.integers(0, 255), st.integers(1, 30))
+async def test_the_shells_answer_may_arrive_in_any_pieces(output, code, size):
+    class Pipe:
+        def send(self, data):
+            self.token = data.split()[1]
+
+    shell, pipe = Shell(), Pipe()
+    answer = shell.submit(pipe, "true", 1)
+    stream = output.encode() + pipe.token + b"%03d" % code
+    for start in range(0, len(stream), size):
+        shell.feed(stream[start : start + size])
+    assert (answer.result(), shell.capture.take(0).text) == (code, output)
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(900)
+@pytest.mark.skipif(os.geteuid() != 0, reason="this is already an ordinary user")
+def test_the_suite_as_an_ordinary_user():
+    checkout = Path(__file__).parents[2]
+    python = shutil.which(f"python3.{sys.version_info[1]}", path="/usr/bin:/usr/local/bin")
+    if not python or any(not folder.stat().st_mode & 1 for folder in (checkout, *checkout.parents)):
+        pytest.skip("an ordinary user cannot reach this checkout, or a Python of this version")
+    with tempfile.TemporaryDirectory() as home:
+        os.chown(home, 54321, 54321)
+        path = os.pathsep.join([str(checkout / "src"), *site.getsitepackages()])
+        argv = [python, "-B", "-m", "pytest", "-q", "-p", "no:cacheprovider", f"--rootdir={checkout}"]
+        done = subprocess.run(
+            [*argv, f"--basetemp={home}/tmp", str(checkout / "tests/sandbox")],
+            env={"HOME": home, "PATH": os.defpath, "PYTHONPATH": path, "LANG": "C"},
+            user=54321, group=54321, extra_groups=[], cwd=home, capture_output=True, text=True,
+        )  # fmt: skip
+    assert done.returncode == 0, done.stdout[-6000:] + done.stderr
