@@ -134,6 +134,8 @@ async def test_checks_cannot_be_shadowed_and_see_installs_last(jail):
     assert (await script(jail, imports, "check.py")).text == "42 1\n"
     check = f"python -c '{imports}'; echo 1 | python3 -m json.tool; curl -s file:///dev/null; bash -c :"
     assert (await script(jail, check)).text == "42 1\n1\n"
+    await jail.put({"app/main.py": File(data=b"import sibling"), "app/sibling.py": File(data=b"print('hi')")})
+    assert (await script(jail, "python app/main.py; python -m app.sibling")).text == "hi\nhi\n"
     assert "/workspace/__pycache__" not in await jail.snapshot()
 
 

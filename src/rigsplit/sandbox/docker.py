@@ -177,7 +177,12 @@ class Docker(EnteredSandbox):
             (INSIDE / "relay.py").read_text(encoding="utf-8"),
         ]
         process = self.spawn([*argv, str(port or host_port)], stream.feed_data)
-        process.exited.add_done_callback(lambda _: (setattr(process, "sink", len), stream.feed_eof()))
+
+        def hang_up(_: object) -> None:
+            process.close()
+            stream.feed_eof()
+
+        process.exited.add_done_callback(hang_up)
         try:
             await stream.readuntil(b"listening\n")
         except asyncio.IncompleteReadError as error:

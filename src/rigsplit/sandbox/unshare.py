@@ -10,7 +10,8 @@ from rigsplit.sandbox.layout import Mount
 from rigsplit.sandbox.namespaces import KEEPER, SHM_MB, NamespaceSandbox, program
 
 _STAGE = "/sys"  # a folder that every host has and no mount needs, covered in the new namespace only
-# /proc is still the host's, so it gives this process's id there. `mount` wants user 0 once users are mapped.
+# /proc is still the host's, so it gives this process's id there. `mount` wants user 0 once users are mapped,
+# and must not gain its setuid owner's.
 _WAIT = """read -r pid _ </proc/self/stat && echo "first $pid" && read -r _ &&
     exec setpriv --no-new-privs --reuid=0 --regid=0 --keep-groups bash --norc -c "$0" """
 _DEVICES = ("null", "zero", "full", "random", "urandom", "tty")
