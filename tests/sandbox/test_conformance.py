@@ -35,6 +35,12 @@ async def test_shell_keeps_state_and_outlives_awkward_commands(box):
         assert await text(box, 'pwd; echo "$x"; printenv Y; f') == "/workspace/目录\na b\n2\nf\n", command
 
 
+async def test_the_last_exit_code_is_there_for_the_next_command(box):
+    await box.shell("(exit 7)", LONG)
+    assert await text(box, "echo $?") == "7\n"
+    assert (await box.shell("# only a comment", LONG)).exit_code == 0
+
+
 async def test_strict_options_restart_the_shell_and_say_so(box):
     assert await text(box, "set -euo pipefail") == ""
     failed = await box.shell("false", LONG)

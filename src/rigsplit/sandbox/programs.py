@@ -56,7 +56,9 @@ def shell(state: str) -> str:
             IFS=' ' TMOUT= builtin read -r -u 200 __mark __token || builtin exit
             IFS= builtin read -r -d '' -u 200 __command
             builtin ulimit -S -x "$__mark" || :; }}
-        while :; do while __next; do builtin eval -- "$__command" </dev/null >&201 2>&1 200<&- 201>&-; done; done
+        __last() {{ builtin return "$__code"; }}
+        while :; do while __next; do __last && :
+            builtin eval -- "$__command" </dev/null >&201 2>&1 200<&- 201>&-; done; done
     """
     return "; ".join(line.strip() for line in parts.strip().splitlines())
 
