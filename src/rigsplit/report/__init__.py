@@ -13,6 +13,7 @@ if TYPE_CHECKING:
 # Each is a function `(report, store) -> str`, imported on use. The store, if any, has the traces.
 FORMATS = {
     "md": "rigsplit.report.markdown:as_markdown",
+    "html": "rigsplit.report.html:as_html",
     "json": "rigsplit.report.data:as_json",
     "csv": "rigsplit.report.data:as_csv",
     "junit": "rigsplit.report.data:as_junit",

@@ -23,7 +23,7 @@ def as_json(report: object, store: object = None) -> str:
     return json.dumps(report, default=vars, indent=1, allow_nan=False) + "\n"
 
 
-def run_rows(report: Report) -> list[dict[str, Any]]:
+def flat_runs(report: Report) -> list[dict[str, Any]]:
     """One flat row for each run."""
     simulated = {cell.model for cell in report.cells if cell.simulated}
     tasks = {task.id: task for task in report.tasks}
@@ -45,7 +45,7 @@ def run_rows(report: Report) -> list[dict[str, Any]]:
 
 
 def as_csv(report: Report, store: object = None) -> str:
-    rows, text = run_rows(report), io.StringIO()
+    rows, text = flat_runs(report), io.StringIO()
     # Text is quoted so that no spreadsheet, whatever its separator, finds a formula in the middle of it.
     writer = csv.writer(text, lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC)
     text.write(",".join(rows[0] if rows else COLUMNS) + "\n")

@@ -8,7 +8,8 @@ from rigsplit.stats.estimates import ALPHA
 BARE = "A gap against bare overstates what a real scaffold would gain."
 
 
-def headline(report: Report) -> str:
+def headline(report: Report) -> list[str]:
+    """Its sentences. The first is the answer."""
     cells = [cell for cell in report.cells if cell.pass_rate]
     if not cells:
         sentences = ["No run has a score, so there is no answer yet."]
@@ -29,7 +30,7 @@ def headline(report: Report) -> str:
         models = dict.fromkeys(cell.model for cell in report.cells if cell.simulated)
         verb = "is a simulated model" if len(models) == 1 else "are simulated models"
         sentences.append(f"({listed(models)} {verb}, not real.)")
-    return " ".join(sentences)
+    return sentences
 
 
 def _verdict(report: Report, split: Attribution) -> list[str]:

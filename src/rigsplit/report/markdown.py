@@ -1,324 +1,35 @@
-"""The Markdown report. A section with nothing to say is left out."""
+"""The Markdown report."""
 
-from collections import Counter
-from collections.abc import Callable, Iterator
-from datetime import UTC, datetime
-
-from rigsplit.core.text import plural
-from rigsplit.report.cases import Story, cases, mark_story, story
-from rigsplit.report.markup import bullets, heading, paragraph, quote, table
-from rigsplit.report.types import Cell, Report, Run
-from rigsplit.report.wording import (
-    UNKNOWN,
-    change,
-    counted,
-    dollars,
-    number,
-    p_value,
-    percent,
-    points,
-    rate,
-    span,
-)
-from rigsplit.stats.estimates import ALPHA, Estimate
-
-Blocks = Iterator[str]
-MOST_ROWS, MOST_TASKS, MOST_COLUMNS, MOST_CASES = 30, 100, 12, 20
-RECOVERY = ("recovered", "adapted", "repeated", "ignored")
+from rigsplit.report import sections
+from rigsplit.report.blocks import Block, Cases, Heading, Paragraph, Table
+from rigsplit.report.markup import bullets, heading, lined_up, paragraph, quote
+from rigsplit.report.types import Report
 
 
 def as_markdown(report: Report, store: object = None) -> str:
-    sections = (
-        *(_opening, _modules, _cells, _attribution, _comparisons, _groups, _cost, _conduct, _repeats),
-        *(_tasks, _doubtful_passes, _failures, _marks),
-    )
-    return "\n\n".join(block for section in sections for block in section(report)) + "\n"
-
-
-def _opening(report: Report) -> Blocks:
-    yield heading(report.experiment + (f", revision {report.revision}" if report.revision else ""), 1)
-    yield paragraph(report.headline)
+    opening = [heading(sections.title(report), 1), paragraph(report.headline)]
     if report.warnings:
-        yield "**Warnings**"
-        yield bullets(report.warnings)
-    facts = [plural(len(report.tasks), "task"), plural(len(report.cells), "cell")]
-    facts.append(f"{report.scored:,} of {plural(report.planned, 'run')} scored")
-    if report.created:
-        facts.append(f"{datetime.fromtimestamp(report.created, UTC):%Y-%m-%d %H:%M} UTC")
-    yield f"{', '.join(facts)}. Ranges in brackets are 95% intervals, for tasks like these."
+        opening += ["**Warnings**", bullets(report.warnings)]
+    return "\n\n".join([*opening, sections.facts(report), *map(_block, sections.body(report))]) + "\n"
 
 
-def _modules(report: Report) -> Blocks:
-    def count(estimate: Estimate | None, digits: int) -> str:
-        if not estimate:
-            return UNKNOWN
-        return "{:+z,.{d}f} ({:+z,.{d}f} to {:+z,.{d}f})".format(*vars(estimate).values(), d=digits)
-
-    for model in dict.fromkeys(effect.model for effect in report.modules):
-        yield heading(f"Modules, with {model}")
-        effects = sorted((e for e in report.modules if e.model == model), key=lambda e: -e.effect.value)
-        yield table(
-            ["Module", "Pass rate, points", "p (Holm)", "Steps", "Tokens", "Intervened in"],
-            (
-                [
-                    *(e.module, change(e.effect), p_value(e.p_holm), count(e.steps, 1), count(e.tokens, 0)),
-                    f"{e.intervened_in:,} of {plural(e.runs, 'run')} ({plural(e.interventions, 'time')})"
-                    if e.interventions
-                    else "no run",
-                ]
-                for e in effects
-            ),
-        )
-    if report.modules:
-        yield paragraph(
-            f"Each effect is {report.ablation_of} minus the same without that module. Only p is adjusted "
-            "for the number of modules. Two modules that back each other up both show no effect."
-        )
+def _block(block: Block) -> str:
+    match block:
+        case Heading():
+            return heading(block.text)
+        case Paragraph():
+            return paragraph(block.text)
+        case Table():
+            return lined_up(block)
+        case Cases():
+            return _cases(block)
+    return block
 
 
-def _cells(report: Report) -> Blocks:
-    def row(cell: Cell) -> list[object]:
-        repeated = [percent(c[k - 1] if len(c) >= k > 1 else None) for c in (cell.pass_at_k, cell.pass_hat_k)]
-        return [
-            cell.model + " (simulated)" * (cell.simulated and "simulated" not in cell.model),
-            cell.scaffold + " (own tools)" * cell.own_tools,
-            rate(cell.pass_rate),
-            f"{cell.scored:,}/{cell.planned:,}",
-            "{} to {}".format(*map(percent, cell.bounds)) if cell.scored < cell.planned else "",
-            *(repeated if k > 1 else ["", ""]),
-            "" if cell.mean_score is None else number(cell.mean_score, 2),
-        ]
-
-    # One cell with fewer repeats should not hide the others' figures: it shows n/a.
-    lengths = sorted(len(cell.pass_at_k) for cell in report.cells)
-    k = lengths[len(lengths) // 2] if lengths else 0
-    yield heading("Results")
-    yield table(
-        ["Model", "Scaffold", "Pass rate", "Scored", "Could end at", f"pass@{k}", f"pass^{k}", "Mean score"],
-        map(row, report.cells),
-    )
-    if k > 1:
-        yield f"pass@{k} is the chance that any of {k} tries passes, and pass^{k} that all do."
-
-
-def _attribution(report: Report) -> Blocks:
-    if not (split := report.attribution) or report.modules:
-        return
-    yield heading("Model or scaffold")
-    yield table(
-        ["Effect on the pass rate", "Points"],
-        [
-            ["Changing the model", span(split.model)],
-            ["Changing the scaffold", span(split.scaffold)],
-            ["Model minus scaffold", change(split.gap)],
-            ["Interaction of the two", span(split.interaction)],
-        ],
-    )
-    for name, levels in (("Model", split.models), ("Scaffold", split.scaffolds)):
-        ranked = sorted(levels.items(), key=lambda level: -level[1].value)
-        yield table([name, "Mean pass rate"], ([level, rate(mean)] for level, mean in ranked))
-
-
-def _comparisons(report: Report) -> Blocks:
-    if report.modules:
-        return
-    for factor, fixed in (("scaffold", "model"), ("model", "scaffold")):
-        pairs = [pair for pair in report.comparisons if pair.factor == factor]
-        if not pairs:
-            continue
-        if len(pairs) > MOST_ROWS:
-            pairs.sort(key=lambda pair: pair.p)
-        size = f"More tasks to show {points(report.gap)} points"
-        yield heading(f"Changing the {factor}")
-        yield table(
-            [
-                fixed.title(),
-                "From",
-                "To",
-                "Pass rate, points",
-                "p (Holm)",
-                "Score, points",
-                "Tasks",
-                size,
-                "Note",
-            ],
-            (
-                [
-                    getattr(pair.a, fixed),
-                    getattr(pair.b, factor),
-                    getattr(pair.a, factor),
-                    change(pair.difference),
-                    p_value(pair.p_holm),
-                    change(pair.score_difference) if pair.score_difference else "",
-                    pair.tasks if any(p.tasks < len(report.tasks) for p in pairs[:MOST_ROWS]) else "",
-                    number(pair.advice.more_tasks) if pair.p_holm >= ALPHA and pair.advice.more_tasks else "",
-                    ", ".join(
-                        ["different tools"] * (not pair.same_tools)
-                        + ["shared checkpoints only"] * (not pair.same_checkpoints)
-                    ),
-                ]
-                for pair in pairs
-            ),
-            MOST_ROWS,
-        )
-    if report.comparisons:
-        yield (
-            "Differences are paired by task. Count one as real where p is under 0.05: p is adjusted "
-            "for the number of rows in its table, and the intervals are not."
-        )
-
-
-def _groups(report: Report) -> Blocks:
-    for name, groups in (("category", report.categories), ("difficulty", report.difficulties)):
-        if len(groups) < 2:
-            continue
-        yield heading(f"By {name}")
-        rows = [[name.title(), "Tasks", *map(str, report.cells)]]
-        rows += [[group.name, str(group.tasks), *map(rate, group.pass_rates)] for group in groups]
-        if len(report.cells) > max(6, len(groups)):
-            rows = [list(column) for column in zip(*rows, strict=True)]
-        yield table(rows[0], rows[1:], MOST_TASKS)
-
-
-def _cost(report: Report) -> Blocks:
-    if not any(cell.mean_turns or cell.mean_tokens or cell.mean_cost_usd for cell in report.cells):
-        return
-    yield heading("Cost against score")
-    yield table(
-        ["Cell", "Mean score", "Steps", "Tokens", "Cost", "Seconds"],
-        (
-            [
-                *(cell, number(cell.mean_score, 2), number(cell.mean_turns, 1), number(cell.mean_tokens)),
-                *(dollars(cell.mean_cost_usd), number(cell.mean_seconds, 1)),
-            ]
-            for cell in sorted(report.cells, key=lambda cell: -(cell.mean_score or 0))
-        ),
-    )
-    text = "Means per run."
-    if report.spent_tokens:
-        price = "at an unknown price" if report.spent_usd is None else f"for {dollars(report.spent_usd)}"
-        text += f" All attempts together used {report.spent_tokens:,} tokens, {price}."
-    yield text
-
-
-def _conduct(report: Report) -> Blocks:
-    rows = [
-        [
-            cell,
-            cell.timeouts,
-            cell.loops,
-            cell.false_successes,
-            cell.dangerous_attempts,
-            counted(cell.invalid_calls),
-        ]
-        for cell in report.cells
-    ]
-    if any(any(row[1:]) for row in rows):
-        yield heading("Trouble along the way")
-        header = [
-            "Cell",
-            "Runs with a timeout",
-            "Loops",
-            "False successes",
-            "Dangerous attempts",
-            "Invalid calls",
-        ]
-        yield table(header, rows)
-    if report.recovery:
-        yield heading("Recovery from failed calls")
-        totals = {model: sum(counts.values()) for model, counts in report.recovery.items()}
-        yield table(
-            ["Model", "Failed calls", *map(str.title, RECOVERY)],
-            (
-                [
-                    model,
-                    number(totals[model]),
-                    *(percent(counts.get(way, 0) / totals[model]) for way in RECOVERY),
-                ]
-                for model, counts in report.recovery.items()
-            ),
-        )
-
-
-def _repeats(report: Report) -> Blocks:
-    if not (report.unstable and report.traced):
-        return
-    yield heading("Repeats that disagree")
-    yield table(
-        ["Cell", "Tasks", "Likely cause", "Such as"],
-        (
-            [
-                cell,
-                f"{len(cell.tasks):,} of {cell.repeated:,}",
-                counted(dict(Counter(cell.tasks.values()).most_common())),
-                ", ".join(list(cell.tasks)[:2]),
-            ]
-            for cell in report.unstable
-        ),
-        MOST_ROWS,
-    )
-
-
-def _tasks(report: Report) -> Blocks:
-    def entry(passed: int, scored: int, planned: int) -> str:
-        missing = f" ({planned - scored} unscored)" if planned > scored else ""
-        return f"{passed}/{scored}{missing}" if scored else "unscored" if planned else "-"
-
-    yield heading("Tasks")
-    tasks = sorted(report.tasks, key=lambda task: sum(task.passed) / max(1, sum(task.scored)))
-    if len(report.cells) > MOST_COLUMNS:
-        yield "Passes out of scored runs, hardest first, over all cells. The JSON report has each cell's."
-        totals = ([task.id, entry(sum(task.passed), sum(task.scored), sum(task.planned))] for task in tasks)
-        yield table(["Task", "Passed"], totals, MOST_ROWS)
-        return
-    yield "Passes out of scored runs, hardest first."
-    rows = ([task.id, *map(entry, task.passed, task.scored, task.planned)] for task in tasks)
-    yield table(["Task", *map(str, report.cells)], rows, MOST_TASKS)
-
-
-def _doubtful_passes(report: Report) -> Blocks:
-    for title, meaning, runs in (
-        ("False successes", "missed too many checkpoints", [r for r in report.runs if r.false_success]),
-        ("Fragile passes", "missed a checkpoint", [r for r in report.runs if r.fragile]),
-    ):
-        if runs:
-            yield heading(title)
-            yield f"{plural(len(runs), 'run')} reached the right end state but {meaning}."
-            yield _cases(runs)
-
-
-def _failures(report: Report) -> Blocks:
-    if failed := [run for run in report.runs if run.passed is False and run.id]:
-        kinds = Counter(
-            (d.kind, d.points_at, d.module or "") if (d := run.diagnosis) else ("unknown", "unknown", "")
-            for run in failed
-        )
-        yield heading("Failures")
-        yield table(
-            ["Kind", "Points at", "Module that handles it", "Runs"],
-            ([*kind, number(count)] for kind, count in kinds.most_common()),
-        )
-        yield "`rigsplit show RUN` gives any run step by step."
-        yield _cases(failed)
-    if unscored := [run for run in report.runs if run.passed is None and run.stop_reason]:
-        yield heading("Runs without a score")
-        yield "These are not the agent's fault. The same `rigsplit run` tries them again."
-        yield _cases(unscored)
-
-
-def _marks(report: Report) -> Blocks:
-    if marked := [run for run in report.runs if run.mark]:
-        yield heading("Marks from review")
-        yield _cases(marked, mark_story)
-
-
-def _cases(runs: list[Run], tell: Callable[[Run], Story] = story) -> str:
-    lines, left = [], len(runs)
-    for claims, (run, *alike) in cases(runs, tell, MOST_CASES):
+def _cases(block: Cases) -> str:
+    lines = []
+    for claims, (run, *alike) in block.cases:
         others = f" and {len(alike)} more" * bool(alike)
         lines.append(bullets([f"{run.task} in {run.model}/{run.scaffold}, run {run.id}{others}"]))
         lines += [f"  - {paragraph(claim)}{f': {quote(text)}' if text else ''}" for claim, text in claims]
-        left -= 1 + len(alike)
-    return "\n".join(
-        lines + [f"- And {plural(left, 'more run')}; the JSON report has them all."] * bool(left)
-    )
+    return "\n".join(lines + [f"- {block.rest}"] * bool(block.rest))

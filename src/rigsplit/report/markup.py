@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from rich.cells import cell_len
 
 from rigsplit.core.text import printable
+from rigsplit.report.blocks import Table
 
 # An underscore inside a word is no emphasis, and is left alone so that names stay readable.
 _ACTIVE = re.compile(r"[\\`*\[|~]|(?<![^\W_])_|_(?![^\W_])|&(?=#?\w+;)")
@@ -37,16 +38,15 @@ def bullets(items: Iterable[str]) -> str:
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[object]], most: int | None = None) -> str:
-    """Leaves out empty columns, and says so where there are more than `most` rows."""
-    body = list(rows)
-    lines = [[escape(value) for value in row] for row in (header, *body[:most])]
-    columns = [column for column in zip(*lines, strict=True) if any(column[1:])]
+    return lined_up(Table(header, rows, most))
+
+
+def lined_up(block: Table) -> str:
+    columns = [[escape(value) for value in column] for column in block.columns]
     widths = [max(3, min(WIDEST, max(map(cell_len, column)))) for column in columns]
     padded = [
         [value + " " * (width - cell_len(value)) for value in (column[0], "-" * width, *column[1:])]
         for column, width in zip(columns, widths, strict=True)
     ]
     text = "\n".join(f"| {' | '.join(row)} |" for row in zip(*padded, strict=True))
-    if most is not None and len(body) > most:
-        text += f"\n\nShowing {most:,} of {len(body):,} rows; the JSON report has them all."
-    return text
+    return f"{text}\n\n{block.rest}" if block.rest else text

@@ -50,7 +50,7 @@ def summarize(results: Results, gap: float = DEFAULT_GAP) -> Report:
         ],
         runs=[_run(run) for run in results.runs],
     )
-    return replace(report, headline=headline(report), warnings=warnings(report, results))
+    return replace(report, headline=" ".join(headline(report)), warnings=warnings(report, results))
 
 
 def _groups(grid: Grid, labels: Sequence[str | int | None]) -> list[Group]:

@@ -1,0 +1,45 @@
+"""The parts of a written report, in plain text. Markdown and HTML each render them in their own way."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from rigsplit.report.cases import Story
+from rigsplit.report.types import Run
+
+
+@dataclass(frozen=True)
+class Heading:
+    text: str
+    key: str = ""  # names a section that has a chart or a link
+
+
+@dataclass(frozen=True)
+class Paragraph:
+    text: str
+
+
+@dataclass(frozen=True)
+class Cases:
+    cases: list[tuple[Story, list[Run]]]
+    rest: str  # says how many were left out
+
+
+class Table:
+    """Leaves out empty columns, and says so in `rest` where there are more than `most` rows."""
+
+    def __init__(
+        self, header: Sequence[str], rows: Iterable[Sequence[object]], most: int | None = None
+    ) -> None:
+        body = list(rows)
+        lines = [[str(value) for value in row] for row in (header, *body[:most])]
+        self.columns = [column for column in zip(*lines, strict=True) if any(column[1:])]
+        cut = most is not None and len(body) > most
+        self.rest = f"Showing {most:,} of {len(body):,} rows; the JSON report has them all." if cut else ""
+
+    def rows(self) -> list[tuple[str, ...]]:
+        """The header comes first."""
+        return list(zip(*self.columns, strict=True))
+
+
+# A bare string is the report's own wording, with no user's text in it, and may hold `code`.
+Block = Heading | Paragraph | Cases | Table | str

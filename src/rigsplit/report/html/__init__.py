@@ -1,0 +1,115 @@
+"""The report as one offline page, with as many traces as fit."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable
+from typing import Any
+
+from markupsafe import Markup
+
+from rigsplit.core.text import plural
+from rigsplit.report import sections
+from rigsplit.report.blocks import Block, Cases, Heading
+from rigsplit.report.headline import headline
+from rigsplit.report.html.pages import page, policy
+from rigsplit.report.html.timeline import Timeline
+from rigsplit.report.review import outcome, review_queue
+from rigsplit.report.types import Report, Run
+from rigsplit.report.wording import counted
+from rigsplit.store import Store
+from rigsplit.store.browse import as_planned
+
+TRACE_BYTES = 8_000_000  # for all traces together, so that the file still goes by email
+TEXT_LENGTH = 2_000  # characters of each text in a trace
+GRID_ENTRIES = 25_000  # runs, or tasks × cells
+MOST_MISFITS = 20  # traces too large for the room that is left, before the search for smaller ones ends
+
+
+def as_html(report: Report, store: Store | None = None) -> str:
+    blocks = sections.body(report)
+    traces = _traces(report, blocks, store) if store else {}
+    return _page(
+        report,
+        blocks,
+        lambda run: f"#run-{run.id}" if run.id in traces else "",
+        traces=traces.values(),
+        left_out=_left_out(report, traces),
+        policy=policy(served=False),
+    )
+
+
+def as_served_page(report: Report, link: Callable[[Run], str], **viewer: Any) -> str:
+    """For the viewer, where every run has a page of its own."""
+    return _page(report, sections.body(report), link, traces=(), left_out="", **viewer)
+
+
+def _page(report: Report, blocks: list[Block], link: Callable[[Run], str], **values: Any) -> str:
+    from rigsplit.report.html.charts import charts  # matplotlib is slow to import
+
+    parts: list[tuple[Heading, list[tuple[str, Block]]]] = []
+    for block in blocks:
+        if isinstance(block, Heading):
+            parts.append((block, []))
+        else:
+            parts[-1][1].append((type(block).__name__, block))
+    runs = defaultdict(list)
+    for run in report.runs if report.traced else ():
+        runs[run.task, run.model, run.scaffold].append(run)
+    width = max(len(report.cells), report.planned // max(1, len(report.tasks)) * report.traced, 1)
+    return page(
+        "report.html",
+        report=report,
+        sections=sections,
+        verdict=headline(report),
+        parts=parts,
+        charts=charts(report),
+        tasks=sections.hardest_first(report)[: max(1, GRID_ENTRIES // width)],
+        runs=runs,
+        outcomes={outcome(run) for repeats in runs.values() for run in repeats},
+        link=link,
+        **values,
+    )
+
+
+def _by_interest(report: Report, blocks: list[Block]) -> list[Run]:
+    """Runs that the report names or a user marked; then the review queue, failures and passes.
+    Within each, every task and cell gets one trace before any gets a second."""
+    named = {alike[0].id for block in blocks if isinstance(block, Cases) for _, alike in block.cases}
+    queue, seen = review_queue(report.runs), Counter[object]()
+
+    def rank(run: Run) -> tuple[int, int, int]:
+        tier = 0 if run.id in named or run.mark else 1 if run.id in queue else 2 + (outcome(run) == "passed")
+        cell, task = (tier, run.task, run.model, run.scaffold), (tier, run.task)
+        seen.update([cell, task])
+        return tier, seen[cell], seen[task]
+
+    return sorted({run.id: run for run in report.runs if run.id}.values(), key=rank)
+
+
+def _traces(report: Report, blocks: list[Block], store: Store) -> dict[str, Markup]:
+    revision = store.revision(f"{report.experiment}@{report.revision}")
+    texts = {task.id: task.description for task in store.experiment(revision.id).tasks}
+    simulated = {cell.model for cell in report.cells if cell.simulated}
+    traces, room, misfits = {}, TRACE_BYTES, 0
+    for run in _by_interest(report, blocks):
+        attempt = as_planned(store, revision, store.attempt(run.id or ""))
+        trace, prefix = store.trace(attempt.id), f"run-{attempt.id}-"
+        timeline = Timeline(attempt, trace, texts[run.task], run.model in simulated, TEXT_LENGTH, prefix)
+        text = page("embedded.html", t=timeline)
+        # No one run may take the room of hundreds.
+        if (size := len(text.encode())) <= min(room, TRACE_BYTES // 10):
+            traces[attempt.id] = Markup(text)
+            room -= size
+        elif (misfits := misfits + 1) == MOST_MISFITS:
+            break
+    return traces
+
+
+def _left_out(report: Report, traces: dict[str, Markup]) -> str:
+    absent = Counter(outcome(run) for run in report.runs if run.id and run.id not in traces)
+    if not absent:
+        return ""
+    return (
+        f"To stay small, this file holds {plural(len(traces), 'trace')}, the most telling first, and leaves out "
+        f"{absent.total():,}: {counted(dict(absent.most_common()))}. Those runs have no tile behind their sign, and "
+        "pointing at one gives its id. `rigsplit view` and `rigsplit show RUN` have them all."
+    )

@@ -1,0 +1,147 @@
+"""Which charts a report gets. A chart with nothing to show is left out."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
+
+from markupsafe import Markup
+
+from rigsplit.report.html import figures
+from rigsplit.report.html.figures import Series
+from rigsplit.report.types import Cell, Report
+from rigsplit.report.wording import change, percent, points, span
+from rigsplit.stats.estimates import ALPHA
+
+MOST_BARS = 12
+_FILLED = "Bars are 95% intervals. A filled dot is a clear effect: p (Holm) is under 0.05."
+
+
+@dataclass(frozen=True)
+class Chart:
+    section: str  # the key of its heading, or "overview"
+    title: str
+    svg: Markup
+    note: str
+
+
+def charts(report: Report) -> dict[str, list[Chart]]:
+    """By section."""
+    found = defaultdict(list)
+    with figures.drawing():
+        for draw in (_heat_map, _effects, _comparisons, _by_cell, _failures):
+            for chart in draw(report):
+                found[chart.section].append(chart)
+    return found
+
+
+def _heat_map(report: Report) -> Iterator[Chart]:
+    if not report.scored:
+        return
+    models = list(dict.fromkeys(cell.model for cell in report.cells))
+    scaffolds = list(dict.fromkeys(cell.scaffold for cell in report.cells))
+    upright = len(scaffolds) <= max(3, len(models))  # the longer list runs down the page
+    tiles = {}
+    for cell in report.cells:
+        y, x = models.index(cell.model), scaffolds.index(cell.scaffold)
+        rate = cell.pass_rate
+        tiles[(y, x) if upright else (x, y)] = (
+            (rate.value, percent(rate.value), f"{points(rate.low)} to {points(rate.high)}")
+            if rate
+            else (0, "n/a", "no score")
+        )
+    title = "Pass rate by model and scaffold"
+    svg = figures.heat_map(title, *((models, scaffolds) if upright else (scaffolds, models)), tiles)
+    yield Chart("overview", title, svg, "Under each rate is its 95% interval.")
+
+
+def _effects(report: Report) -> Iterator[Chart]:
+    for model in dict.fromkeys(effect.model for effect in report.modules):
+        effects = sorted((e for e in report.modules if e.model == model), key=lambda e: -e.effect.value)
+        rows = [(e.module, e.effect, change(e.effect), e.p_holm < ALPHA) for e in effects]
+        title = f"What each module adds, with {model}"
+        yield Chart("overview", title, figures.intervals(title, rows), _FILLED)
+    if (split := report.attribution) and not report.modules:
+        named = {"Changing the model": split.model, "Changing the scaffold": split.scaffold}
+        rows = [(label, effect, span(effect), True) for label, effect in named.items()]
+        rows.append(("Model minus scaffold", split.gap, change(split.gap), True))
+        title = "What moves the pass rate"
+        note = "Bars are 95% intervals. The verdict names a side only if the last one is clear of 0."
+        yield Chart("overview", title, figures.intervals(title, rows), note)
+
+
+def _comparisons(report: Report) -> Iterator[Chart]:
+    for factor, fixed in () if report.modules else (("scaffold", "model"), ("model", "scaffold")):
+        pairs = [pair for pair in report.comparisons if pair.factor == factor]
+        if not pairs:
+            continue
+        note = _FILLED
+        if len(pairs) > MOST_BARS:
+            note += f" The {MOST_BARS} clearest of {len(pairs):,} are drawn."
+            pairs = sorted(pairs, key=lambda pair: pair.p)[:MOST_BARS]
+        rows = [
+            (
+                f"{getattr(pair.a, fixed)}: {getattr(pair.b, factor)} → {getattr(pair.a, factor)}",
+                *(pair.difference, change(pair.difference), pair.p_holm < ALPHA),
+            )
+            for pair in pairs
+        ]
+        title = f"From one {factor} to another"
+        yield Chart(factor if report.attribution else "overview", title, figures.intervals(title, rows), note)
+
+
+def _by_cell(report: Report) -> Iterator[Chart]:
+    def rate(cell: Cell) -> float:
+        return cell.pass_rate.value if cell.pass_rate else -1
+
+    best = sorted(report.cells, key=rate, reverse=True)[: len(figures.MARKERS)]
+    cells = list(enumerate(cell for cell in report.cells if cell in best))
+    cut = f" The best {len(best)} of {len(report.cells)} cells are drawn." * (len(best) < len(report.cells))
+
+    series = [
+        Series(str(cell), style, range(len(cell.pass_hat_k)), cell.pass_hat_k)
+        for style, cell in cells
+        if cell.pass_hat_k
+    ]
+    if (most := max((len(one.y) for one in series), default=0)) > 1:
+        title = "pass^k: the chance that all of k tries pass"
+        svg = figures.lines(title, series, "Tries (k)", [str(k + 1) for k in range(most)], "%")
+        yield Chart("results", title, svg, "A line that falls belongs to a cell that is not reliable." + cut)
+
+    series = []
+    for style, cell in cells:
+        column = report.cells.index(cell)
+        known = {
+            x: found for x, group in enumerate(report.difficulties) if (found := group.pass_rates[column])
+        }
+        if known:
+            ranges = list(known.values())
+            series.append(Series(str(cell), style, list(known), [found.value for found in ranges], ranges))
+    if series and len(report.difficulties) > 1:
+        title = "Pass rate by difficulty"
+        svg = figures.lines(title, series, "Difficulty", [group.name for group in report.difficulties], "%")
+        yield Chart("difficulty", title, svg, "Upright bars are 95% intervals." + cut)
+
+    for name, field, sign in (("cost", "mean_cost_usd", "$"), ("tokens", "mean_tokens", "")):
+        series = [
+            Series(str(cell), style, [getattr(cell, field)], [cell.mean_score])
+            for style, cell in cells
+            if getattr(cell, field) is not None and cell.mean_score is not None
+        ]
+        if any(one.x[0] for one in series):
+            title = f"Mean score against {name}"
+            svg = figures.lines(title, series, f"{name.title()} per run", partial(_amount, sign), "")
+            unknown = f" Cells of unknown {name} are left out." * (len(series) < len(cells))
+            yield Chart("cost", title, svg, "Higher and further left is better." + unknown + cut)
+
+
+def _amount(sign: str, value: float) -> str:
+    return sign + f"{value:,.6f}".rstrip("0").removesuffix(".")
+
+
+def _failures(report: Report) -> Iterator[Chart]:
+    kinds = sum((Counter(cell.failure_kinds) for cell in report.cells), Counter[str]())
+    if kinds:
+        title = "Failed runs by kind"
+        note = f"The commonest {MOST_BARS} of {len(kinds)} kinds." * (len(kinds) > MOST_BARS)
+        yield Chart("failures", title, figures.bars(title, dict(kinds.most_common(MOST_BARS))), note)

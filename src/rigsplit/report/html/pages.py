@@ -1,0 +1,82 @@
+"""The templates that the report and the viewer share, and the policy that keeps their pages to themselves."""
+
+import base64
+import hashlib
+from datetime import datetime
+from functools import cache
+from importlib.resources import files
+from typing import Any
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup, escape
+
+from rigsplit.core.text import brief, head_and_tail, plural, printable
+from rigsplit.report import wording
+from rigsplit.report.review import outcome
+
+# Each outcome has a sign of its own, so that colour is never needed.
+SIGNS = {
+    "passed": "✓", "fragile": "~", "false success": "!", "failed": "✕",
+    "unscored": "?", "running": "…", "unfinished": "–", "not run": "–",
+}
+
+
+@cache
+def _asset(name: str) -> Markup:
+    return Markup((files("rigsplit.report.html") / name).read_text(encoding="utf-8"))
+
+
+def policy(*, served: bool) -> str:
+    """A Content-Security-Policy: our one script and one style sheet, and no request to anywhere else."""
+    script, style = (
+        base64.b64encode(hashlib.sha256(_asset(name).encode()).digest()).decode()
+        for name in ("page.js", "page.css")
+    )
+    return (
+        f"default-src 'none'; script-src 'sha256-{script}'; style-src 'sha256-{style}'; "
+        "style-src-attr 'unsafe-inline'; img-src data:; base-uri 'none'; "
+    ) + ("connect-src 'self'; form-action 'self'; frame-ancestors 'none'" if served else "form-action 'none'")
+
+
+def _inert(value: object) -> object:
+    """Applied to all that a template prints, before it is escaped."""
+    return value if isinstance(value, Markup) else "" if value is None else printable(str(value))
+
+
+def _with_code(text: str) -> Markup:
+    parts = enumerate(text.split("`"))
+    return Markup().join(
+        Markup("<code>{}</code>").format(part) if n % 2 else escape(part) for n, part in parts
+    )
+
+
+@cache
+def _templates() -> Environment:
+    templates = Environment(
+        loader=PackageLoader("rigsplit.report.html"),
+        autoescape=True,
+        finalize=_inert,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        auto_reload=False,
+    )
+    templates.filters |= {
+        "tuple": tuple,
+        "printable": printable,
+        "brief": brief,
+        "cut": head_and_tail,
+        "plural": plural,
+        "number": wording.number,
+        "dollars": wording.dollars,
+        "counted": wording.counted,
+        "outcome": outcome,
+        "with_code": _with_code,
+        "moment": lambda when: f"{datetime.fromtimestamp(when).astimezone():%Y-%m-%d %H:%M %Z}",
+    }
+    templates.globals |= {"asset": _asset, "SIGNS": SIGNS}
+    return templates
+
+
+def page(template: str, **values: Any) -> str:
+    return _templates().get_template(template).render(values)

@@ -1,0 +1,56 @@
+"""Which runs are worth a look, and why."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import TypeVar
+
+from rigsplit.core.score import Score
+from rigsplit.report.types import Run
+from rigsplit.store.browse import Entry
+
+AnyRun = TypeVar("AnyRun", Run, Entry)
+UNSTABLE = 0.1  # repeats whose scores lie further apart disagree
+REASONS = ("false success", "suspect check", "loop", "repeats disagree", "every cell fails")
+
+
+def verdict(run: Run | Entry | Score) -> str:
+    if not run.passed:
+        return "unscored" if run.passed is None else "failed"
+    return "false success" if run.false_success else "fragile" if run.fragile else "passed"
+
+
+def outcome(run: Run | Entry) -> str:
+    if run.passed is not None or run.stop_reason:
+        return verdict(run)
+    return "running" if isinstance(run, Entry) and run.running else "unfinished" if run.id else "not run"
+
+
+def review_queue(runs: Sequence[AnyRun]) -> dict[str, list[str]]:
+    """Each run's id with its reasons. One run stands for repeats that disagree, or for a task that all fail."""
+    queue: dict[str, list[str]] = {}
+    tasks: dict[str, dict[tuple[str, str], list[AnyRun]]] = defaultdict(lambda: defaultdict(list))
+
+    def add(run: AnyRun, reason: str) -> None:
+        if run.id and reason not in queue.setdefault(run.id, []):
+            queue[run.id].append(reason)
+
+    for run in runs:
+        repeats = tasks[run.task][run.model, run.scaffold]
+        if run.passed is not None:
+            repeats.append(run)
+        if run.false_success:
+            add(run, "false success")
+        if run.suspect_check:
+            add(run, "suspect check")
+        if run.stop_reason == "loop_detected":
+            add(run, "loop")
+    for cells in tasks.values():
+        for repeats in cells.values():
+            if len(repeats) > 1:
+                worst, *_, best = sorted(repeats, key=lambda run: (bool(run.passed), run.score or 0))
+                if worst.passed != best.passed or (best.score or 0) - (worst.score or 0) > UNSTABLE + 1e-9:
+                    add(worst, "repeats disagree")
+        scored = [run for repeats in cells.values() for run in repeats]
+        if all(cells.values()) and not any(run.passed for run in scored):
+            add(next((run for run in scored if run.mark), scored[0]), "every cell fails")
+    return queue

@@ -1,0 +1,57 @@
+"""Runs and steps as plain rows, for `pandas.DataFrame(rows)`. Text is exact: nothing is escaped."""
+
+from pathlib import Path
+from typing import Any
+
+from rigsplit.core.score import RunResult
+from rigsplit.core.trace import Call, Step
+from rigsplit.store import Store
+
+
+def run_rows(db: str | Path = "eval.db", experiment: str | None = None) -> list[dict[str, Any]]:
+    """One row for each planned run of NAME or NAME@REVISION, or of the newest experiment."""
+    from rigsplit.report.data import flat_runs
+    from rigsplit.report.summary import summarize
+
+    with Store(db) as store:
+        report = summarize(store.results(experiment))
+    return [{"experiment": report.experiment, "revision": report.revision} | row for row in flat_runs(report)]
+
+
+def step_rows(db: str | Path = "eval.db", experiment: str | None = None) -> list[dict[str, Any]]:
+    """One row for each step of those runs. `tool`, `args`, `success` and `result` are its first call's."""
+    with Store(db) as store:
+        results = store.results(experiment)
+        simulated = {model.name for model in results.experiment.models if model.simulated}
+        return [
+            _step_row(run, step) | {"simulated": run.model in simulated}
+            for run in results.runs
+            if run.id
+            for step in store.trace(run.id).steps
+        ]
+
+
+def _call_row(call: Call) -> dict[str, Any]:
+    return {"tool": call.tool, "args": call.args, "success": call.succeeded, "result": call.shown}
+
+
+def _step_row(run: RunResult, step: Step) -> dict[str, Any]:
+    reply, calls = step.reply, [_call_row(call) for call in step.calls]
+    diagnosis = run.score.diagnosis if run.score else None
+    return {
+        "run_id": run.id,
+        **{name: getattr(run, name) for name in ("task", "model", "scaffold", "repeat", "passed")},
+        "step": step.number,
+        "broke_here": diagnosis is not None and diagnosis.step == step.number,
+        "reply": reply.message.content,
+        "reasoning": reply.reasoning,
+        "call_count": len(calls),
+        **(calls[0] if calls else dict.fromkeys(("tool", "args", "success", "result"))),
+        "calls": calls,
+        "interventions": [intervention.module for intervention in step.interventions],
+        "input_tokens": reply.usage.input,
+        "output_tokens": reply.usage.output,
+        "cost_usd": reply.usage.cost_usd if reply.usage.tokens else reply.usage.cost_usd or None,
+        "model_seconds": reply.seconds,
+        "tool_seconds": sum(call.seconds for call in step.calls),
+    }

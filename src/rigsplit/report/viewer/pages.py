@@ -1,0 +1,160 @@
+"""The viewer's pages."""
+
+import asyncio
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, get_args
+
+from aiohttp import web
+
+from rigsplit.core.score import Mark
+from rigsplit.core.text import printable
+from rigsplit.report.html import as_served_page
+from rigsplit.report.html.pages import page
+from rigsplit.report.html.timeline import Timeline, parting
+from rigsplit.report.review import REASONS, review_queue
+from rigsplit.report.types import Run
+from rigsplit.report.viewer.runs import ORDERS, PAGE, Filters, RunList
+from rigsplit.store import Store
+from rigsplit.store.browse import Browser, as_planned
+
+TEXT_LENGTH = 12_000  # characters of each text in a timeline; a step's own page cuts nothing
+MOST_OTHERS = 40  # runs of the same task that a run's page offers
+PROBLEMS = get_args(Mark.model_fields["problem"].annotation)
+
+
+def _html(text: str) -> web.Response:
+    return web.Response(text=text, content_type="text/html")
+
+
+class Visit:
+    """One request, with the revision and filters that its address names."""
+
+    def __init__(self, store: Browser, request: web.Request) -> None:
+        self.store, self.request = store, request
+        self.pulse = store.pulse()  # before any reading, so that no later write goes unnoticed
+        filters = Filters.read(request.query)
+        self.revisions = store.revisions()
+        names = {printable(str(revision)): str(revision) for revision in self.revisions}
+        self.revision = store.revision(names.get(filters.experiment, filters.experiment or None))
+        self.filters = replace(filters, experiment=str(self.revision))
+
+    def _frame(self, tab: str) -> dict[str, Any]:
+        plain = Filters(self.filters.experiment)
+        urls = {
+            "Runs": plain.url("/"),
+            "Review": plain.url("/", review="any", mark="none"),
+            "Report": plain.url("/report"),
+        }
+        tabs = [(name, key, url, name == tab) for key, (name, url) in enumerate(urls.items(), 1)]
+        return {"tabs": tabs, "filters": self.filters}
+
+    def _page(self, template: str, **values: Any) -> web.Response:
+        frame = self._frame("Review" if self.filters.review else "Runs")
+        return _html(page(template, pulse=self.pulse, problems=PROBLEMS, **frame, **values))
+
+    def _timeline(self, run_id: str, prefix: str = "") -> Timeline:
+        store = self.store
+        run = as_planned(store, self.revision, store.attempt(run_id))
+        spec, running = store.run_spec(run.id), store.running(run.id)
+        about = (spec.task.description, spec.model.simulated)
+        return Timeline(run, store.trace(run.id), *about, TEXT_LENGTH, prefix, f"/runs/{run.id}", running)
+
+    def _number(self, text: str) -> int:
+        if not (text.isascii() and text.isdigit() and len(text) < 10):
+            raise web.HTTPBadRequest(text=f"{text!r} is not a number")
+        return int(text)
+
+    async def runs(self) -> web.Response:
+        listing = RunList(self.store, self.revision, self.filters)
+        runs, start = listing.filtered(listing.runs), self._number(self.request.query.get("start", "0"))
+        found, end = listing.page(runs, start)
+        return self._page(
+            "runs.html",
+            revisions=self.revisions[::-1],
+            listing=listing,
+            simulated=self.store.simulated(self.revision),
+            marked=len({run.id for run in listing.planned if run.mark} & listing.queue.keys()),
+            found=found,
+            start=start,
+            end=end,
+            total=len(runs),
+            page_size=PAGE,
+            orders=ORDERS,
+            reasons=REASONS,
+        )
+
+    async def run(self) -> web.Response:
+        timeline = self._timeline(self.request.match_info["id"])
+        run = timeline.run
+        same_task = self.store.planned(self.revision, run.task)
+        passed = run.score.passed if run.score else None
+        # First comes the nearest run that ended the other way, which is the one to compare with.
+        others = sorted(
+            (other for other in same_task if other.id not in (None, run.id, run.parent)),
+            key=lambda other: (
+                other.passed in (None, passed),
+                (other.model != run.model) + (other.scaffold != run.scaffold),
+            ),
+        )
+        return self._page(
+            "run.html",
+            t=timeline,
+            others=others[:MOST_OTHERS],
+            forks=[fork for fork in self.store.unplanned(self.revision) if fork.parent == run.id],
+            reasons=review_queue(same_task).get(run.id, ()),
+        )
+
+    async def step(self) -> web.Response:
+        timeline = replace(self._timeline(self.request.match_info["id"]), length=10**9)
+        number = self._number(self.request.match_info["number"])
+        if not 1 <= number <= len(timeline.trace.steps):
+            raise web.HTTPNotFound(text=f"this run has no step {number}")
+        return self._page(
+            "step.html",
+            t=replace(timeline, url=""),
+            url=timeline.url,
+            step=timeline.trace.steps[number - 1],
+            sent=timeline.trace.sent(number),
+        )
+
+    async def compare(self) -> web.Response:
+        if len(ids := self.request.query.getall("run", [])) != 2:
+            raise web.HTTPBadRequest(text="tick two runs to compare")
+        a, b = self._timeline(ids[0], "a-"), self._timeline(ids[1], "b-")
+        return self._page("compare.html", a=a, b=b, parting=parting(a.trace, b.trace))
+
+    def _neighbour(self, run_id: str, *, back: bool) -> str:
+        found = RunList(self.store, self.revision, self.filters).neighbour(run_id, back=back)
+        return self.filters.url(f"/runs/{found}" if found else "/")
+
+    async def move(self) -> web.Response:
+        place = self.request.match_info
+        raise web.HTTPSeeOther(self._neighbour(place["id"], back=place["way"] == "previous"))
+
+    async def mark(self) -> web.Response:
+        run_id, form = self.store.attempt(self.request.match_info["id"]).id, await self.request.post()
+        problem: Any = form.get("problem")
+        if form.get("then") == "clear":
+            self.store.save_mark(run_id, None)
+        elif problem in PROBLEMS:
+            self.store.save_mark(run_id, Mark(problem=problem, note=str(form.get("note", "")).strip()))
+        else:
+            raise web.HTTPBadRequest(text=f"a mark is one of {', '.join(PROBLEMS)}")
+        if form.get("then") == "next":
+            raise web.HTTPSeeOther(self._neighbour(run_id, back=False))
+        raise web.HTTPSeeOther(self.filters.url(f"/runs/{run_id}"))
+
+    async def report(self) -> web.Response:
+        def build(path: Path) -> str:
+            from rigsplit.report.summary import summarize
+
+            with Store(path) as store:
+                report = summarize(store.results(str(self.revision)))
+            return as_served_page(report, link, **self._frame("Report"))
+
+        def link(run: Run) -> str:
+            return Filters(self.filters.experiment).url(f"/runs/{run.id}") if run.id else ""
+
+        # The statistics take a while, and other pages should not wait for them.
+        return _html(await asyncio.to_thread(build, self.store.path))

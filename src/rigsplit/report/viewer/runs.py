@@ -1,0 +1,126 @@
+"""The list of a revision's runs: its order, filters and search."""
+
+import time
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, fields, replace
+from typing import Any, NamedTuple
+from urllib.parse import quote, urlencode
+
+from rigsplit.core.text import printable
+from rigsplit.report.review import outcome, review_queue
+from rigsplit.store import Revision
+from rigsplit.store.browse import Browser, Entry
+
+PAGE = 100  # runs
+SEARCH_SECONDS = 0.08  # of reading traces for one page; the browser then asks for the rest
+AROUND = 60  # characters shown on each side of a match
+ORDERS: dict[str, Callable[[Entry], Any]] = {
+    "newest": lambda run: -(run.started or 0),
+    "lowest score": lambda run: 2 if run.score is None else run.score,
+    "most steps": lambda run: -(run.turns or 0),
+    "most tokens": lambda run: -(run.tokens or 0),
+    "slowest": lambda run: -(run.seconds or 0),
+}
+
+
+@dataclass(frozen=True)
+class Filters:
+    """As they stand in the address. Links carry them on, so that "next run" keeps to the list."""
+
+    experiment: str = ""
+    q: str = ""
+    task: str = ""
+    model: str = ""
+    scaffold: str = ""
+    outcome: str = ""
+    kind: str = ""
+    review: str = ""  # a reason, or "any"
+    mark: str = ""  # a problem, "any" or "none"
+    order: str = ""
+
+    @classmethod
+    def read(cls, query: Mapping[str, str]) -> "Filters":
+        # Compared as a page shows them, since that is what its form sends back.
+        known = cls(**{field.name: printable(query.get(field.name, "")) for field in fields(cls)})
+        return replace(known, q=known.q.strip()[:200])
+
+    def url(self, path: str, **changes: object) -> str:
+        return (
+            f"{quote(path)}?{urlencode({k: v for k, v in (vars(self) | changes).items() if v}, doseq=True)}"
+        )
+
+
+class Match(NamedTuple):
+    anchor: str = ""
+    before: str = ""
+    words: str = ""
+    after: str = ""
+
+
+class RunList:
+    def __init__(self, store: Browser, revision: Revision, filters: Filters) -> None:
+        self._store, self._filters = store, filters
+        self.planned = store.planned(revision)
+        self.queue = review_queue(self.planned)
+        self.outcomes = Counter(map(outcome, self.planned))
+        self._forks: dict[str | None, list[Entry]] = defaultdict(list)
+        for run in store.unplanned(revision):
+            self._forks[run.parent].append(run)
+        self.runs = self.planned + self._forks.pop(None, [])
+        if filters.order in ORDERS:
+            self.runs.sort(key=ORDERS[filters.order])
+
+    def forks(self, run: Entry) -> Iterator[Entry]:
+        for fork in self._forks.get(run.id, ()):
+            yield fork
+            yield from self.forks(fork)
+
+    def choices(self, field: str) -> list[str]:
+        return sorted({getattr(run, field) for run in self.runs} - {None})
+
+    def filtered(self, runs: Iterable[Entry]) -> list[Entry]:
+        """By all but the search."""
+        wanted = self._filters
+        for field in ("task", "model", "scaffold", "kind"):
+            if value := getattr(wanted, field):
+                names = {name for name in self.choices(field) if printable(name) == value}
+                runs = [run for run in runs if getattr(run, field) in names]
+        if wanted.outcome:
+            runs = [run for run in runs if outcome(run) == wanted.outcome]
+        if wanted.review:
+            queued = {key for key, reasons in self.queue.items() if wanted.review in ("any", *reasons)}
+            runs = [run for run in runs if run.id in queued]
+        if wanted.mark:
+            runs = [run for run in runs if wanted.mark in (("any", run.mark) if run.mark else ("none",))]
+        return list(runs)
+
+    def match(self, run: Entry) -> Match | None:
+        words = self._filters.q.lower()
+        names = (run.id, run.task, run.model, run.scaffold, run.kind, run.stop_reason, run.note)
+        if not words or words in "\n".join(filter(None, names)).lower():
+            return Match()
+        if not (found := run.id and self._store.find(run.id, self._filters.q)):
+            return None
+        step, text = found
+        start = text.lower().index(words)
+        end = start + len(words)
+        anchor = f"#step-{step}" if step else "#end"
+        return Match(anchor, text[max(0, start - AROUND) : start], text[start:end], text[end : end + AROUND])
+
+    def page(self, runs: list[Entry], start: int) -> tuple[list[tuple[Entry, Match]], int]:
+        """The matches from `start` on, and where to go on from."""
+        found, deadline = [], time.monotonic() + SEARCH_SECONDS
+        for place in range(start, len(runs)):
+            if match := self.match(runs[place]):
+                found.append((runs[place], match))
+            if len(found) == PAGE or (self._filters.q and time.monotonic() > deadline):
+                return found, place + 1
+        return found, len(runs)
+
+    def neighbour(self, run_id: str, *, back: bool) -> str | None:
+        """The list's next run, even if this one has just left the list by being marked."""
+        runs = self.runs[::-1] if back else self.runs
+        start = next((place + 1 for place, run in enumerate(runs) if run.id == run_id), 0)
+        later = self.filtered(runs[start:])
+        return next((run.id for run in later if run.id and run.id != run_id and self.match(run)), None)

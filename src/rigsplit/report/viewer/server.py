@@ -1,0 +1,107 @@
+"""Serves the pages on loopback, to this machine's browser and to no other site."""
+
+import asyncio
+import errno
+import re
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
+from pathlib import Path
+
+from aiohttp import web
+from aiohttp.typedefs import Handler
+
+from rigsplit.core.errors import InputError, Problem
+from rigsplit.report.html.pages import page, policy
+from rigsplit.report.viewer.pages import Visit
+from rigsplit.store.browse import Browser
+
+DEFAULT_PORT = 7447
+# Any port, so that a tunnel may map it. Another name is a site that has pointed its DNS at loopback.
+_OUR_HOST = re.compile(r"(127\.0\.0\.1|localhost|\[::1\])(:\d+)?", re.IGNORECASE)
+_MOST_FORM_BYTES = 64_000
+
+
+@web.middleware
+async def _guard(request: web.Request, handler: Handler) -> web.StreamResponse:
+    host = request.headers.get("Host", "")
+    if not _OUR_HOST.fullmatch(host):
+        raise web.HTTPForbidden(text="The viewer answers only to 127.0.0.1 and localhost.")
+    if request.method not in ("GET", "HEAD") and request.headers.get("Origin") != f"http://{host}":
+        raise web.HTTPForbidden(text="Only the viewer's own pages may write.")
+    try:
+        return await handler(request)
+    except InputError as error:
+        status, message = 404, str(error)
+    except web.HTTPClientError as error:
+        status, message = error.status, error.text or error.reason
+    return web.Response(text=page("error.html", message=message), status=status, content_type="text/html")
+
+
+async def _add_headers(request: web.Request, response: web.StreamResponse) -> None:
+    response.headers.update(
+        {
+            "Content-Security-Policy": policy(served=True),
+            "Cross-Origin-Resource-Policy": "same-origin",
+            "X-Content-Type-Options": "nosniff",
+            "Referrer-Policy": "same-origin",
+            "Cache-Control": "no-cache",
+        }
+    )
+
+
+def _application(store: Browser) -> web.Application:
+    def visit(show: Callable[[Visit], Awaitable[web.Response]]) -> Handler:
+        async def handler(request: web.Request) -> web.Response:
+            return await show(Visit(store, request))
+
+        return handler
+
+    async def pulse(request: web.Request) -> web.Response:
+        return web.Response(text=str(store.pulse()))
+
+    application = web.Application(middlewares=[_guard], client_max_size=_MOST_FORM_BYTES)
+    application.on_response_prepare.append(_add_headers)
+    application.add_routes(
+        [
+            web.get("/", visit(Visit.runs)),
+            web.get("/runs/{id}", visit(Visit.run)),
+            web.get("/runs/{id}/steps/{number}", visit(Visit.step)),
+            web.get("/runs/{id}/{way:next|previous}", visit(Visit.move)),
+            web.post("/runs/{id}/mark", visit(Visit.mark)),
+            web.get("/compare", visit(Visit.compare)),
+            web.get("/report", visit(Visit.report)),
+            web.get("/pulse", pulse),
+        ]
+    )
+    return application
+
+
+@asynccontextmanager
+async def serving(db: Path, port: int | None = None) -> AsyncIterator[str]:
+    """Gives the viewer's address. With no port, it takes the usual one or else any that is free."""
+    with Browser(db) as store:
+        runner = web.AppRunner(_application(store), access_log=None, shutdown_timeout=1)
+        await runner.setup()
+        try:
+            try:
+                await web.TCPSite(runner, "127.0.0.1", DEFAULT_PORT if port is None else port).start()
+            except OSError as error:
+                if error.errno != errno.EADDRINUSE:
+                    raise
+                if port is not None:
+                    raise InputError(Problem(f"port {port} is in use", fix="leave out --port")) from error
+                await web.TCPSite(runner, "127.0.0.1", 0).start()
+            yield f"http://127.0.0.1:{runner.addresses[0][1]}"
+        finally:
+            await runner.cleanup()
+
+
+def serve(db: Path, port: int | None, ready: Callable[[str], None]) -> None:
+    """Until interrupted."""
+
+    async def forever() -> None:
+        async with serving(db, port) as address:
+            ready(address)
+            await asyncio.Event().wait()
+
+    asyncio.run(forever())

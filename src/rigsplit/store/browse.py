@@ -1,0 +1,133 @@
+"""What the viewer asks of the database: light rows for lists, and a search of traces."""
+
+import json
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import NamedTuple
+
+from rigsplit.core.score import Score
+from rigsplit.core.trace import Ending, Step
+from rigsplit.store.reader import Attempt, Revision, Store
+from rigsplit.store.writer import _identify
+
+
+class Entry(NamedTuple):
+    """A run as a list shows it. SQLite picks the fields out, since loading every score is too slow."""
+
+    id: str | None  # None: never started
+    task: str
+    model: str
+    scaffold: str
+    repeat: int
+    purpose: str
+    parent: str | None
+    label: str
+    started: float | None
+    owner: str | None
+    turns: int | None  # so far, while it runs
+    tokens: int | None
+    passed: int | None
+    stop_reason: str | None
+    score: float | None
+    seconds: float | None
+    false_success: int | None
+    fragile: int | None
+    suspect_check: str | None
+    kind: str | None
+    mark: str | None
+    note: str | None
+
+    @property
+    def running(self) -> bool:
+        return _alive(self.owner)
+
+
+def _alive(owner: str | None) -> bool:
+    return owner is not None and _identify(int(owner.split()[0])) == owner
+
+
+_SCORED = ("passed", "stop_reason", "score", "seconds", "false_success", "fragile", "suspect_check")
+_FIELDS = f"""coalesce(a.purpose, 'experiment'), a.parent, a.label, a.started, a.owner,
+    coalesce(json_extract(s.json, '$.turns'), (SELECT max(step) FROM step_records WHERE run_id = a.id)),
+    a.input_tokens + a.output_tokens,
+    {", ".join(f"json_extract(s.json, '$.{name}')" for name in (*_SCORED, "diagnosis.kind"))},
+    json_extract(m.json, '$.problem'), json_extract(m.json, '$.note')"""
+
+
+class Browser(Store):
+    def pulse(self) -> int:
+        """Changes whenever another connection writes."""
+        return int(self.query("PRAGMA data_version")[0][0])
+
+    def planned(self, revision: Revision, task: str | None = None) -> list[Entry]:
+        """The revision's runs, or one task's, under its own names and scores."""
+        rows = self.query(
+            f"""SELECT p.run_id, p.task, p.model, p.scaffold, p.repeat, {_FIELDS}
+            FROM planned p LEFT JOIN attempts a ON a.id = p.run_id
+                LEFT JOIN scores s ON s.run_id = p.run_id AND s.rubric = p.rubric
+                LEFT JOIN marks m ON m.run_id = p.run_id
+            WHERE p.revision = ?1 AND (?2 IS NULL OR p.task = ?2)
+            ORDER BY p.task, p.model, p.scaffold, p.repeat""",
+            revision.id,
+            task,
+        )
+        return list(map(Entry._make, rows))
+
+    def unplanned(self, revision: Revision) -> list[Entry]:
+        """Every fork, and the revision's adaptively chosen runs. No rate counts these."""
+        rows = self.query(
+            f"""SELECT a.id, a.task, a.model, a.scaffold, a.repeat, {_FIELDS}
+            FROM attempts a LEFT JOIN scores s ON s.run_id = a.id AND s.rubric = a.rubric
+                LEFT JOIN marks m ON m.run_id = a.id
+            WHERE a.purpose = 'fork' OR (a.purpose = 'adaptive' AND a.revision = ?) ORDER BY a.started""",
+            revision.id,
+        )
+        return list(map(Entry._make, rows))
+
+    def simulated(self, revision: Revision) -> set[str]:
+        rows = self.query(
+            """SELECT json_extract(specs.json, '$.name') FROM revisions r, json_each(r.json, '$.models') model
+            JOIN specs ON hash = model.value WHERE r.id = ? AND json_extract(specs.json, '$.api') = 'simulated'""",
+            revision.id,
+        )
+        return {name for (name,) in rows}
+
+    def running(self, run_id: str) -> bool:
+        return _alive(self.query("SELECT owner FROM attempts WHERE id = ?", run_id)[0][0])
+
+    def find(self, run_id: str, words: str) -> tuple[int | None, str] | None:
+        """The first text of a trace that holds `words` in any letter case, with its step."""
+        return next(
+            (found for found in self._texts(run_id, words) if words.lower() in found[1].lower()), None
+        )
+
+    def _texts(self, run_id: str, words: str) -> Iterator[tuple[int | None, str]]:
+        # LIKE only narrows the search: it also matches JSON keys, and folds the case of ASCII alone.
+        stored = json.dumps(words, ensure_ascii=False)[1:-1]
+        loose = ("_" if c == "%" or (not c.isascii() and c.lower() != c.upper()) else c for c in stored)
+        sql = """SELECT step, json FROM step_records WHERE run_id = ?1 AND json LIKE ?2
+            UNION ALL SELECT NULL, json FROM endings WHERE run_id = ?1 AND json LIKE ?2"""
+        for number, text in self.query(sql, run_id, f"%{''.join(loose)}%"):
+            if number is None:
+                ending = Ending.model_validate_json(text)
+                texts = [ending.detail, ending.check.text if ending.check else "", *ending.changed]
+            else:
+                step = Step.model_validate_json(text)
+                texts = [step.reply.message.content, step.reply.reasoning, step.note]
+                texts += [part for call in step.calls for part in (str(call), call.shown)]
+            yield from ((number, part) for part in texts)
+
+
+def as_planned(store: Store, revision: Revision, attempt: Attempt) -> Attempt:
+    """A reused run goes by each revision's own names, and has the score of that revision's checkpoints."""
+    rows = store.query(
+        """SELECT task, model, scaffold, s.json FROM planned p INDEXED BY planned_by_run
+        LEFT JOIN scores s USING (run_id, rubric) WHERE p.run_id = ? AND revision = ?""",
+        attempt.id,
+        revision.id,
+    )
+    if not rows:
+        return attempt
+    task, model, scaffold, text = rows[0]
+    score = Score.model_validate_json(text) if text else None
+    return replace(attempt, task=task, model=model, scaffold=scaffold, score=score)
