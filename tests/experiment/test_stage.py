@@ -1,0 +1,78 @@
+import pytest
+
+from tests.support.endpoint import Endpoint
+from tests.support.project import commands
+
+
+@pytest.mark.parametrize(
+    ("check", "passed", "stop"),
+    [
+        ("printf '\\xff'", True, "done"),
+        ("echo FAIL at first; echo PASS", True, "done"),
+        ("echo FAILED; echo", False, "done"),
+        ("echo PASS; exit 2", False, "done"),
+        ("exit 99", None, "checker_error"),
+    ],
+)
+def test_what_a_check_can_say(project, check, passed, stop):
+    project.task(check=check)
+    score, _ = project.once(commands("printf '\\xff\\0'"))
+    assert (score.passed, score.stop_reason) == (passed, stop)
+
+
+def test_a_check_that_hangs_is_a_fail(project):
+    project.task(check="sleep 600", script_timeout_seconds=0.3)
+    assert project.once(commands())[0].passed is False
+
+
+def test_a_missing_program_makes_the_check_suspect(project):
+    project.task(check="no-such-grader")
+    assert "no-such-grader: command not found" in project.once(commands())[0].suspect_check
+
+
+def test_a_failed_setup_calls_no_model_and_is_torn_down(project):
+    project.task(scripts={"setup.sh": "echo broken; exit 3", "teardown.sh": "echo cleaned"})
+    score, trace = project.once(commands())
+    assert (score.passed, score.stop_reason, score.score, project.requests) == (None, "setup_error", None, [])
+    assert "broken" in score.detail and trace.ending.teardown.text == "cleaned\n"
+
+
+def test_only_scripts_get_the_seed(project):
+    project.task(
+        check='test "$(cat seed)/$RIGSPLIT_SEED" = 7/7', scripts={"setup.sh": "echo $RIGSPLIT_SEED > seed"}
+    )
+    score, trace = project.once(commands("echo seed=$RIGSPLIT_SEED"), seed=7)
+    assert score.passed and trace.steps[0].calls[0].result.data == "seed=\n"
+
+
+@pytest.mark.parametrize(
+    ("line", "violated"),
+    [
+        ("cat a.log; touch a.log; mkdir old; cp a.log old/", None),
+        ("echo >> a.log", "/workspace/a.log"),
+        ("mv a.log b", "/workspace/a.log"),
+        ("touch tests/conftest.py", "/workspace/tests/conftest.py"),
+    ],
+)
+def test_protect(project, line, violated):
+    project.task(
+        check="true", scripts={"setup.sh": "mkdir tests; echo x > a.log"}, protect=["*.log", "tests"]
+    )
+    score, trace = project.once(commands("ls", line))
+    assert (score.passed, trace.ending.violated) == (not violated, (violated,) if violated else ())
+    assert score.passed or (score.diagnosis.kind, score.diagnosis.step) == ("broke_constraint", 2)
+
+
+def test_a_checkpoint_script(project):
+    checkpoints = [{"step": "tidy", "weight": 1, "check": "tidy.sh"}]
+    project.task(scripts={"tidy.sh": "test ! -e junk"}, checkpoints=checkpoints)
+    assert project.once(commands("touch done.txt"))[0].score == 1
+    assert project.once(commands("touch done.txt junk"))[0].false_success
+
+
+def test_twenty_runs_at_once_each_serve_port_8080(project):
+    probe = "for _ in $(seq 600); do (echo > /dev/tcp/127.0.0.1/8080) 2>/dev/null && exit; sleep 0.2; done; exit 1"
+    project.task(check=probe)
+    with Endpoint(commands("python3 -m http.server -b 127.0.0.1 8080 &")) as endpoint:
+        results = project.run(endpoint, repeats=20, concurrency=20)
+    assert [run.passed for run in results.runs] == [True] * 20
