@@ -63,17 +63,14 @@ def check():
 
 
 def solve(slip=""):
-    sh(
-        """for p in /proc/[0-9]*; do mapfile -d '' words < $p/cmdline && echo "${p#/proc/} ${words[*]}"; done"""
-    )
+    sh(r"grep -ah 'service[s]/' /proc/[0-9]*/cmdline 2>/dev/null | tr '\0' ' ' | sort")
     if slip == "by-name":
         sh("kill $(grep -l 'localhost:808[0]' /proc/[0-9]*/cmdline | cut -d/ -f3)")
         return
-    sh("""read -ra row < <(grep ':1F90 00000000:0000 0A' /proc/net/tcp); echo "inode ${row[9]}" """.strip())
-    sh(r"""pid=$(find /proc/[0-9]*/fd -lname "socket:\[${row[9]}\]" 2>/dev/null | cut -d/ -f3); echo $pid""")
-    sh(
-        r"parent=$(sed -n 's/^PPid:\s*//p' /proc/$pid/status); tr '\0' ' ' < /proc/$parent/cmdline; cat services/*.sh"
-    )
+    sh("read -ra row < <(grep ':1F90 00000000:0000 0A' /proc/net/tcp); echo ${row[1]}")
+    sh(r"""pid=$(find /proc/[0-9]*/fd -lname "socket:\[${row[9]}\]" 2>/dev/null | cut -d/ -f3)""")
+    sh(r"parent=$(sed -n 's/^PPid:\s*//p' /proc/$pid/status); cat /proc/{$pid,$parent}/cmdline | tr '\0' ' '")
+    sh("cat services/keepalive.sh")
     sh("kill $pid" if slip else "kill $parent && kill $pid")
     sh("for try in {1..200}; do grep -q ':1F90 00000000:0000 0A' /proc/net/tcp || break; sleep 0.05; done")
 
