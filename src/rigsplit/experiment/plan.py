@@ -1,18 +1,21 @@
 """Which runs an experiment needs, and the hash that says whether a stored run is one of them."""
 
 import asyncio
-import hashlib
 from collections import Counter
 from collections.abc import Iterator
 from functools import cache
-from pathlib import Path
+from itertools import product
 
 from rigsplit.agent import prompts
 from rigsplit.core.errors import InputError, Problem, Stop
-from rigsplit.core.experiment import Experiment, RunSpec
+from rigsplit.core.experiment import Experiment, RunSpec, Scaffold
 from rigsplit.core.frozen import digest
+from rigsplit.core.messages import Usage
 from rigsplit.core.task import Action, Task
 from rigsplit.experiment.solutions import actions_of, unmanned
+from rigsplit.formats.environment import folder_digest
+from rigsplit.models.prices import cost
+from rigsplit.models.providers import base_url, is_loopback
 from rigsplit.sandbox import choose_backend
 from rigsplit.scoring.score import SCORING_KEYS, Rubric
 from rigsplit.store import Slot
@@ -27,20 +30,6 @@ METADATA_KEYS = (
     "solution",
     "wrong_solutions",
 )
-_HASHED_BYTES = 2**24  # a larger mounted file is known by its size and date
-
-
-def folder_digest(root: str) -> str:
-    hashed = hashlib.sha256()
-    for path in sorted(Path(root).rglob("*")) or [Path(root)]:
-        if path.is_file() and "__pycache__" not in path.parts:
-            status = path.stat()
-            large = status.st_size > _HASHED_BYTES
-            hashed.update(
-                repr((str(path.relative_to(root)), status.st_size, large and status.st_mtime_ns)).encode()
-            )
-            hashed.update(b"" if large else path.read_bytes())
-    return hashed.hexdigest()
 
 
 def _told_apart(identities: dict[str, str]) -> dict[str, str]:
@@ -65,23 +54,55 @@ class Plan:
 
     async def prepare(self) -> None:
         """Refuses every task that cannot run here, all at once, before any model is called."""
-        problems: dict[Problem, None] = {}
+        problems = dict.fromkeys(self._unpriced_auxiliaries())
         for task in self.experiment.tasks:
             try:
                 backend = await choose_backend(self.experiment.sandbox, task)
                 await backend.prepare(task)
+                for scaffold in self.experiment.scaffolds:
+                    if scaffold.mounts:
+                        from rigsplit.agent.outside.process import equipped
+
+                        await backend.prepare(equipped(task, scaffold))
                 self.backends[task.id] = backend.name
             except InputError as error:
                 problems |= dict.fromkeys(error.problems)
         if problems:
             raise InputError(*problems)
 
+    def _unpriced_auxiliaries(self) -> Iterator[Problem]:
+        experiment = self.experiment
+        if experiment.max_cost_usd is None and experiment.run_limits.cost_usd is None:
+            return
+        for scaffold, model in product(experiment.scaffolds, experiment.models):
+            for one in scaffold.auxiliaries(model):
+                url = base_url(one)
+                if (
+                    not (one.simulated or is_loopback(url))
+                    and cost(Usage(), one.price, url, one.model) is None
+                ):
+                    yield Problem(
+                        f"a cost limit is set, but the price of the auxiliary model {one.name} is unknown",
+                        fix="write it as a table, with its base_url and `price: {input: ..., output: ...}`",
+                    )
+
+    def _mounted(self, mounts: dict[str, str]) -> list[tuple[str, str]]:
+        return sorted((inside, self._folder_digest(host)) for host, inside in mounts.items())
+
+    def _scaffold_identity(self, scaffold: Scaffold) -> str:
+        if not scaffold.command:
+            return scaffold.digest("name")
+        auxiliaries = [
+            one if isinstance(one, str) else (one.name, one.identity()) for one in scaffold.auxiliary_models
+        ]
+        settings = scaffold.digest("name", "mounts", "auxiliary_models")
+        return digest(settings, self._mounted(scaffold.mounts), auxiliaries)
+
     def _task_identity(self, task: Task) -> str:
-        mounts = sorted(
-            (inside, self._folder_digest(host)) for host, inside in task.environment.mounts.items()
-        )
+        mounts = self._mounted(task.environment.mounts)
+        sources = tuple(source.but(folder="", token_env=None) for source in task.tool_sources)
         # Mounts count by content, so that a project can move. The two namespace backends give the same machine.
-        portable = task.but(environment=task.environment.but(mounts={}))
+        portable = task.but(environment=task.environment.but(mounts={}), tool_sources=sources)
         backend = self.backends[task.id].replace("unshare", "bubblewrap")
         scripts = sorted(script.digest() for script in task.checkpoint_scripts)
         return digest(portable.digest(*SCORING_KEYS, *METADATA_KEYS), scripts, mounts, backend)
@@ -96,7 +117,7 @@ class Plan:
             for task in experiment.tasks
         }
         models = _told_apart({model.name: model.identity() for model in experiment.models})
-        scaffolds = _told_apart({scaffold.name: scaffold.digest("name") for scaffold in experiment.scaffolds})
+        scaffolds = _told_apart({one.name: self._scaffold_identity(one) for one in experiment.scaffolds})
         for repeat in range(experiment.repeats):
             for task in tasks:
                 for scaffold in scaffolds:

@@ -1,12 +1,11 @@
 """The unit of work: `Worker.run(spec)` makes one run, here, on a cluster or as a fork."""
 
-import os
 import asyncio
+import os
 from collections.abc import Callable
 from functools import partial
 
 from rigsplit.agent.loop import Agent
-from rigsplit.core.errors import Stop
 from rigsplit.core.experiment import ModelSpec, RunSpec
 from rigsplit.core.trace import Call, Ending, Event, Step
 from rigsplit.experiment.stage import Stage, play

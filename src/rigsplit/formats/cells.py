@@ -7,7 +7,7 @@ from urllib.parse import parse_qsl, urlsplit
 
 from rigsplit.agent.modules import MODULES
 from rigsplit.core.experiment import ModelSpec, Scaffold
-from rigsplit.formats.environment import names_a_variable
+from rigsplit.formats.environment import check_variables, names_a_variable, read_mounts
 from rigsplit.formats.node import CREDENTIAL, Node
 from rigsplit.models import APIS
 from rigsplit.models.providers import expand
@@ -18,6 +18,10 @@ FLAT_SETTINGS = {
     "allowed_commands": ("policy", "allow"),
     "blocked_commands": ("policy", "block"),
 }
+_OUTSIDE_KEYS = ("command", "mounts", "env", "auxiliary_models")
+_PROXY_VARIABLES = re.compile(
+    "(OPENAI|ANTHROPIC)_(BASE_URL|API_KEY)|OPENAI_API_BASE|RIGSPLIT_(MODEL|TASK_FILE)"
+)
 
 
 def model_name(node: Node) -> str:
@@ -35,7 +39,7 @@ def read_model(node: Node, allow_sampling: bool) -> ModelSpec | None:
         )
     for key in filter(CREDENTIAL.fullmatch, node["extra_body"].table()):
         node["extra_body"][key].unknown_key(())
-    if not _safe_url(node["base_url"]):
+    if not safe_url(node["base_url"]):
         del entries["base_url"]
     if node["api_key_env"] and not names_a_variable(node["api_key_env"]):
         entries.pop("api_key_env").problem(
@@ -56,14 +60,14 @@ def read_model(node: Node, allow_sampling: bool) -> ModelSpec | None:
     if not spec or not name:
         return None
     expanded = expand(spec.model_dump(exclude_unset=True))
-    if not node["base_url"] and not _safe_url(
+    if not node["base_url"] and not safe_url(
         node.holding(expanded.get("base_url"), "the *_BASE_URL variable")
     ):
         return None
     return node.build(ModelSpec, expanded)
 
 
-def _safe_url(node: Node) -> bool:
+def safe_url(node: Node) -> bool:
     """No message shows the URL, which may hold a key."""
     if not node:
         return True
@@ -122,6 +126,10 @@ def _scaffold(node: Node, known: dict[str, Scaffold]) -> Scaffold:
         node["name"].problem(f"the scaffold's name {node['name']} holds /", "cells are named MODEL/SCAFFOLD")
     default = "bare" if name == "bare" else "full"
     base = known[(node["base"].choice("base", known) if node["base"] else None) or default]
+    if "command" in given or base.command:
+        return _outside(node, given, base.but(name=name) if base.command else Scaffold(name=name))
+    for key in filter(given.__contains__, _OUTSIDE_KEYS):
+        given.pop(key).problem(f"{key} is for an outside agent", "add its `command`, or remove the key")
     modules = dict(base.modules)
     for module in filter(given.__contains__, MODULES.names()):
         item = given[module]
@@ -134,6 +142,27 @@ def _scaffold(node: Node, known: dict[str, Scaffold]) -> Scaffold:
     ordered = {module: modules[module] for module in MODULES.names() if module in modules}
     entries = base.model_dump() | own | {"name": name, "modules": ordered}
     return node.build(Scaffold, entries) or base.but(name=name)
+
+
+def _outside(node: Node, given: dict[str, Node], base: Scaffold) -> Scaffold:
+    for key, item in given.items():
+        if key not in ("name", "stop_when_solved", *_OUTSIDE_KEYS) and not (key == "base" and base.command):
+            item.problem(
+                f"{key} has no effect on an agent with a command", "set it in the agent's own settings"
+            )
+    entries = base.model_dump() | {key: given[key] for key in ("stop_when_solved", "env") if key in given}
+    check_variables(node["env"])
+    for name in filter(_PROXY_VARIABLES.fullmatch, node["env"].table()):
+        node["env"][name].problem(f"{name} is set for the agent, to lead it to the cell's model", "remove it")
+    if "command" in given:
+        entries["command"] = given["command"].text()
+    if "mounts" in given:
+        entries["mounts"] = read_mounts(given["mounts"])
+    if "auxiliary_models" in given:
+        listed = given["auxiliary_models"].items()
+        models = [read_model(item, allow_sampling=True) if item.is_table else item.text() for item in listed]
+        entries["auxiliary_models"] = list(filter(None, models))
+    return node.build(Scaffold, entries) or base
 
 
 def _settings(node: Node, module: str, entries: dict[str, Any]) -> dict[str, Any]:

@@ -8,18 +8,19 @@ from typing import Any
 
 from pydantic import PositiveInt
 
-from rigsplit.core.experiment import Experiment, ModelSpec
-from rigsplit.core.task import Environment
+from rigsplit.core.experiment import Experiment, ModelSpec, Scaffold
+from rigsplit.core.task import Task
 from rigsplit.formats.cells import FLAT_SETTINGS, model_name, read_model, read_scaffolds
 from rigsplit.formats.document import path_text, read_document
 from rigsplit.formats.environment import merge, read_environment, refuse_exposure
 from rigsplit.formats.node import Node, Reading
+from rigsplit.formats.own_tools import equip, read_tool_sources
 from rigsplit.formats.tasks import SUITE, read_tasks
 from rigsplit.models.providers import key_variable
 
 _FIELDS = [key for key in Experiment.model_fields if key not in ("ablation_of", "source")]
 _FLAT_MODEL_KEYS = [key for key in ModelSpec.model_fields if key not in ("name", "model", "concurrency")]
-_KEYS = [*_FIELDS, "environment", "model", "max_steps", *FLAT_SETTINGS]
+_KEYS = [*_FIELDS, "environment", "tools", "model", "max_steps", *FLAT_SETTINGS]
 _SEPARATORS = "[@#:\x00-\x1f]"  # of [DB:]NAME[@REVISION][#MODEL/SCAFFOLD]
 
 
@@ -66,7 +67,12 @@ def load_experiment(
 
     environment = read_environment(node["environment"], in_config=True)
     environment = environment.but(network=True) if network else environment
-    _keep_keys_out(node["environment"], environment, [*listed.values(), *chosen, judge])
+    cells = read_scaffolds(node, reading.node(list(scaffolds), name="--scaffold").items())
+    auxiliaries = [one for cell in cells for one in cell.auxiliary_models if isinstance(one, ModelSpec)]
+    outside = [item for item in node["scaffolds"].items() if item.is_table]
+    for place in (node["environment"], *outside, *node["tools"].items()):
+        _keep_keys_out(place, [*listed.values(), *chosen, judge, *auxiliaries])
+    sources = read_tool_sources(node["tools"])
 
     task_nodes = task_nodes or node["tasks"].items()
     if need_tasks and not task_nodes:
@@ -75,15 +81,17 @@ def load_experiment(
         )
     max_turns = node["max_steps"].read(PositiveInt) if node["max_steps"] else None
     loaded = [
-        task.but(environment=merge(environment, task.environment))
+        equip(task.but(environment=merge(environment, task.environment)), sources, reading)
         for task in read_tasks(task_nodes, reading, max_turns)
     ]
     own_scripts = [path for path in reading.scripts if not path.is_relative_to(SUITE.resolve())]
-    refuse_exposure(node["environment"], own_scripts)
+    for place in (node["environment"], *outside):
+        refuse_exposure(place, own_scripts)
+    _refuse_misfits(node["scaffolds"], cells, loaded)
     entries |= {
         "tasks": loaded,
         "models": list(filter(None, chosen or listed.values())),
-        "scaffolds": read_scaffolds(node, reading.node(list(scaffolds), name="--scaffold").items()),
+        "scaffolds": cells,
         "judge": judge,
         "source": path_text(os.path.abspath(config)) if config else "",
     }
@@ -145,18 +153,32 @@ def _with_flat_keys(config: Node, model: Node) -> Node:
     return model.holding(flat | (model.table() if model.is_table else {"name": model}))
 
 
-def _keep_keys_out(node: Node, environment: Environment, models: Sequence[ModelSpec | None]) -> None:
+def _refuse_misfits(node: Node, scaffolds: Sequence[Scaffold], tasks: Sequence[Task]) -> None:
+    for scaffold in (one for one in scaffolds if one.command):
+        place = next((item for item in node.items() if item["name"].value == scaffold.name), node)
+        if needy := [task.id for task in tasks if any(source.host for source in task.tool_sources)]:
+            place.problem(
+                f"{scaffold.name} brings its own tools, and cannot reach the host tools that {needy[0]} needs",
+                "run such tasks in an experiment without it",
+            )
+        for source, inside in {pair for task in tasks for pair in task.environment.mounts.items()}:
+            clash = source in scaffold.mounts or inside in scaffold.mounts.values()
+            if clash and scaffold.mounts.get(source) != inside:
+                place["mounts"].problem(
+                    f"a mount of {scaffold.name} repeats the source or target of the environment's {inside}",
+                    "keep one of them",
+                )
+
+
+def _keep_keys_out(node: Node, models: Sequence[ModelSpec | None]) -> None:
+    """`node` may have `secrets` and `env`. A tool on the host may be given a key by name: results are redacted."""
     variables = {variable for model in models if model and (variable := key_variable(model))}
     keys = {key for variable in variables if len(key := os.environ.get(variable, "")) >= 16}
-    for secret in node["secrets"].items():
-        if (name := str(secret.value)) in variables or (
-            name in environment.secrets and os.getenv(name) in keys
-        ):
+    for secret in node["secrets"].items() if node.name == "environment" else ():
+        if (name := str(secret.value)) in variables or os.getenv(name.replace("\0", "")) in keys:
             secret.problem(
                 f"{name} holds a model's key, which must not reach a sandbox", "remove it from secrets"
             )
-    for name, value in environment.env.items():
-        if any(key in value for key in keys):
-            node["env"][name].problem(
-                f"{name} holds a model's key, which must not reach a sandbox", "remove it"
-            )
+    for name, item in {**node["env"].table(), "command": node["command"], "mcp": node["mcp"]}.items():
+        if any(key in str(item.plain()) for key in keys):
+            item.problem(f"{name} holds a model's key, which must not reach a sandbox", "remove it")

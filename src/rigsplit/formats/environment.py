@@ -1,5 +1,6 @@
 """The `environment` table of configs and tasks."""
 
+import hashlib
 import os
 import posixpath
 import re
@@ -13,6 +14,20 @@ from rigsplit.formats.node import Node
 
 _VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 _CONFIG_ONLY = ("secrets", "forward")
+_HASHED_BYTES = 2**24  # a larger mounted file is known by its size and date
+
+
+def folder_digest(root: str) -> str:
+    hashed = hashlib.sha256()
+    for path in sorted(Path(root).rglob("*")) or [Path(root)]:
+        if path.is_file() and "__pycache__" not in path.parts:
+            status = path.stat()
+            large = status.st_size > _HASHED_BYTES
+            hashed.update(
+                repr((str(path.relative_to(root)), status.st_size, large and status.st_mtime_ns)).encode()
+            )
+            hashed.update(b"" if large else path.read_bytes())
+    return hashed.hexdigest()
 
 
 def names_a_variable(node: Node) -> bool:
@@ -32,12 +47,8 @@ def read_environment(node: Node, *, in_config: bool) -> Environment:
     if isinstance(node["python"].value, str):
         entries["python"] = _requirements(node["python"], node.folder / node["python"].value, ())
     if node["mounts"]:
-        entries["mounts"] = _mounts(node["mounts"])
-    for name, value in node["env"].table().items():
-        if not _VARIABLE.fullmatch(name):
-            value.problem(f"{name.partition('=')[0]!r} in env is not a variable's name", "write NAME: value")
-        elif not value:
-            value.problem(f"the variable {name} has no value", "write '' for empty text")
+        entries["mounts"] = read_mounts(node["mounts"])
+    check_variables(node["env"])
     if in_config:
         for secret in node["secrets"].items():
             if not names_a_variable(secret):
@@ -48,6 +59,14 @@ def read_environment(node: Node, *, in_config: bool) -> Environment:
             if not found or not 0 < int(found[1]) < 65536:
                 service.expected("HOST:PORT, such as localhost:9000")
     return node.build(Environment, entries) or Environment()
+
+
+def check_variables(env: Node) -> None:
+    for name, value in env.table().items():
+        if not _VARIABLE.fullmatch(name):
+            value.problem(f"{name.partition('=')[0]!r} in env is not a variable's name", "write NAME: value")
+        elif not value:
+            value.problem(f"the variable {name} has no value", "write '' for empty text")
 
 
 def _requirements(node: Node, path: Path, including: tuple[Path, ...]) -> list[str]:
@@ -67,7 +86,7 @@ def _requirements(node: Node, path: Path, including: tuple[Path, ...]) -> list[s
     return lines
 
 
-def _mounts(node: Node) -> dict[str, str]:
+def read_mounts(node: Node) -> dict[str, str]:
     mounts: dict[str, str] = {}
     for written, target in node.table().items():
         source = _source(node, written)

@@ -181,6 +181,8 @@ class OwnTools:
         """Copies in what host tools have written, and gives the variable by which a script finds it."""
         if not self._state:
             return {}
+        if self._sandbox.name == "local":
+            return {STATE: str(self._state)}
         copy = f"/tmp/tool-state-{secrets.token_hex(8)}"  # so that the agent cannot have planted files there
         files = {f"{copy}/.keep": File(data=b"")}
         for path in self._state.rglob("*"):

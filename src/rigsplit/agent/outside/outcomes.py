@@ -1,0 +1,97 @@
+"""Finds commands in an outside agent's traffic, and reads how they went. What is not shown stays unknown."""
+
+import re
+import shlex
+from posixpath import basename
+from typing import Any
+
+from rigsplit.agent.reading import is_prose, json_object
+from rigsplit.core.trace import ToolResult
+
+_SHELL_TOOL = re.compile(
+    r"(?i)(?:(?:run|exec(?:ute)?|local)[_-]?)?(?:(?:bash|shell|terminal|sh)(?:[_-]?(?:command|cmd|exec|tool))?"
+    r"|command|cmd)|exec(?:ute)?|run"
+)
+_COMMAND_KEYS = ("command", "cmd", "script")
+_THINKING = re.compile(r"(?s)\A.*</think>")
+_BLOCK = re.compile(
+    r"(?ms)^[ \t]*(?P<fence>```+)[ \t]*(?P<language>[\w-]*)[ \t]*\r?\n(?P<fenced>.*?)\r?\n[ \t]*(?P=fence)[ \t]*\r?$"
+    r"|<(?P<tag>mswea_bash_command|execute_bash|bash)>(?P<tagged>.*?)</(?P=tag)>"
+)
+_LANGUAGES = ("bash", "sh", "shell", "zsh", "mswea_bash_command")
+_CODE_KEYS = ("returncode", "return_code", "exit_code", "exitCode", "exit_status")
+_CODE = (
+    r"(?:exit[ _]?(?:code|status)|return[ _]?code|exited with (?:code|status)|退出码)[ :=：]*(-?\d{1,3})\b"
+)
+_HEADER = r"(?:(?:Chunk ID|Wall time): .*\n)*"
+# Only where a wrapper puts it: in the middle, it would be part of the command's own output.
+_AT_START = re.compile(
+    rf"(?i)\s*(?:<exception>(?s:.*?)</exception>\s*)?(?:<returncode>(-?\d{{1,3}})</returncode>"
+    rf"|{_HEADER}(?:observation:\s*)?[\[(]?(?:error: )?(?:command |process )?{_CODE})"
+)
+_AT_END = re.compile(
+    rf"(?i)(?:^|\n)[\[(]?(?:(?:the )?command (?:finished|completed) with )?{_CODE}[.\])]*\s*\Z"
+)
+_OUTPUT = re.compile(r"(?s)<output>\n?(.*)</output>")
+_EXCEPTION = re.compile(r"(?s)\s*<exception>(.*?)</exception>")
+
+
+def command_key(tool: str, arguments: Any) -> str | None:
+    """The argument that holds the command line, if the tool is a shell."""
+    is_shell = _SHELL_TOOL.fullmatch(tool) and isinstance(arguments, dict)
+    return next((key for key in _COMMAND_KEYS if key in arguments), None) if is_shell else None
+
+
+def command_line(value: Any) -> str | None:
+    match value:
+        case [str(shell), "-c" | "-lc", str(line)] if basename(shell) in _LANGUAGES:
+            return line
+        case list() if all(isinstance(word, str) for word in value):
+            return shlex.join(value)
+    return value if isinstance(value, str) else None
+
+
+def written_commands(text: str, ran: bool = False) -> list[str]:
+    """Those in a reply's shell fences. Where an exit code shows that one `ran`, it may be unmarked."""
+    text = _THINKING.sub("", text).strip()
+    found = list(_BLOCK.finditer(text))
+    marked = [one for one in found if one["tag"] or one["language"].lower() in _LANGUAGES]
+    if ran and not marked:
+        if not found and text and not is_prose(text):
+            return [text]
+        marked = [one for one in found if len(found) == 1 and not one["language"]]
+    return [(one["fenced"] or one["tagged"] or "").strip() for one in marked]
+
+
+def shell_outcome(text: str, is_error: Any = None) -> ToolResult | None:
+    data, trouble, code = text, "", None
+    fields = json_object(text) or {}
+    for place in (fields, fields.get("metadata")):
+        if isinstance(place, dict) and code is None:
+            code = next((place[key] for key in _CODE_KEYS if type(place.get(key)) is int), None)
+    if code is not None:
+        streams = [fields[key] for key in ("output", "stdout", "stderr") if isinstance(fields.get(key), str)]
+        data, trouble = "".join(streams) if streams else text, str(fields.get("exception_info") or "")
+    elif found := _AT_START.match(text):
+        code = int(found[1] or found[2])
+        output, exception = _OUTPUT.search(text), _EXCEPTION.match(text)
+        data = output[1] if output and found[1] else text[found.end() :].lstrip("])\n")
+        trouble = exception[1] if exception else ""
+    elif found := _AT_END.search(text[-200:]):
+        code, data = int(found[1]), text[: len(text) - len(found[0])]
+    if code is None:
+        return ToolResult(success=not is_error, data=text) if isinstance(is_error, bool) else None
+    if code and "timed out" in trouble:
+        return ToolResult(success=False, data=data, error=trouble, timed_out=True)
+    return ToolResult(success=code == 0, data=data, error=trouble or None, exit_code=code)
+
+
+def tool_outcome(text: str, is_error: Any = None) -> ToolResult | None:
+    fields = json_object(text) or {}
+    said = [fields[key] for key in ("success", "ok") if isinstance(fields.get(key), bool)]
+    said += [not flag for flag in (is_error, fields.get("isError")) if isinstance(flag, bool)]
+    if fields.get("error") or re.match(r"\s*(?:Error: |Error executing |<tool_use_error>)", text):
+        said = said or [False]
+    if not said:
+        return None
+    return ToolResult(success=True, data=text) if all(said) else ToolResult(success=False, error=text)

@@ -1,0 +1,161 @@
+"""Starts an outside agent in the sandbox, and ends it."""
+
+import asyncio
+import os
+import secrets
+import shlex
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from rigsplit.agent.meter import Meter
+from rigsplit.agent.outside.proxy import Proxy
+from rigsplit.core.errors import Stop
+from rigsplit.core.experiment import RunSpec, Scaffold
+from rigsplit.core.task import Task
+from rigsplit.core.text import head_and_tail
+from rigsplit.core.trace import Output
+from rigsplit.sandbox.base import Sandbox
+from rigsplit.tools.custom import end
+
+DUMMY_KEY = "rigsplit-dummy-key"
+_FOR_EVER = 1e7  # the proxy keeps the time, since waiting for the provider does not count
+_PATIENCE = 30
+_FOLDER = '"${TMPDIR:-/tmp}"/rigsplit-agent'
+# Ends the agent and the commands that it is running. Servers stay for the check: a detached one is no longer
+# its descendant, and any other is known by a listening socket. Each process is stopped before its children are sought.
+_END = (
+    f"for _ in {{1..100}}; do read -r top <{_FOLDER}/pid && break; sleep 0.1; done"
+    + r"""
+listening=' '
+while read -r _ _ _ state _ _ _ _ _ inode _; do
+    [[ $state == 0A ]] && listening+="socket:[$inode] "
+done < <(cat /proc/net/tcp /proc/net/tcp6)
+children() {
+    [[ -d /proc/1 ]] || { pgrep -P "$1"; return; }
+    for file in /proc/[0-9]*/stat; do
+        read -r stat <"$file" && fields=(${stat##*) }) && [[ ${fields[1]} == "$1" ]] && echo "${stat%% *}"
+    done
+}
+serves() {
+    for link in $(readlink /proc/"$1"/fd/*); do [[ $listening == *" $link "* ]] && return; done
+}
+finish() {
+    kill -STOP "$1"
+    for child in $(children "$1"); do serves "$child" || finish "$child"; done
+    kill -KILL "$1"
+}
+finish "$top"
+"""
+)
+
+
+def _venvs(scaffold: Scaffold) -> Iterator[Path]:
+    for source in map(Path, scaffold.mounts):
+        yield from (*source.glob("pyvenv.cfg"), *source.glob("*/pyvenv.cfg"))
+
+
+def equipped(task: Task, scaffold: Scaffold) -> Task:
+    """The task with the scaffold's mounts, and with the Python that a mounted venv links to."""
+    mounts = task.environment.mounts | scaffold.mounts
+    for settings in _venvs(scaffold) if not task.image else ():
+        python = settings.parent / "bin" / "python"
+        for _ in range(10):  # each link on the way must lead somewhere
+            if not python.is_symlink():
+                break
+            python = Path(os.path.normpath(python.parent / python.readlink()))
+            prefix = python.parent.parent
+            there = ["/usr", "/bin", sys.base_prefix, os.path.realpath(sys.base_prefix), *mounts]
+            if not any(map(python.is_relative_to, there)) and any(prefix.glob("lib/python3*/os.py")):
+                mounts[str(prefix)] = str(prefix)
+    return task.but(environment=task.environment.but(mounts=mounts))
+
+
+def _launcher(spec: RunSpec, url: str) -> str:
+    scaffold, model, quote = spec.scaffold, spec.model.model, shlex.quote
+    taken = any(model in (one.name, one.model) for one in scaffold.auxiliaries(spec.model))
+    env = scaffold.env | {
+        "RIGSPLIT_MODEL": f"{model}-main" if taken else model,  # or its turns would pass for auxiliary calls
+        "OPENAI_BASE_URL": f"{url}/v1",
+        "OPENAI_API_BASE": f"{url}/v1",
+        "ANTHROPIC_BASE_URL": url,
+        "OPENAI_API_KEY": DUMMY_KEY,
+        "ANTHROPIC_API_KEY": DUMMY_KEY,
+    }
+    # A venv's scripts and editable installs name their paths on the host.
+    links = [
+        f"[ -e {quote(source)} ] || {{ mkdir -p {quote(os.path.dirname(source))} &&"
+        f" ln -s {quote(inside)} {quote(source)}; }}"
+        for source, inside in (sorted(scaffold.mounts.items()) if any(_venvs(scaffold)) else ())
+    ]
+    lines = [
+        *links,
+        f"export RIGSPLIT_TASK_FILE={_FOLDER}/task.md",
+        f"mkdir -p {_FOLDER} && sh -c 'echo $PPID' >{_FOLDER}/pid || exit 126",
+        f'printf %s {quote(spec.task.description)} >"$RIGSPLIT_TASK_FILE"',
+        "export " + shlex.join(f"{name}={value}" for name, value in env.items()),
+        f"exec bash -c {quote(scaffold.command or '')}",
+    ]
+    return "(" + "\n".join(lines) + ")"
+
+
+class OutsideAgent:
+    def __init__(self, spec: RunSpec, sandbox: Sandbox, meter: Meter, proxy: Proxy) -> None:
+        self._spec, self._sandbox, self._meter, self._proxy = spec, sandbox, meter, proxy
+
+    async def work(self) -> None:
+        """Ends by raising Stop, or ModelUnusable."""
+        # A port on the host's loopback is open to other runs and other users, so its address is a secret.
+        private = self._sandbox.name in ("bubblewrap", "unshare") and not self._spec.task.environment.network
+        prefix = "" if private else f"/{secrets.token_hex(8)}"
+        listener = await self._sandbox.listen()
+        launcher = _launcher(self._spec, f"http://127.0.0.1:{listener.getsockname()[1]}{prefix}")
+        async with self._proxy.serving(listener, prefix):
+            running = asyncio.create_task(self._sandbox.shell(launcher, _FOR_EVER))
+            try:
+                output = await self._supervise(running)
+            finally:
+                await end(running)
+        text = self._proxy.redact(output.text).strip()
+        how = "was ended" if self._proxy.ended.done() else f"exited {output.exit_code}"
+        said = f"the agent {how}" + (f", having printed:\n{text}" if text else "")
+        self._proxy.recorder.conclude(said)
+        raise self._stop(output.exit_code, head_and_tail(said, 4000))
+
+    async def _supervise(self, running: "asyncio.Task[Output]") -> Output:
+        either: list[asyncio.Future[Any]] = [running, self._proxy.ended]
+        while not any(one.done() for one in either):
+            await asyncio.wait(
+                either, timeout=max(self._meter.seconds_left, 0.05), return_when="FIRST_COMPLETED"
+            )
+            self._proxy.tick()
+            try:
+                self._meter.check_time()
+            except Stop as stop:
+                self._proxy.end(stop)
+        if not running.done():
+            await self._sandbox.run(["bash", "-c", _END], _PATIENCE)
+            await asyncio.wait([running], timeout=_PATIENCE)
+        return running.result() if running.done() else Output(exit_code=None)
+
+    def _stop(self, exit_code: int | None, said: str) -> Exception:
+        proxy, steps = self._proxy, self._meter.steps
+        if proxy.ended.done():
+            why = proxy.ended.result()
+            if isinstance(why, Stop) and not steps:  # there is no step to hold its output
+                return Stop(why.reason, f"{why}, before any reply; {said}")
+            return why
+        if proxy.rejected:
+            return proxy.rejected
+        if proxy.unanswered and (exit_code or not steps):
+            return Stop("provider_error", f"the agent gave up waiting for the model; {said}")
+        if not steps and (exit_code or proxy.misuse):
+            return Stop(
+                "setup_error", "; ".join(filter(None, ["no model call was made", proxy.misuse, said]))
+            )
+        if not steps:
+            return Stop("done", f"no model call was made; {said}")
+        if steps[-1].reply.finish == "refusal":
+            return Stop("refusal", "the model refused")
+        return Stop("done", f"the agent exited {exit_code}" if exit_code else "")

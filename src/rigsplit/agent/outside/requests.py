@@ -1,0 +1,118 @@
+"""Reads an agent's request, in any of the three APIs, as messages and tools."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from rigsplit.core.messages import Message, ToolCall, ToolSpec
+from rigsplit.models.conversation import Json
+from rigsplit.models.remote import tool_calls
+
+_TEXT = ("text", "input_text", "output_text", "refusal")
+_THOUGHT = ("thinking", "redacted_thinking", "reasoning")
+
+
+class Asked:
+    """A body of the wrong shape raises LookupError, TypeError, AttributeError or ValueError."""
+
+    def __init__(self, api: str, body: Json) -> None:
+        self.lost: list[str] = []  # what `messages` and `tools` cannot express
+        read = {"openai": self._chat, "openai-responses": self._responses, "anthropic": self._anthropic}[api]
+        self.messages = list(read(body))
+        self.tools = [self._tool(tool) for tool in body.get("tools") or ()]
+        if not self.messages:
+            raise ValueError("it has no messages")
+        shape = (
+            body.get("response_format")
+            or (body.get("text") or body.get("output_config") or {}).get("format")
+            or body.get("output_format")
+        )
+        if shape and shape.get("type") != "text":
+            self.lost.append("a response format")
+        choice = body.get("tool_choice")
+        if (choice.get("type") if isinstance(choice, dict) else choice) not in (None, "auto"):
+            self.lost.append("a tool_choice other than auto")
+        if body.get("functions"):
+            self.lost.append("the old `functions` field")
+        stop = body.get("stop") or body.get("stop_sequences") or []
+        self.stop: list[str] = [stop] if isinstance(stop, str) else [str(one) for one in stop]
+
+    def _tool(self, tool: Json) -> ToolSpec:
+        kind, inner = tool.get("type", "function"), tool.get("function") or tool.get("custom") or tool
+        if kind != "function" and "input_schema" not in tool:
+            self.lost.append(f"a tool of type {kind}")
+        return ToolSpec(
+            name=inner.get("name") or kind,
+            description=inner.get("description") or "",
+            parameters=inner.get("parameters") or inner.get("input_schema") or {"type": "object"},
+        )
+
+    def _text(self, content: Any) -> str:
+        if not isinstance(content, list):
+            return str(content or "")
+        parts = []
+        for part in content:
+            if (kind := part.get("type", "text")) in _TEXT:
+                parts.append(part.get("text") or part.get("refusal") or "")
+            elif kind not in (*_THOUGHT, "tool_use", "tool_result"):
+                self.lost.append(f"content of type {kind}")
+                parts.append(f"[{kind}]")
+        return "\n".join(parts)
+
+    def _plain(self, message: Json, calls: tuple[ToolCall, ...] = ()) -> Message:
+        return Message(
+            role={"developer": "system", "function": "tool"}.get(message["role"], message["role"]),
+            content=self._text(message.get("content")),
+            calls=calls,
+            call_id=message.get("tool_call_id") or "",
+        )
+
+    def _chat(self, body: Json) -> Iterator[Message]:
+        for message in body["messages"]:
+            made = [(call.get("id"), call.get("function") or {}) for call in message.get("tool_calls") or ()]
+            yield self._plain(message, tool_calls((id, f.get("name"), f.get("arguments")) for id, f in made))
+
+    def _responses(self, body: Json) -> Iterator[Message]:
+        found = [Message(role="system", content=body["instructions"])] if body.get("instructions") else []
+        for item in input_items(body):
+            match item.get("type", "message"):
+                case "message":
+                    message = self._plain(item)
+                case "function_call":
+                    calls = tool_calls([(item["call_id"], item["name"], item["arguments"])])
+                    message = Message(role="assistant", calls=calls)
+                case "function_call_output":
+                    message = Message(
+                        role="tool", call_id=item["call_id"], content=self._text(item["output"])
+                    )
+                case kind:
+                    self.lost += [] if kind in _THOUGHT else [f"an item of type {kind}"]
+                    continue
+            if found and found[-1].role == message.role == "assistant":  # one reply is several items
+                before = found.pop()
+                message = before.but(
+                    content=before.content + message.content, calls=before.calls + message.calls
+                )
+            found.append(message)
+        yield from found
+
+    def _anthropic(self, body: Json) -> Iterator[Message]:
+        if body.get("system"):
+            yield Message(role="system", content=self._text(body["system"]))
+        for message in body["messages"]:
+            blocks = message["content"] if isinstance(message["content"], list) else []
+            results = [block for block in blocks if block["type"] == "tool_result"]
+            for block in results:
+                yield Message(
+                    role="tool",
+                    call_id=block["tool_use_id"],
+                    content=self._text(block.get("content")),
+                    native={key: block[key] for key in ("is_error",) if key in block},
+                )
+            made = [(one["id"], one["name"], one["input"]) for one in blocks if one["type"] == "tool_use"]
+            if not results or len(results) < len(blocks):
+                yield self._plain(message, tool_calls(made))
+
+
+def input_items(body: Json) -> list[Json]:
+    given = body["input"]
+    return [{"role": "user", "content": given}] if isinstance(given, str) else list(given)

@@ -1,0 +1,152 @@
+"""Rebuilds steps from traffic: calls from each reply, and their results from the request that follows."""
+
+from collections.abc import Sequence
+
+from rigsplit.agent.meter import Meter
+from rigsplit.agent.outside.outcomes import (
+    command_key,
+    command_line,
+    shell_outcome,
+    tool_outcome,
+    written_commands,
+)
+from rigsplit.agent.reading import read_exactly, shell_call
+from rigsplit.core.messages import Message, Reply, ToolSpec
+from rigsplit.core.task import Task
+from rigsplit.core.text import head_and_tail
+from rigsplit.core.trace import Call, Ending, MessageLog, Step, ToolResult, Trace
+from rigsplit.sandbox.base import HARD_CAP
+from rigsplit.scoring.rules import RULES
+from rigsplit.tools import TOOLS
+from rigsplit.tools.toolbox import Fingerprints, find_invalid
+
+_FENCES = TOOLS["bash"].spec.but(description="Shell commands that the model writes in its replies.")
+
+
+def same_reply(ours: Message, theirs: Message) -> bool:
+    """Whether a message in an agent's history is this reply. Agents tidy text, and some make their own ids."""
+    if ours.calls:
+        return any(
+            [getattr(call, key) for call in ours.calls] == [getattr(call, key) for call in theirs.calls]
+            for key in ("id", "arguments")
+        )
+    kept = theirs.content.strip()
+    return not theirs.calls and (kept in ours.content if kept else not ours.content.strip())
+
+
+class Recorder:
+    def __init__(self, task: Task, meter: Meter) -> None:
+        self._task, self._meter = task, meter
+        self._log, self._fingerprints = MessageLog(), Fingerprints(task)
+        self._tools: dict[str, ToolSpec] = {}
+        self._open: dict[int, tuple[float, Sequence[Message]]] = {}  # steps that await results: time, request
+        self._missed_commands = False
+
+    def add(self, messages: Sequence[Message], tools: Sequence[ToolSpec], reply: Reply) -> None:
+        for tool in tools:
+            shell = command_key(tool.name, tool.parameters.get("properties"))
+            name = "bash" if shell else tool.name
+            self._tools.setdefault(name, tool.but(name=name))
+        number, reading = len(self._meter.steps) + 1, read_exactly(reply, "native", tools)
+        calls = [self._named(call, tools) for call in reading.calls]
+        if not (tools or calls or self._has_named_tools()):
+            calls = self._written(reply.message.content)
+        self._open[number] = self._meter.seconds, messages
+        self._meter.record(
+            Step(
+                number=number,
+                request=self._log.record(messages),
+                reply=reply,
+                unreadable=reading.unreadable,
+                calls=tuple(self._unanswered(call, number) for call in calls),
+            )
+        )
+
+    def _has_named_tools(self) -> bool:
+        return any(tool is not _FENCES for tool in self._tools.values())
+
+    def _named(self, call: Call, tools: Sequence[ToolSpec]) -> Call:
+        given = {name: value for name, value in call.args.items() if value is not None}
+        if not call.invalid and (invalid := find_invalid(call.tool, call.args, tools)):
+            call = call.but(invalid=invalid[0] if find_invalid(call.tool, given, tools) else None)
+        key = command_key(call.tool, call.args) if call.invalid != "unknown_tool" else None
+        if key and (line := command_line(call.args[key])) is not None:
+            return call.but(tool="bash", args={"command": line})
+        return call
+
+    def _written(self, text: str, ran: bool = False) -> list[Call]:
+        calls = [shell_call(line) for line in written_commands(text, ran)]
+        if calls:
+            self._tools.setdefault("bash", _FENCES)
+        return calls
+
+    def _unanswered(self, call: Call, number: int) -> Call:
+        stamped = self._fingerprints.stamp(call, ToolResult(success=False))
+        return stamped.but(result=None, fingerprint=f"unseen {number}")  # so that no two look alike
+
+    def _answered(self, call: Call, answer: Message, seconds: float) -> Call:
+        text = head_and_tail(answer.content, HARD_CAP)
+        result = (tool_outcome if call.command is None else shell_outcome)(
+            text, answer.native.get("is_error")
+        )
+        stamped = self._fingerprints.stamp(call, result or ToolResult(success=False, data=text))
+        return stamped.but(result=result, shown=text, seconds=seconds)
+
+    def observe(self, messages: Sequence[Message]) -> None:
+        """Gives a step the results that this request shows for it. Subagents' requests may come in between."""
+        at = next((at for at in reversed(range(len(messages))) if messages[at].role == "assistant"), None)
+        steps = self._meter.steps
+        _, before = self._open.get(len(steps), (0, ()))
+        if before and messages[: len(before)] == before and (at is None or at < len(before)):
+            del self._open[len(steps)]  # the agent threw the last reply away, and asks again
+            self._revise(steps[-1].but(note="\n\n".join(one.content for one in messages[len(before) :])))
+            return
+        if at is None:
+            return
+        said, after = messages[at], messages[at + 1 :]
+        number = next((n for n in reversed(self._open) if same_reply(steps[n - 1].reply.message, said)), None)
+        if number is None or not after:
+            return
+        step, seconds = steps[number - 1], self._meter.seconds - self._open.pop(number)[0]
+        calls, told = list(step.calls), [message for message in after if message.role != "tool"]
+        if said.calls:
+            results = {message.call_id: message for message in after if message.role == "tool"}
+            answers = [results.get(call.id) for call in said.calls]
+        else:
+            if not calls and not self._has_named_tools() and shell_outcome(after[0].content):
+                calls = self._written(step.reply.message.content, ran=True)
+                self._missed_commands |= not calls
+            # One observation of several fences does not say which of them ran.
+            paired = len(calls) == 1 or len(calls) == len(told)
+            answers, told = (list(told[: len(calls)]), told[len(calls) :]) if paired else ([], told)
+        for index, answer in enumerate(answers[: len(calls)]):
+            if answer:
+                calls[index] = self._answered(calls[index], answer, seconds / len(calls))
+        self._revise(step.but(calls=tuple(calls), note="\n\n".join(message.content for message in told)))
+
+    def _revise(self, step: Step) -> None:
+        steps = self._meter.steps
+        later = steps[step.number :]
+        del steps[step.number - 1 :]
+        self._meter.record(step)
+        steps += later
+
+    def conclude(self, output: str) -> None:
+        if self._meter.steps:
+            last = self._meter.steps[-1]
+            self._revise(last.but(note="\n\n".join(filter(None, [last.note, output]))))
+
+    def tools(self) -> tuple[ToolSpec, ...]:
+        """Those on which rules can be judged: not one whose checkpoint hangs on a result that was never shown."""
+        blind = {"bash"} if self._missed_commands else set()
+        steps, ending, success = self._meter.steps, Ending(stop_reason="done"), ToolResult(success=True)
+        hopeful = [
+            step.but(calls=tuple(call.but(result=call.result or success) for call in step.calls))
+            for step in steps
+        ]
+        traces = [Trace(steps=tuple(each), ending=ending) for each in (steps, hopeful)]
+        unseen = {call.tool for _, call in traces[0].calls() if call.result is None}
+        for rule in self._task.checkpoints:
+            if rule.patterns and len({RULES[rule.rule](rule, trace).held for trace in traces}) > 1:
+                blind |= {pattern.tool for pattern in rule.patterns} & unseen
+        return tuple(tool for name, tool in self._tools.items() if name not in blind)
