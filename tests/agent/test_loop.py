@@ -44,7 +44,7 @@ def test_a_reply_that_comes_after_the_deadline_is_not_acted_on(project):
 
 @pytest.mark.parametrize(("limits", "turns"), [({"tokens": 250}, 3), ({"tokens": 0}, 0)])
 def test_junk_replies_count_against_the_budget(project, limits, turns):
-    project.task()
+    project.task(loop_limit=0)
     score, _ = project.once(script(raw_call("bash", "junk").but(usage=(90, 10, 0))), run_limits=limits)
     assert (score.stop_reason, score.turns, score.usage.tokens) == ("budget", turns, 100 * turns)
 

@@ -1,5 +1,6 @@
 """The agent loop: ask, read, act, show, until something stops it."""
 
+import asyncio
 import time
 from collections.abc import Awaitable, Callable, Sequence
 
@@ -16,8 +17,6 @@ from rigsplit.core.messages import Message, Reply, ToolCall, ToolSpec
 from rigsplit.core.trace import Call, MessageLog, Step
 from rigsplit.models.base import Model
 from rigsplit.tools.toolbox import Toolbox, render
-
-_MAX_ARGUMENTS = 200_000  # characters sent back in history; providers reject much more
 
 
 class Agent:
@@ -59,6 +58,7 @@ class Agent:
         """Ends by raising Stop."""
         while True:
             self._meter.before_turn()
+            await asyncio.sleep(0)  # a run that was just cancelled must not send one more request
             self._run.interventions = []
             window, messages, reply = await self._request()
             step = Step(
@@ -167,12 +167,9 @@ class Agent:
             ]
         if step.calls and not said.calls:  # written as text: shown back in the form that was meant
             said = said.but(content="")
-        calls = tuple(ToolCall(id=call.id, name=call.tool, arguments=_arguments(call)) for call in step.calls)
+        calls = tuple(
+            ToolCall(id=call.id, name=call.tool, arguments=to_json(call.args).decode()) for call in step.calls
+        )
         results = [Message(role="tool", call_id=call.id, content=call.shown) for call in step.calls]
         note = [Message(role="user", content=step.note)] if step.note else []
         return [said.but(calls=calls, content=said.content or ("" if calls else "(empty)")), *results, *note]
-
-
-def _arguments(call: Call) -> str:
-    text = to_json(call.args).decode()
-    return text if len(text) <= _MAX_ARGUMENTS else f'{{"omitted":"{len(text)} characters of arguments"}}'

@@ -14,6 +14,7 @@ from rigsplit.core.frozen import digest
 from rigsplit.core.task import Script
 from rigsplit.core.text import brief, redact
 from rigsplit.core.trace import BROKEN_CHECK, Ending, Event, Output, check_passed
+from rigsplit.models.providers import api_key, is_placeholder
 from rigsplit.sandbox import choose_backend
 from rigsplit.sandbox.base import Sandbox
 from rigsplit.tools.toolbox import Toolbox
@@ -41,6 +42,10 @@ class Stage:
     def __init__(self, spec: RunSpec, sandbox: Sandbox, meter: Meter) -> None:
         self.spec, self.task, self.sandbox, self.meter = spec, spec.task, sandbox, meter
         self._secrets = [os.environ.get(name, "") for name in spec.task.environment.secrets]
+        if (key := api_key(spec.model)) and not is_placeholder(
+            key
+        ):  # it may lie in a file that the task brings
+            self._secrets.append(key)
         self.toolbox = Toolbox(spec.task, sandbox, self._secrets)
         self.evidence: dict[str, Any] = {
             "tools": self.toolbox.specs,
@@ -76,9 +81,11 @@ class Stage:
             dirname(re.split(r"[*?[]", one)[0]) if re.search(r"[*?[]", one) else one
             for one in self._protected()
         }
-        return await self.sandbox.snapshot(
-            sorted(root for root in roots if not f"{root}/".startswith(f"{self.sandbox.workspace}/"))
-        )
+        outside = sorted(root for root in roots if not f"{root}/".startswith(f"{self.sandbox.workspace}/"))
+        return {
+            redact(path, self._secrets): state
+            for path, state in (await self.sandbox.snapshot(outside)).items()
+        }
 
     async def _changes(self) -> tuple[dict[str, Literal["added", "modified", "removed"]], tuple[str, ...]]:
         before, now = self._at_start, await self._snapshot()
