@@ -6,6 +6,7 @@ from collections.abc import Callable
 from functools import partial
 
 from rigsplit.agent.loop import Agent
+from rigsplit.core.errors import Stop
 from rigsplit.core.experiment import ModelSpec, RunSpec
 from rigsplit.core.trace import Call, Ending, Event, Step
 from rigsplit.experiment.stage import Stage, play
@@ -38,6 +39,8 @@ async def replay_step(stage: Stage, step: Step, paced: bool = True) -> list[tupl
 
 async def replay(stage: Stage) -> None:
     """The recorded steps stay the run's history."""
+    if stage.spec.replayed and stage.spec.scaffold.command:
+        raise Stop("setup_error", "an outside agent's run cannot be replayed: its steps show only part of it")
     for step in stage.spec.replayed:
         await replay_step(stage, step)
 
