@@ -1,9 +1,10 @@
-"""Times the HTML report and the viewer's pages on a made-up experiment of 10,000 runs.
+"""Times the HTML report and the viewer's pages on a made-up experiment of 10,000 runs. Exit 1 on a miss.
 
 python -m benchmarks.viewer [--runs N] [--keep FOLDER]
 """
 
 import argparse
+import os
 import random
 import re
 import subprocess
@@ -13,6 +14,8 @@ import time
 from pathlib import Path
 from statistics import median
 from urllib.request import ProxyHandler, build_opener
+
+import psutil
 
 from rigsplit.core.experiment import ModelSpec
 from rigsplit.core.messages import Usage
@@ -70,7 +73,8 @@ def time_report(db):
     page, started = db.with_name("report.html"), time.perf_counter()
     subprocess.run([RIGSPLIT, "report", "--db", db, "--output", page], check=True, capture_output=True)
     seconds, size = time.perf_counter() - started, page.stat().st_size / 1e6
-    print(f"report: {seconds:.1f} s with start-up (target 10), {size:.1f} MB (target 15)")
+    cpu = os.times().children_user + os.times().children_system
+    print(f"report: {seconds:.1f} s with start-up (target 10), {cpu:.1f} s of CPU, {size:.1f} MB (target 15)")
     print("  " + "".join(re.findall(r"To stay small[^.]*\.", page.read_text(encoding="utf-8"))))
     return seconds < 10 and size < 15
 
@@ -98,13 +102,19 @@ def time_pages(db):
             text = opener.open(address + path).read().decode()
             return (time.perf_counter() - started) * 1000, text
 
+        def fetch_after_a_write(path):
+            with Store(db) as opened:
+                opened.query("UPDATE revisions SET used = used + 1")
+            return fetch(path)[0]
+
         try:
-            print(f"viewer, in ms (target 300): first, and median of {TRIES}")
-            medians = []
+            print(f"viewer, median ms of {TRIES} (target 300): idle; just after a write; CPU time of that")
+            medians, process = [], psutil.Process(viewer.pid)
             for name, path in pages.items():
-                times = [fetch(path)[0] for _ in range(TRIES)]
-                medians.append(median(times))
-                print(f"  {name:30} {times[0]:5.0f} {medians[-1]:5.0f}")
+                idle, before = median(fetch(path)[0] for _ in range(TRIES)), sum(process.cpu_times()[:2])
+                medians.append(median(fetch_after_a_write(path) for _ in range(TRIES)))
+                cpu = (sum(process.cpu_times()[:2]) - before) * 1000 / TRIES
+                print(f"  {name:30} {idle:5.0f} {medians[-1]:5.0f} {cpu:5.0f}")
             total, rest = 0, ["/?q=nowhere"]
             while rest:
                 spent, text = fetch(rest[0].replace("&amp;", "&"))

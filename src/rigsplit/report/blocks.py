@@ -10,7 +10,7 @@ from rigsplit.report.types import Run
 @dataclass(frozen=True)
 class Heading:
     text: str
-    key: str = ""  # names a section that has a chart or a link
+    key: str = ""  # names a section that a page links to
 
 
 @dataclass(frozen=True)

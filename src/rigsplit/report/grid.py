@@ -1,15 +1,18 @@
 """Runs arranged by task and cell, and each cell's own figures."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from statistics import fmean
+from typing import TypeVar
 
 import numpy as np
 
 from rigsplit.core.score import Results, Score
-from rigsplit.report.types import Cell, CellName, Instability
+from rigsplit.report.types import Cell, CellName, Instability, Run
 from rigsplit.stats.estimates import Array, Estimate, pass_at_k, pass_hat_k, pass_rate
+from rigsplit.store.browse import Entry
 
+Scored = TypeVar("Scored", Score, Run, Entry)
 UNSTABLE = 0.1  # of a cell's repeated tasks, and of a task's score
 
 
@@ -123,16 +126,22 @@ def describe_cell(grid: Grid, column: int) -> Cell:
     )
 
 
+def disagreement(repeats: Sequence[Scored]) -> tuple[Scored, Scored] | None:
+    """The worst and the best of two or more repeats, if they differ in outcome or by over 0.1 in score."""
+    worst, *_, best = sorted(repeats, key=lambda run: (bool(run.passed), run.score or 0))
+    apart = worst.passed != best.passed or (best.score or 0) - (worst.score or 0) > UNSTABLE + 1e-9
+    return (worst, best) if apart else None
+
+
 def instability(grid: Grid, column: int) -> Instability | None:
-    """Set where the repeats of over a tenth of a cell's tasks differ in outcome, or by over 0.1 in score."""
+    """Set where the repeats of over a tenth of a cell's tasks disagree."""
     cell = grid.cells[column]
     sampling = grid.models[cell.model].temperature != 0
     repeated = {row: scores for row, scores in sorted(grid.scores[column].items()) if len(scores) > 1}
     causes = {}
     for row, scores in repeated.items():
-        worst, *_, best = sorted(scores, key=lambda score: (bool(score.passed), score.score or 0))
-        if worst.passed != best.passed or (best.score or 0) - (worst.score or 0) > UNSTABLE + 1e-9:
-            causes[grid.tasks[row]] = _cause(worst, best, sampling)
+        if ends := disagreement(scores):
+            causes[grid.tasks[row]] = _cause(*ends, sampling)
     if len(causes) <= UNSTABLE * len(repeated):
         return None
     commonest = Counter(causes.values()).most_common(1)[0][0]

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from typing import TypeVar
 
 from rigsplit.core.score import Score
+from rigsplit.report.grid import disagreement
 from rigsplit.report.types import Run
 from rigsplit.store.browse import Entry
 
 AnyRun = TypeVar("AnyRun", Run, Entry)
-UNSTABLE = 0.1  # repeats whose scores lie further apart disagree
 REASONS = ("false success", "suspect check", "loop", "repeats disagree", "every cell fails")
 
 
@@ -46,10 +46,8 @@ def review_queue(runs: Sequence[AnyRun]) -> dict[str, list[str]]:
             add(run, "loop")
     for cells in tasks.values():
         for repeats in cells.values():
-            if len(repeats) > 1:
-                worst, *_, best = sorted(repeats, key=lambda run: (bool(run.passed), run.score or 0))
-                if worst.passed != best.passed or (best.score or 0) - (worst.score or 0) > UNSTABLE + 1e-9:
-                    add(worst, "repeats disagree")
+            if len(repeats) > 1 and (ends := disagreement(repeats)):
+                add(ends[0], "repeats disagree")
         scored = [run for repeats in cells.values() for run in repeats]
         if all(cells.values()) and not any(run.passed for run in scored):
             add(next((run for run in scored if run.mark), scored[0]), "every cell fails")

@@ -39,12 +39,11 @@ def facts(report: Report) -> str:
     return f"{', '.join(known)}. Ranges in brackets are 95% intervals, for tasks like these."
 
 
-def body(report: Report) -> list[Block]:
-    """All that follows the verdict and its warnings."""
-    sections = (
-        *(_modules, _cells, _attribution, _comparisons, _groups, _cost, _conduct, _repeats),
-        *(_tasks, _doubtful_passes, _failures, _marks),
-    )
+def body(report: Report, *, charted: bool = False) -> list[Block]:
+    """All that follows the verdict and its warnings. Where charts give the statistics, their tables come last."""
+    statistics = (_attribution, _comparisons, _groups, _cost, _conduct, _repeats)
+    runs = (_tasks, _doubtful_passes, _failures, _marks)
+    sections = (_modules, _cells, *(runs + statistics if charted else statistics + runs))
     return [block for section in sections for block in section(report)]
 
 
@@ -138,7 +137,7 @@ def _comparisons(report: Report) -> Blocks:
         if len(pairs) > MOST_ROWS:
             pairs.sort(key=lambda pair: pair.p)
         size = f"More tasks to show {points(report.gap)} points"
-        yield Heading(f"Changing the {factor}", factor)
+        yield Heading(f"Changing the {factor}")
         yield Table(
             [
                 fixed.title(),
@@ -181,7 +180,7 @@ def _groups(report: Report) -> Blocks:
     for name, groups in (("category", report.categories), ("difficulty", report.difficulties)):
         if len(groups) < 2:
             continue
-        yield Heading(f"By {name}", name)
+        yield Heading(f"By {name}")
         rows = [[name.title(), "Tasks", *map(str, report.cells)]]
         rows += [[group.name, str(group.tasks), *map(rate, group.pass_rates)] for group in groups]
         if len(report.cells) > max(6, len(groups)):
@@ -192,7 +191,7 @@ def _groups(report: Report) -> Blocks:
 def _cost(report: Report) -> Blocks:
     if not any(cell.mean_turns or cell.mean_tokens or cell.mean_cost_usd for cell in report.cells):
         return
-    yield Heading("Cost against score", "cost")
+    yield Heading("Cost against score")
     yield Table(
         ["Cell", "Mean score", "Steps", "Tokens", "Cost", "Seconds"],
         (
@@ -313,7 +312,7 @@ def _failures(report: Report) -> Blocks:
 
 def _marks(report: Report) -> Blocks:
     if marked := [run for run in report.runs if run.mark]:
-        yield Heading("Marks from review", "marks")
+        yield Heading("Marks from review")
         yield _cases(marked, mark_story)
 
 

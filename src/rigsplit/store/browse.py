@@ -55,12 +55,20 @@ _FIELDS = f"""coalesce(a.purpose, 'experiment'), a.parent, a.label, a.started, a
 
 
 class Browser(Store):
+    _last: tuple[object, list[Entry]] = (None, [])
+
     def pulse(self) -> int:
         """Changes whenever another connection writes."""
         return int(self.query("PRAGMA data_version")[0][0])
 
-    def planned(self, revision: Revision, task: str | None = None) -> list[Entry]:
-        """The revision's runs, or one task's, under its own names and scores."""
+    def planned(self, revision: Revision) -> list[Entry]:
+        """The revision's runs under its own names and scores, read again only after a write."""
+        state = revision.id, self.pulse(), self._db.total_changes
+        if self._last[0] != state:
+            self._last = state, self.of_task(revision, None)
+        return self._last[1]
+
+    def of_task(self, revision: Revision, task: str | None) -> list[Entry]:
         rows = self.query(
             f"""SELECT p.run_id, p.task, p.model, p.scaffold, p.repeat, {_FIELDS}
             FROM planned p LEFT JOIN attempts a ON a.id = p.run_id

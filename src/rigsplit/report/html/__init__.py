@@ -25,7 +25,7 @@ MOST_MISFITS = 20  # traces too large for the room that is left, before the sear
 
 
 def as_html(report: Report, store: Store | None = None) -> str:
-    blocks = sections.body(report)
+    blocks = sections.body(report, charted=True)
     traces = _traces(report, blocks, store) if store else {}
     return _page(
         report,
@@ -39,7 +39,7 @@ def as_html(report: Report, store: Store | None = None) -> str:
 
 def as_served_page(report: Report, link: Callable[[Run], str], **viewer: Any) -> str:
     """For the viewer, where every run has a page of its own."""
-    return _page(report, sections.body(report), link, traces=(), left_out="", **viewer)
+    return _page(report, sections.body(report, charted=True), link, traces=(), left_out="", **viewer)
 
 
 def _page(report: Report, blocks: list[Block], link: Callable[[Run], str], **values: Any) -> str:

@@ -1,8 +1,8 @@
 """Which charts a report gets. A chart with nothing to show is left out."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 from markupsafe import Markup
@@ -19,20 +19,17 @@ _FILLED = "Bars are 95% intervals. A filled dot is a clear effect: p (Holm) is u
 
 @dataclass(frozen=True)
 class Chart:
-    section: str  # the key of its heading, or "overview"
     title: str
     svg: Markup
     note: str
 
 
-def charts(report: Report) -> dict[str, list[Chart]]:
-    """By section."""
-    found = defaultdict(list)
+def charts(report: Report) -> list[Chart]:
+    # The second chart is the evidence for the verdict.
+    paired = not (report.attribution or report.modules)
+    verdict, later = (_comparisons, _effects) if paired else (_effects, _comparisons)
     with figures.drawing():
-        for draw in (_heat_map, _effects, _comparisons, _by_cell, _failures):
-            for chart in draw(report):
-                found[chart.section].append(chart)
-    return found
+        return [chart for draw in (_heat_map, verdict, _by_cell, later, _failures) for chart in draw(report)]
 
 
 def _heat_map(report: Report) -> Iterator[Chart]:
@@ -52,7 +49,7 @@ def _heat_map(report: Report) -> Iterator[Chart]:
         )
     title = "Pass rate by model and scaffold"
     svg = figures.heat_map(title, *((models, scaffolds) if upright else (scaffolds, models)), tiles)
-    yield Chart("overview", title, svg, "Under each rate is its 95% interval.")
+    yield Chart(title, svg, "Under each rate is its 95% interval.")
 
 
 def _effects(report: Report) -> Iterator[Chart]:
@@ -60,14 +57,14 @@ def _effects(report: Report) -> Iterator[Chart]:
         effects = sorted((e for e in report.modules if e.model == model), key=lambda e: -e.effect.value)
         rows = [(e.module, e.effect, change(e.effect), e.p_holm < ALPHA) for e in effects]
         title = f"What each module adds, with {model}"
-        yield Chart("overview", title, figures.intervals(title, rows), _FILLED)
+        yield Chart(title, figures.intervals(title, rows), _FILLED)
     if (split := report.attribution) and not report.modules:
         named = {"Changing the model": split.model, "Changing the scaffold": split.scaffold}
-        rows = [(label, effect, span(effect), True) for label, effect in named.items()]
-        rows.append(("Model minus scaffold", split.gap, change(split.gap), True))
+        rows = [(label, effect, span(effect), effect.low > 0) for label, effect in named.items()]
+        rows.append(("Model minus scaffold", split.gap, change(split.gap), split.verdict != "cannot_tell"))
         title = "What moves the pass rate"
-        note = "Bars are 95% intervals. The verdict names a side only if the last one is clear of 0."
-        yield Chart("overview", title, figures.intervals(title, rows), note)
+        note = "Bars are 95% intervals. The verdict rests on whether the last is clear of 0."
+        yield Chart(title, figures.intervals(title, rows), note)
 
 
 def _comparisons(report: Report) -> Iterator[Chart]:
@@ -86,53 +83,56 @@ def _comparisons(report: Report) -> Iterator[Chart]:
             )
             for pair in pairs
         ]
-        title = f"From one {factor} to another"
-        yield Chart(factor if report.attribution else "overview", title, figures.intervals(title, rows), note)
+        title = f"Changing the {factor}, for each {fixed}"
+        yield Chart(title, figures.intervals(title, rows), note)
 
 
 def _by_cell(report: Report) -> Iterator[Chart]:
-    def rate(cell: Cell) -> float:
-        return cell.pass_rate.value if cell.pass_rate else -1
+    """Charts with a series for each cell, as far as there are shapes to tell them by."""
+    best = sorted(report.cells, key=lambda cell: -cell.pass_rate.value if cell.pass_rate else 1)
+    cells = [cell for cell in report.cells if cell in best[: len(figures.MARKERS)]]
+    cut = f" The best {len(cells)} of {len(best)} cells are drawn." * (len(cells) < len(best))
+    for chart in (*_costs(cells), *_difficulty(report, cells), *_reliability(cells)):
+        yield replace(chart, note=chart.note + cut)
 
-    best = sorted(report.cells, key=rate, reverse=True)[: len(figures.MARKERS)]
-    cells = list(enumerate(cell for cell in report.cells if cell in best))
-    cut = f" The best {len(best)} of {len(report.cells)} cells are drawn." * (len(best) < len(report.cells))
 
-    series = [
-        Series(str(cell), style, range(len(cell.pass_hat_k)), cell.pass_hat_k)
-        for style, cell in cells
-        if cell.pass_hat_k
-    ]
-    if (most := max((len(one.y) for one in series), default=0)) > 1:
-        title = "pass^k: the chance that all of k tries pass"
-        svg = figures.lines(title, series, "Tries (k)", [str(k + 1) for k in range(most)], "%")
-        yield Chart("results", title, svg, "A line that falls belongs to a cell that is not reliable." + cut)
-
-    series = []
-    for style, cell in cells:
-        column = report.cells.index(cell)
-        known = {
-            x: found for x, group in enumerate(report.difficulties) if (found := group.pass_rates[column])
-        }
-        if known:
-            ranges = list(known.values())
-            series.append(Series(str(cell), style, list(known), [found.value for found in ranges], ranges))
-    if series and len(report.difficulties) > 1:
-        title = "Pass rate by difficulty"
-        svg = figures.lines(title, series, "Difficulty", [group.name for group in report.difficulties], "%")
-        yield Chart("difficulty", title, svg, "Upright bars are 95% intervals." + cut)
-
+def _costs(cells: list[Cell]) -> Iterator[Chart]:
     for name, field, sign in (("cost", "mean_cost_usd", "$"), ("tokens", "mean_tokens", "")):
         series = [
             Series(str(cell), style, [getattr(cell, field)], [cell.mean_score])
-            for style, cell in cells
+            for style, cell in enumerate(cells)
             if getattr(cell, field) is not None and cell.mean_score is not None
         ]
         if any(one.x[0] for one in series):
             title = f"Mean score against {name}"
             svg = figures.lines(title, series, f"{name.title()} per run", partial(_amount, sign), "")
             unknown = f" Cells of unknown {name} are left out." * (len(series) < len(cells))
-            yield Chart("cost", title, svg, "Higher and further left is better." + unknown + cut)
+            yield Chart(title, svg, "Higher and further left is better." + unknown)
+
+
+def _difficulty(report: Report, cells: list[Cell]) -> Iterator[Chart]:
+    series, groups = [], report.difficulties
+    for style, cell in enumerate(cells):
+        column = report.cells.index(cell)
+        if known := {x: found for x, group in enumerate(groups) if (found := group.pass_rates[column])}:
+            ranges = list(known.values())
+            series.append(Series(str(cell), style, list(known), [found.value for found in ranges], ranges))
+    if series and len(groups) > 1:
+        title = "Pass rate by difficulty"
+        svg = figures.lines(title, series, "Difficulty", [group.name for group in groups], "%")
+        yield Chart(title, svg, "Upright bars are 95% intervals.")
+
+
+def _reliability(cells: list[Cell]) -> Iterator[Chart]:
+    series = [
+        Series(str(cell), style, range(len(cell.pass_hat_k)), cell.pass_hat_k)
+        for style, cell in enumerate(cells)
+        if cell.pass_hat_k
+    ]
+    if (most := max((len(one.y) for one in series), default=0)) > 1:
+        title = "pass^k: the chance that all of k tries pass"
+        svg = figures.lines(title, series, "Tries (k)", [str(k + 1) for k in range(most)], "%")
+        yield Chart(title, svg, "The steeper a line falls, the more its repeats disagree.")
 
 
 def _amount(sign: str, value: float) -> str:
@@ -144,4 +144,4 @@ def _failures(report: Report) -> Iterator[Chart]:
     if kinds:
         title = "Failed runs by kind"
         note = f"The commonest {MOST_BARS} of {len(kinds)} kinds." * (len(kinds) > MOST_BARS)
-        yield Chart("failures", title, figures.bars(title, dict(kinds.most_common(MOST_BARS))), note)
+        yield Chart(title, figures.bars(title, dict(kinds.most_common(MOST_BARS))), note)

@@ -22,11 +22,11 @@ from rigsplit.core.text import printable
 from rigsplit.stats.estimates import Estimate
 
 # Stand-ins, each replaced in the SVG by the CSS variable of its name.
-_NAMES = ("ink", "soft", "line", "card", "accent", *(f"series-{n}" for n in range(6)))
+_NAMES = ("ink", "soft", "line", "card", "accent", "heat", *(f"series-{n}" for n in range(6)))
 _COLOURS = {name: f"#0102{place:02x}" for place, name in enumerate(_NAMES)}
-INK, SOFT, LINE, CARD, ACCENT, *SERIES = _COLOURS.values()
+INK, SOFT, LINE, CARD, ACCENT, HEAT, *SERIES = _COLOURS.values()
 MARKERS = "osD^vPX*<>ph"  # a series is told by its shape; colour only helps
-WIDTH, LETTER = 460, 6.6  # in points: narrow enough to be read on a phone
+WIDTH, LETTER = 420, 6.6  # in points: narrow enough to be read on a phone
 _ONE_AT_A_TIME = Lock()  # matplotlib's settings are global
 _STYLE: Any = {
     "svg.fonttype": "none",
@@ -110,12 +110,12 @@ def heat_map(
     """Each tile has a share from 0 to 1, its label, and a note."""
     rows = [_fit(row, 24) for row in rows]
     left = _room(rows)
-    across = max(92, (WIDTH - left) / len(columns))
-    tall = 76 if len(rows) <= 3 else 50
+    across = max(84, (WIDTH - left) / len(columns))
+    tall = 68 if len(rows) <= 3 else 50
     axes = _axes(across * len(columns), tall * len(rows), left, 0, 26, 0)
     for (y, x), (share, label, note) in tiles.items():
         corner, size = (x - 0.5 + 2 / across, y - 0.5 + 2 / tall), (1 - 4 / across, 1 - 4 / tall)
-        axes.add_patch(Rectangle(corner, *size, facecolor=ACCENT, alpha=0.04 + 0.56 * share, linewidth=0))
+        axes.add_patch(Rectangle(corner, *size, facecolor=HEAT, alpha=0.04 + 0.96 * share, linewidth=0))
         axes.text(x, y + 1 / tall, label, ha="center", size=20 if tall > 50 else 16, weight="bold")
         axes.text(x, y + 17 / tall, note, ha="center", size=11)
     axes.set(xlim=(-0.5, len(columns) - 0.5), ylim=(len(rows) - 0.5, -0.5))
@@ -129,10 +129,10 @@ def heat_map(
 
 def intervals(title: str, rows: Sequence[tuple[str, Estimate, str, bool]]) -> Markup:
     """Each row has a label, an estimate, that estimate in words, and whether its dot is filled."""
-    axes = _axes(WIDTH - 24, 46 * len(rows), 12, 12, 0, 42)
+    axes = _axes(WIDTH - 24, 44 * len(rows), 12, 12, 0, 42)
     place = axes.get_yaxis_transform()
     for y, (label, estimate, words, filled) in enumerate(rows):
-        axes.text(0, y - 0.14, _fit(label, 62 - len(words)), transform=place)
+        axes.text(0, y - 0.14, _fit(label, 58 - len(words)), transform=place)
         axes.text(1, y - 0.14, words, transform=place, ha="right", weight="bold")
         axes.plot([0, 1], [y + 0.16] * 2, transform=place, color=LINE, linewidth=1)
         axes.plot([0, 0], [y - 0.02, y + 0.34], color=SOFT, linewidth=1)
@@ -163,9 +163,9 @@ def lines(
     unit: str,
 ) -> Markup:
     """Shares from 0 to 1, against named places 0, 1, ... or a quantity that `x_ticks` words."""
-    names = [_fit(one.name, 60) for one in series]
-    across = 2 if _room(names) < WIDTH / 2 - 30 else 1
-    axes = _axes(WIDTH - 68, 190, 46, 22, 10, 58 + 19 * -(-len(series) // across))
+    names = [_fit(one.name, 54) for one in series]
+    across = 2 if _room(names) < WIDTH / 2 - 24 else 1
+    axes = _axes(WIDTH - 68, 165, 46, 22, 10, 52 + 19 * -(-len(series) // across))
     for place, (one, name) in enumerate(zip(series, names, strict=True)):
         colour = SERIES[one.style % len(SERIES)]
         # Side by side, so that neither intervals nor equal values hide each other.
@@ -173,7 +173,7 @@ def lines(
         x = [value + shift for value in one.x]
         if one.ranges:
             lows, highs = zip(*((found.low, found.high) for found in one.ranges), strict=True)
-            axes.vlines(x, lows, highs, color=colour, alpha=0.35, linewidth=1.5)
+            axes.vlines(x, lows, highs, color=colour, alpha=0.3, linewidth=1.5)
         shape = {"marker": MARKERS[one.style], "ms": 10 if callable(x_ticks) else 7, "mec": CARD, "mew": 0.8}
         axes.plot(x, one.y, color=colour, lw=1.6 * (len(x) > 1), label=name, clip_on=False, **shape)  # type: ignore[arg-type]
     if callable(x_ticks):
@@ -188,6 +188,14 @@ def lines(
     axes.set(ylim=(-0.02, 1.02), xlabel=x_label)
     axes.grid(axis="y")
     axes.figure.legend(
-        axes.lines, names, loc="lower center", ncols=across, frameon=False, borderaxespad=0, fontsize=11.5
+        axes.lines,
+        names,
+        loc="lower center",
+        ncols=across,
+        handlelength=1.4,
+        columnspacing=1.2,
+        frameon=False,
+        borderaxespad=0,
+        fontsize=11.5,
     )
     return _svg(axes, title)

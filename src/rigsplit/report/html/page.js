@@ -1,8 +1,7 @@
 // Keys, details that load when opened, and live updates. Every page can be read without this.
 "use strict";
 const all = (selector, root = document) => [...root.querySelectorAll(selector)];
-const shown = (selector) => all(selector, document.querySelector(".trace:target, .trace:has(:target)") ?? document)
-  .filter((element) => element.getClientRects().length);
+const shown = (selector) => all(selector).filter((element) => element.getClientRects().length);
 
 async function load(url) {
   const response = await fetch(url);
@@ -81,7 +80,9 @@ function update(page) {
     sources.set(part.id, part.outerHTML);
     const fresh = part.cloneNode(true);
     if (!old) {
-      document.getElementById(part.nextElementSibling?.id)?.before(fresh);
+      const next = document.getElementById(part.nextElementSibling?.id);
+      if (!next) return location.reload();
+      next.before(fresh);
       continue;
     }
     const focused = old.contains(document.activeElement) && document.activeElement.id;

@@ -16,8 +16,14 @@ from rigsplit.report.review import outcome
 
 # Each outcome has a sign of its own, so that colour is never needed.
 SIGNS = {
-    "passed": "✓", "fragile": "~", "false success": "!", "failed": "✕",
-    "unscored": "?", "running": "…", "unfinished": "–", "not run": "–",
+    "passed": "✓",
+    "fragile": "~",
+    "false success": "!",
+    "failed": "✕",
+    "unscored": "?",
+    "running": "…",
+    "unfinished": "–",
+    "not run": "–",
 }
 
 

@@ -48,6 +48,15 @@ class Timeline:
         return "" if all(told) else "\n".join(map(Timeline.text, parts))
 
     @staticmethod
+    def arguments(call: Call) -> str:
+        """With line breaks as line breaks, so that a file being written can be read."""
+        if call.command and len(call.args) == 1:
+            return call.command
+        texts = {name: Timeline.text(value) for name, value in call.args.items()}
+        lines = (name + (":\n" if "\n" in text else ": ") + text for name, text in texts.items())
+        return "\n".join(lines) or "(no arguments)"
+
+    @staticmethod
     def text(value: object) -> str:
         return value if isinstance(value, str) else to_json(value, indent=2).decode()
 
@@ -69,3 +78,9 @@ def parting(a: Trace, b: Trace) -> tuple[int, str] | None:
     if len(a.steps) != len(b.steps):
         return min(len(a.steps), len(b.steps)) + 1, "only one of them went on"
     return None
+
+
+def handled_differently(a: Trace, b: Trace, steps: int) -> list[int]:
+    """Those of the first steps in which the scaffolds did different things: often why two runs part later."""
+    pairs = zip(a.steps[:steps], b.steps[:steps], strict=True)
+    return [one.number for one, other in pairs if one.interventions != other.interventions]

@@ -11,7 +11,7 @@ from rigsplit.core.score import Mark
 from rigsplit.core.text import printable
 from rigsplit.report.html import as_served_page
 from rigsplit.report.html.pages import page
-from rigsplit.report.html.timeline import Timeline, parting
+from rigsplit.report.html.timeline import Timeline, handled_differently, parting
 from rigsplit.report.review import REASONS, review_queue
 from rigsplit.report.types import Run
 from rigsplit.report.viewer.runs import ORDERS, PAGE, Filters, RunList
@@ -87,7 +87,7 @@ class Visit:
     async def run(self) -> web.Response:
         timeline = self._timeline(self.request.match_info["id"])
         run = timeline.run
-        same_task = self.store.planned(self.revision, run.task)
+        same_task = self.store.of_task(self.revision, run.task)
         passed = run.score.passed if run.score else None
         # First comes the nearest run that ended the other way, which is the one to compare with.
         others = sorted(
@@ -122,7 +122,10 @@ class Visit:
         if len(ids := self.request.query.getall("run", [])) != 2:
             raise web.HTTPBadRequest(text="tick two runs to compare")
         a, b = self._timeline(ids[0], "a-"), self._timeline(ids[1], "b-")
-        return self._page("compare.html", a=a, b=b, parting=parting(a.trace, b.trace))
+        parted = parting(a.trace, b.trace)
+        shared = parted[0] - 1 if parted else len(a.trace.steps)
+        handled = handled_differently(a.trace, b.trace, shared)
+        return self._page("compare.html", a=a, b=b, parting=parted, shared=shared, handled=handled)
 
     def _neighbour(self, run_id: str, *, back: bool) -> str:
         found = RunList(self.store, self.revision, self.filters).neighbour(run_id, back=back)

@@ -13,7 +13,7 @@ from rigsplit.store import Revision
 from rigsplit.store.browse import Browser, Entry
 
 PAGE = 100  # runs
-SEARCH_SECONDS = 0.08  # of reading traces for one page; the browser then asks for the rest
+SEARCH_SECONDS = 0.06  # of reading traces for one page; the browser then asks for the rest
 AROUND = 60  # characters shown on each side of a match
 ORDERS: dict[str, Callable[[Entry], Any]] = {
     "newest": lambda run: -(run.started or 0),

@@ -1,0 +1,254 @@
+import re
+import signal
+import subprocess
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+import aiohttp
+import pytest
+
+from rigsplit.core.errors import InputError
+from rigsplit.core.score import Mark
+from rigsplit.core.trace import Intervention, Trace
+from rigsplit.report import render
+from rigsplit.report.html.timeline import handled_differently, parting
+from rigsplit.report.review import review_queue
+from rigsplit.report.summary import summarize
+from rigsplit.report.viewer import runs
+from rigsplit.report.viewer.server import serving
+from rigsplit.store import Store, Writer
+from tests.support.results import results, rigsplit, save, score
+from tests.support.traces import eventful, steps, write_run
+
+FAILED = ("clue", "clue", "bare", 1)
+
+
+@pytest.fixture
+def db(tmp_path):
+    return tmp_path / "eval.db"
+
+
+@pytest.fixture
+def ids(db):
+    return eventful(db)
+
+
+@pytest.fixture
+async def client(db, ids):
+    async with (
+        serving(db, 0) as address,
+        aiohttp.ClientSession(address, headers={"Origin": address}) as session,
+    ):
+        yield session
+
+
+async def get(client, path):
+    response = await client.get(path)
+    assert response.status == 200
+    return await response.text()
+
+
+async def listed(client, query):
+    return re.findall(r'id="open-(\w+)"', await get(client, f"/?{query}"))
+
+
+@pytest.mark.parametrize("host", ["other.example", "localhost.other.example", "127.0.0.1@other.example:80"])
+async def test_a_foreign_host_header_is_refused(client, host):
+    response = await client.get("/", headers={"Host": host})
+    assert (response.status, "clue" in await response.text()) == (403, False)
+    assert (await client.get("/", headers={"Host": "localhost:9000"})).status == 200
+
+
+@pytest.mark.parametrize("origin", ["http://other.example", "http://127.0.0.1:1", "null", ""])
+async def test_a_cross_site_write_is_refused(client, db, ids, origin):
+    url, form = f"/runs/{ids[FAILED]}/mark", {"problem": "task", "note": "n"}
+    with Store(db) as store:
+        assert (await client.post(url, data=form, headers={"Origin": origin})).status == 403
+        assert store.attempt(ids[FAILED]).mark is None
+        assert (await client.post(url, data=form)).status == 200
+        assert store.attempt(ids[FAILED]).mark == Mark(problem="task", note="n")
+
+
+async def test_a_mark_can_be_filtered_on_and_cleared(client, ids):
+    url = f"/runs/{ids[FAILED]}/mark"
+    assert await listed(client, "mark=any") == []
+    assert (await client.post(url, data={"problem": "weather"})).status == 400
+    await client.post(url, data={"problem": "model", "note": "careless"})
+    assert await listed(client, "mark=model") == await listed(client, "q=careless") == [ids[FAILED]]
+    await client.post(url, data={"then": "clear"})
+    assert await listed(client, "mark=any") == []
+
+
+async def test_a_bad_address_gets_a_message_under_the_same_policy(client, ids):
+    run = f"/runs/{ids[FAILED]}"
+    paths = [
+        "/runs/zz",
+        f"{run}/steps/0",
+        f"{run}/steps/4",
+        "/?experiment=<b>",
+        "/?start=-1",
+        "/compare?run=a",
+    ]
+    responses = [await client.get(path) for path in paths]
+    assert [response.status for response in responses] == [404, 404, 404, 404, 400, 400]
+    assert "there is no experiment &lt;b&gt;" in await responses[3].text()
+    assert all("default-src 'none'" in response.headers["Content-Security-Policy"] for response in responses)
+
+
+@pytest.mark.parametrize(
+    ("query", "count"),
+    [
+        ("", 23),
+        ("model=深度&scaffold=bare", 6),
+        ("outcome=false+success", 2),
+        ("outcome=unscored", 1),
+        ("kind=ignored_error", 9),
+        ("review=loop", 2),
+        ("q=BIULD", 12),
+        ("q=checked+clue", 23),
+        ("q=整理", 7),
+        ("q=exit_code", 0),  # a key of the stored JSON
+        ("q=m%25ke", 0),
+        ("q=m_ke", 0),
+    ],
+)
+async def test_filters_and_search(client, monkeypatch, query, count):
+    monkeypatch.setattr(runs, "SEARCH_SECONDS", 1000)
+    assert len(await listed(client, query)) == count
+
+
+async def test_pages_and_next_run_keep_to_the_list(client, monkeypatch):
+    query = "model=clue&order=lowest+score"
+    whole = await listed(client, query)
+    assert whole != await listed(client, "model=clue")
+    monkeypatch.setattr(runs, "PAGE", 5)
+    assert [run for start in (0, 5, 10) for run in await listed(client, f"{query}&start={start}")] == whole
+    assert (await client.get(f"/runs/{whole[4]}/next?{query}")).url.name == whole[5]
+    assert (await client.get(f"/runs/{whole[4]}/previous?{query}")).url.name == whole[3]
+    assert (await client.get(f"/runs/{whole[-1]}/next?{query}")).url.path == "/"
+
+
+async def test_a_fork_stands_under_its_parent_and_in_no_count(client, db, ids):
+    parent = ids[FAILED]
+    with Writer(db) as writer:
+        before = render(writer.results(), "json")
+        fork = writer.begin(writer.run_spec(parent), "k", writer.revision().id, "fork", parent, "recovery on")
+        write_run(writer, fork, steps([("cat clue", "clue")]), score(True))
+        assert render(writer.results(), "json") == before
+    order = await listed(client, "")
+    assert order[order.index(parent) + 1] == fork
+    assert "✓ 9 passed" in await get(client, "/")
+    assert "recovery on" in await get(client, f"/runs/{parent}")
+    assert "counts in no rate" in await get(client, f"/runs/{fork}")
+
+
+async def test_an_abandoned_run_is_not_shown_as_running(client, db, ids):
+    with Writer(db) as writer:
+        run_id = writer.begin(writer.run_spec(ids[FAILED]), "k", writer.revision().id, "adaptive")
+        assert "… running" in await get(client, f"/runs/{run_id}")
+        writer.abandon(run_id)
+    assert await listed(client, "outcome=unfinished") == [run_id]
+
+
+async def test_an_older_revision_keeps_its_own_scores(client, db, ids):
+    with Writer(db) as writer:
+        old = writer.revision()
+        slots = {slot._replace(rubric="edited"): run for slot, run in writer.slots(old).items() if run}
+        new = writer.revise(writer.experiment(old.id), list(slots))
+        for slot, run_id in slots.items():
+            writer.assign(new, slot, run_id)
+            writer.save_score(run_id, "edited", score(True, score=0.77))
+    assert "<dd>0.77</dd>" in await get(client, f"/runs/{ids[FAILED]}")
+    assert "<dd>0.00</dd>" in await get(client, f"/runs/{ids[FAILED]}?experiment=clue@1")
+
+
+async def test_runs_without_steps_can_be_read_and_compared(client, db):
+    save(db, results({"a/x": "10"}, name="imported"))
+    a, b = await listed(client, "")
+    assert "No step was recorded" in await get(client, f"/runs/{a}")
+    assert "Neither run has a recorded step" in await get(client, f"/compare?run={a}&run={b}")
+
+
+async def test_a_long_text_is_cut_in_the_timeline_and_whole_on_its_step_page(client, db, ids):
+    text = "x" * 20_000 + "needle" + "y" * 20_000
+    with Writer(db) as writer:
+        writer.record(ids[FAILED], steps([("cat", text)])[0])
+    assert "needle" not in await get(client, f"/runs/{ids[FAILED]}")
+    assert text in await get(client, f"/runs/{ids[FAILED]}/steps/1")
+
+
+async def test_a_port_in_use_is_named(db, ids):
+    async with serving(db, 0) as address:
+        with pytest.raises(InputError, match="is in use"):
+            async with serving(db, int(address.rpartition(":")[2])):
+                pass
+
+
+async def test_the_command_serves_until_interrupted(db, ids):
+    assert rigsplit("view", "--db", db.with_name("absent.db"))[0] == 2
+    command = [
+        Path(sys.executable).with_name("rigsplit"),
+        "view",
+        "--db",
+        db,
+        "--port",
+        "0",
+        "--experiment",
+        "clue",
+    ]
+    with subprocess.Popen(
+        command,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # a background shell ignores it
+    ) as viewer:
+        try:
+            address = viewer.stdout.readline().strip()
+            assert address.startswith("http://127.0.0.1:")
+            async with aiohttp.ClientSession() as session:
+                assert "整理发票" in await get(session, address)
+        finally:
+            viewer.send_signal(signal.SIGINT)
+        assert (viewer.wait(), "Traceback" in viewer.stderr.read()) == (130, False)
+
+
+@pytest.mark.parametrize(
+    ("other", "expected"),
+    [
+        ([("ls", "a"), ("cat a", "1")], None),
+        ([("ls", "a"), ("cat b", "1")], (2, "the model acted differently")),
+        ([("ls", "b"), ("cat b", "1")], (1, "the same calls gave different results")),
+        ([("ls", "a")], (2, "the model acted differently")),
+    ],
+)
+def test_where_two_runs_part(other, expected):
+    assert parting(Trace(steps=steps([("ls", "a"), ("cat a", "1")])), Trace(steps=steps(other))) == expected
+
+
+def test_a_hint_is_no_parting_but_is_pointed_out():
+    first, last = steps([("ls", "a")])
+    plain = first.but(calls=(first.calls[0].but(fingerprint="f"),))
+    hinted = plain.but(
+        calls=(plain.calls[0].but(shown="a, and a hint"),),
+        interventions=(Intervention(module="recovery", detail="hinted"),),
+    )
+    a, b = Trace(steps=[plain]), Trace(steps=[hinted, last])
+    assert (parting(a, b), handled_differently(a, b, 1)) == ((2, "only one of them went on"), [1])
+
+
+def test_the_review_queue():
+    near, far = score(True, score=0.9), score(True, score=0.8)
+    odd = [score(True, false_success=True)], [score(False, suspect_check="jq: not found")]
+    found = results(
+        {"a/x": ["10", "00", "00", [score(True), near], [score(True), far], *odd], "b/x": "11 00 e- 1 1 1 1"}
+    )
+    found.runs[3] = replace(found.runs[3], mark=Mark(problem="task"))
+    assert review_queue(summarize(found).runs) == {
+        "run1": ["repeats disagree"],
+        "run3": ["every cell fails"],  # the marked run stands for its task; t2 has a cell without a score
+        "run9": ["repeats disagree"],
+        "run10": ["false success"],
+        "run11": ["suspect check"],
+    }
