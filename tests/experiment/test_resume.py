@@ -12,14 +12,9 @@ import pytest
 
 import rigsplit
 from tests.support.endpoint import Endpoint, Raw, drop, error, hang, in_order, say, turn
-from tests.support.project import commands, sh, sql
+from tests.support.project import commands, sh, sql, wait_until
 
 SOLVER = commands("touch done.txt")
-
-
-def wait_until(condition):
-    while not condition():
-        time.sleep(0.01)
 
 
 def test_only_what_shapes_a_run_makes_it_happen_again(project):

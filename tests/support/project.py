@@ -5,6 +5,7 @@ import os
 import sqlite3
 import subprocess
 import sys
+import time
 from contextlib import closing
 from pathlib import Path
 
@@ -74,6 +75,11 @@ class Project:
         assert process.returncode == expect, out + err
         assert "Traceback" not in err
         return out, err
+
+
+def wait_until(condition):
+    while not condition():
+        time.sleep(0.01)
 
 
 def sql(path, statement):

@@ -3,7 +3,7 @@ from typing import Annotated
 from typer import Option
 
 from rigsplit.cli import shared
-from rigsplit.cli.run import DryRun, Fresh, run_or_preview
+from rigsplit.cli.run import Cluster, DryRun, Fresh, run_or_preview
 
 
 def command(
@@ -22,6 +22,7 @@ def command(
     network: shared.Network = False,
     fresh: Fresh = False,
     dry_run: DryRun = False,
+    cluster: Cluster = None,
 ) -> None:
     """Measure what each scaffold module is worth."""
     from rigsplit.experiment.ablate import ablation
@@ -39,4 +40,4 @@ def command(
         network=network,
     )
     experiment = ablation(experiment, module or ()).but(name=name or f"{experiment.name}-ablation")
-    run_or_preview(experiment, db, fresh=fresh, dry_run=dry_run)
+    run_or_preview(experiment, db, fresh=fresh, dry_run=dry_run, cluster=cluster)

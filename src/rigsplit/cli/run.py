@@ -12,10 +12,13 @@ if TYPE_CHECKING:
     from rigsplit.core.score import Results
 
 Fresh = Annotated[bool, Option("--fresh", help="Reuse no stored run.")]
+Cluster = Annotated[
+    str | None, Option("--cluster", metavar="ADDRESS", help="Run on this Dask scheduler's workers.")
+]
 DryRun = Annotated[bool, Option("--dry-run", help="Show the plan, and call no model.")]
 
 
-def execute(experiment: "Experiment", db: Path, *, fresh: bool) -> "Results":
+def execute(experiment: "Experiment", db: Path, *, fresh: bool, cluster: str | None = None) -> "Results":
     """Runs with a progress display, and prints the verdict."""
     import asyncio
 
@@ -24,7 +27,9 @@ def execute(experiment: "Experiment", db: Path, *, fresh: bool) -> "Results":
 
     try:
         with Progress(experiment) as progress:
-            results = asyncio.run(run_experiment(experiment, db, fresh=fresh, watcher=progress))
+            results = asyncio.run(
+                run_experiment(experiment, db, fresh=fresh, watcher=progress, cluster=cluster)
+            )
     except KeyboardInterrupt:
         say("Interrupted. Finished runs are stored; the same command, without --fresh, goes on from here.")
         raise Exit(INTERRUPTED) from None
@@ -37,7 +42,9 @@ def execute(experiment: "Experiment", db: Path, *, fresh: bool) -> "Results":
     return results
 
 
-def run_or_preview(experiment: "Experiment", db: Path, *, fresh: bool, dry_run: bool) -> None:
+def run_or_preview(
+    experiment: "Experiment", db: Path, *, fresh: bool, dry_run: bool, cluster: str | None
+) -> None:
     if dry_run:
         import asyncio
 
@@ -45,7 +52,7 @@ def run_or_preview(experiment: "Experiment", db: Path, *, fresh: bool, dry_run: 
 
         emit(asyncio.run(preview(experiment, db, fresh=fresh)))
         return
-    results = execute(experiment, db, fresh=fresh)
+    results = execute(experiment, db, fresh=fresh, cluster=cluster)
     where = "" if db == DEFAULT_DB else f" --db {shlex.quote(str(db))}"
     say(f"The report: rigsplit report{where} --output report.html\nThe traces: rigsplit view{where}")
     if any(run.passed is None for run in results.runs):
@@ -65,6 +72,7 @@ def command(
     network: shared.Network = False,
     fresh: Fresh = False,
     dry_run: DryRun = False,
+    cluster: Cluster = None,
 ) -> None:
     """Run an experiment, or resume it."""
     from rigsplit.formats.config import load_experiment
@@ -80,4 +88,4 @@ def command(
         sandbox=sandbox,
         network=network,
     )
-    run_or_preview(experiment, db, fresh=fresh, dry_run=dry_run)
+    run_or_preview(experiment, db, fresh=fresh, dry_run=dry_run, cluster=cluster)

@@ -4,13 +4,15 @@ import asyncio
 import time
 from collections import deque
 from collections.abc import Sequence
+from importlib.util import find_spec
 from pathlib import Path
 
+from rigsplit.core.errors import InputError, Problem
 from rigsplit.core.experiment import Experiment
 from rigsplit.core.score import Results
 from rigsplit.core.text import plural
 from rigsplit.experiment.plan import Plan
-from rigsplit.experiment.session import Session, Watcher, together
+from rigsplit.experiment.session import Displaced, Runner, Session, Watcher, together
 from rigsplit.experiment.stage import LOCAL_WARNING
 from rigsplit.store import Revision, Slot, Store, Writer
 
@@ -93,21 +95,43 @@ class _Queue:
             elif state == "ours" and (score := await session.attempt(run_id, spec, rubric)):
                 session.watcher.finished(slot, score, False)
             return state != "busy"
+        except Displaced:
+            return False
         finally:
             self._exclusive.discard(slot.task)
 
 
 async def run_experiment(
-    experiment: Experiment, db: str | Path, *, fresh: bool = False, watcher: Watcher | None = None
+    experiment: Experiment,
+    db: str | Path,
+    *,
+    fresh: bool = False,
+    watcher: Watcher | None = None,
+    cluster: str | None = None,
 ) -> Results:
-    watcher = watcher or Watcher()
-    plan = Plan(experiment)
-    await plan.prepare()
+    watcher, plan = watcher or Watcher(), Plan(experiment)
+    if cluster is None:
+        await plan.prepare()
+        return await _run_plan(plan, db, fresh, watcher)
+    if not find_spec("distributed"):
+        raise InputError(Problem("--cluster needs Dask", fix="install rigsplit with its `dask` extra"))
+    from rigsplit.experiment.cluster.driver import Cluster
+
+    async with Cluster(cluster, watcher) as workers:
+        plan.backends = await workers.prepare(experiment)
+        return await _run_plan(plan, db, fresh, watcher, workers.run)
+
+
+async def _run_plan(
+    plan: Plan, db: str | Path, fresh: bool, watcher: Watcher, runner: Runner | None = None
+) -> Results:
+    experiment = plan.experiment
     if "local" in plan.backends.values():
         watcher.say(LOCAL_WARNING)
     slots = list(plan.slots())
     with Writer(db) as store:
         async with Session(store, watcher, experiment.max_cost_usd) as session:
+            session.runner = runner or session.runner
             if experiment.max_cost_usd is not None or experiment.run_limits.cost_usd is not None:
                 session.require_prices(filter(None, [*experiment.models, experiment.judge]))
             revision = store.revise(experiment, slots, time.time() if fresh else None)

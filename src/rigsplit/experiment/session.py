@@ -18,6 +18,10 @@ from rigsplit.store import Slot, Writer
 Runner = Callable[[RunSpec, Callable[[Event], None]], Awaitable[Ending]]
 
 
+class Displaced(Exception):
+    """The machine that was making a run has gone, so the run must start again."""
+
+
 class Watcher:
     """Told what happens. This one keeps quiet."""
 
