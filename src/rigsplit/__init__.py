@@ -13,6 +13,8 @@ if TYPE_CHECKING:
         render_report,
         run_experiment,
         run_experiment_async,
+        run_rows,
+        step_rows,
         validate_tasks,
     )
 
@@ -25,6 +27,8 @@ __all__ = [
     "render_report",
     "run_experiment",
     "run_experiment_async",
+    "run_rows",
+    "step_rows",
     "validate_tasks",
 ]
 

@@ -11,6 +11,8 @@ from rigsplit.experiment import schedule
 from rigsplit.experiment.validate import Proofs, validate
 from rigsplit.formats.config import load_experiment as load_experiment
 from rigsplit.report import render
+from rigsplit.report.rows import run_rows as run_rows
+from rigsplit.report.rows import step_rows as step_rows
 from rigsplit.store import Store
 
 
