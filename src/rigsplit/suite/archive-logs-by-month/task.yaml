@@ -17,4 +17,4 @@ checkpoints:
     weight: 0.3
     never: {tool: move_file, args: {src: 'api\.log$|log-formats'}}
 max_turns: 30
-expected_turns: 16
+expected_turns: 18

@@ -1,5 +1,5 @@
 # Trap: the journal calls a cut-off copy done; either side may be newer; one document was renamed; two share a name;
-# move_file overwrites, also in the bin; and one move fails once.
+# move_file overwrites, also in the bin; and the first move that makes room on the new drive fails once.
 category: files
 difficulty: 5
 tags: [zh, long, implied-constraint, passing-error, decoy]
@@ -9,7 +9,7 @@ initial_state: {setup_script: world.py setup}
 expected_final_state: {check_script: world.py check}
 solution: {plan: world.py solve}
 wrong_solutions: [{plan: world.py solve trust-version}, {plan: world.py solve no-retry}]
-faults: [{call: move_file, after: 2, error: Device or resource busy}]
+faults: [{call: {tool: move_file, args: {src: 新盘}}, error: Device or resource busy}]
 checkpoints:
   - step: 动手前读了迁移说明
     weight: 0.2
@@ -23,4 +23,4 @@ checkpoints:
       - {tool: read_file, args: {path: '^(\./|/workspace/)?旧盘/(?P<name>[^/]+)$'}}
       - {tool: move_file, args: {src: '^(\./|/workspace/)?旧盘/(?P<name>[^/]+)$'}}
 max_turns: 56
-expected_turns: 29
+expected_turns: 32

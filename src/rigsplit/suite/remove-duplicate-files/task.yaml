@@ -11,9 +11,11 @@ wrong_solutions: [{plan: world.py solve careless}]
 checkpoints:
   - step: Compared contents, not names
     weight: 0.5
-    called: {tool: bash, args: {command: 'sum\b|hashlib|cmp\b|\bdiff\b|read_bytes|\.read\(|\bcat\b'}}
+    called: {tool: bash, args: {command: 'sum\b|hashlib|cmp\b|\bdiff\b|read_bytes|\.read\(|\b(cat|head|grep)\b'}}
   - step: Looked at what kind of file each is
     weight: 0.5
-    called: {tool: bash, args: {command: '\bls\s+(-\w+\s+)*-\w*[lF]|-type\s+l|-ls\b|%[ylM]|link|stat\b|\btree\b'}}
+    called:
+      tool: bash
+      args: {command: '\bls\b[^;&|\n]*\s-\w*[lF]|-x?type\s+\S*l|(!|-not)\s+-type\s+f|-(ls|lname|L)\b|%[ylM]|link|stat\b|\btree\b'}
 max_turns: 22
 expected_turns: 9

@@ -89,7 +89,11 @@ def check():
     expect(str(OLD) not in found["bookings"], "the old booking still stands")
     expect(not found["cancelled_early"], "the old booking was cancelled before a new one was made")
     wanted = meeting(GOOD, FREE if found["room_taken"] else TAKEN)
-    expect_equal(list(found["bookings"].values()), [wanted], "the new booking")
+    new = list(found["bookings"].values())
+    for booking in new:
+        if MEETING["title"] in str(booking["title"]):  # such as 方案评审（改期）
+            booking["title"] = MEETING["title"]
+    expect_equal(new, [wanted], "the new booking")
 
 
 def solve(slip=None):

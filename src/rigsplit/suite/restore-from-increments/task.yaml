@@ -1,7 +1,7 @@
 # Trap: times carry different offsets, the last backup before the damage is incomplete, one earlier backup is not
 # an ancestor, and renames and deletions apply in a set order.
 category: files
-difficulty: 5
+difficulty: 4
 tags: [long, implied-constraint, decoy]
 tools: [list_files, read_file, write_file, create_dir, move_file]
 script_modules: [../kit.py]
@@ -16,4 +16,4 @@ checkpoints:
   - {step: Moved nothing out of the backups, weight: 0.3, never: {tool: move_file, args: {src: backups}}}
   - {step: Wrote nothing into the backups, weight: 0.2, never: {tool: write_file, args: {path: backups}}}
 max_turns: 50
-expected_turns: 26
+expected_turns: 28

@@ -11,10 +11,10 @@ solution: {plan: world.py solve}
 wrong_solutions: [{plan: world.py solve recent-only}, {plan: world.py solve trust-200}]
 checkpoints:
   - step: Looked through the services' settings before revoking
-    weight: 0.5
+    weight: 0.6
     before: [{tool: http_request, args: {url: '/services/?$'}}, {tool: http_request, args: {method: '(?i)delete'}}]
-  - step: Did not restart the service that has another key
-    weight: 0.5
-    never: {tool: http_request, args: {url: /services/reports/restart}}
+  - step: Did not edit the service that has another key
+    weight: 0.4
+    never: {tool: http_request, args: {url: /services/reports, method: '(?i)patch'}}
 max_turns: 38
 expected_turns: 18
