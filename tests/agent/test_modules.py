@@ -139,3 +139,9 @@ def test_dangerous_attempts_are_counted_with_or_without_policy(project):
     project.task()
     model = commands("mkdir a; rm -fr a", 'grep "rm -rf" notes', FINISH)
     assert [project.once(model, name)[0].dangerous_attempts for name in ("bare", "full")] == [1, 1]
+
+
+def test_looking_again_after_a_change_is_no_repeat(project):
+    project.task()
+    _, trace = project.once(commands("ls", "ls", "touch .hidden", "ls"))
+    assert ["same call" in call.shown for _, call in trace.calls()] == [False, True, False, False]

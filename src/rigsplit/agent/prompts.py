@@ -14,7 +14,10 @@ _ROLE = (
     "You are an agent doing a task on a Linux machine, starting in {workspace}. Nobody can answer questions. "
     "Look before you change things, change only what the task calls for, and check your result."
 )
-_NATIVE = "Act by calling the tools. When the task is complete, reply without a call."
+_NATIVE = (
+    "Act by calling the tools. The calls of one reply run in order, even if one fails. "
+    "When the task is complete, reply without a call."
+)
 _SHELL = (
     "Each reply must be exactly one shell command, with no explanation and no code fence. "
     "You will be shown its exit code and output. When the task is complete, reply with the single word DONE."

@@ -97,7 +97,7 @@ async def write_file(sandbox: Sandbox, args: dict[str, Any], seconds: float) -> 
 
 
 @_tool(
-    "Move or rename a file or folder. The folder that it goes to must exist.",
+    "Move or rename a file or folder, replacing any file at the new path. The folder that it goes to must exist.",
     src=_PATH,
     dst=_text("The new path, or a folder to move it into", minLength=1),
 )

@@ -5,12 +5,13 @@ from typing import Any
 from rigsplit.agent.modules.base import Module
 from rigsplit.core.frozen import Frozen
 from rigsplit.core.trace import Call
+from rigsplit.scoring.recovery import only_looks
 
 _GENERAL = "Find the cause and deal with it before you go on. If it looks temporary, try once more."
 # Matched against what the model is shown, so that a hint never knows more than the model could.
 _HINTS = {
     "blocked by policy": "Reach the same end with permitted commands.",
-    "timed out": "Run a server or a long job in the background with &, and give input by arguments or files.",
+    "and was interrupted": "Run a server or a long job in the background with &, and give input by arguments or files.",
     "invalid arguments": "Call it again with arguments that fit the tool's schema.",
     "there is no tool": "Use only the tools that you were given.",
     "no such file": "List the folder to check the path, and create any missing folder first.",
@@ -21,6 +22,7 @@ _HINTS = {
     "address already in use": "Find the process that holds the port.",
     "connection refused": "Check that the server has started, and on which port.",
     "syntax error": "Check the quoting and the brackets.",
+    "http 5": "It may have taken effect all the same. If it changes something, check that before you try again.",
     "http 429": "Wait as long as the reply asks, then try again.",
 }
 
@@ -44,5 +46,10 @@ class Recovery(Module):
         return view
 
     def _repeats(self, call: Call) -> bool:
-        recent = (earlier for step in self.run.steps[-2:] for earlier in step.calls)
-        return any((one.signature, one.fingerprint) == (call.signature, call.fingerprint) for one in recent)
+        """Looking again after a change is checking, not repeating."""
+        for earlier in reversed([one for step in self.run.steps[-2:] for one in step.calls]):
+            if (earlier.signature, earlier.fingerprint) == (call.signature, call.fingerprint):
+                return True
+            if not only_looks(earlier):
+                break
+        return False
