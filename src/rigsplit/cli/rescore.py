@@ -26,7 +26,13 @@ def command(
     from rigsplit.report.progress import Progress
 
     job = rescore(
-        db, experiment, config=config, tasks=tasks, replay_runs=replay, outside=outside, watcher=Progress()
+        db,
+        experiment,
+        config=config,
+        tasks=tasks or (),
+        replay_runs=replay,
+        outside=outside,
+        watcher=Progress(),
     )
     if any(run.passed is None for run in asyncio.run(job).runs):
         raise Exit(shared.INCOMPLETE)

@@ -1,0 +1,71 @@
+from pathlib import Path
+from typing import Annotated
+
+from typer import Exit, Option
+
+from rigsplit.cli import shared
+from rigsplit.cli.replay import Format
+from rigsplit.cli.report import points
+from rigsplit.cli.run import DryRun, Fresh
+
+
+def command(
+    config: shared.Config = None,
+    tasks: shared.Tasks = None,
+    db: shared.Db = shared.DEFAULT_DB,
+    max_tasks: Annotated[int, Option(min=1, help="Tasks to run in each cell, at most.")] = 30,
+    precision: Annotated[
+        float | None,
+        Option(metavar="POINTS", parser=points, help="Stop once the interval is within this of the score."),
+    ] = None,
+    calibration: Annotated[
+        Path | None,
+        Option(metavar="TABLE", help="Earlier outcomes, as for analyze. Default: the database's."),
+    ] = None,
+    name: shared.Name = None,
+    model: shared.Models = None,
+    scaffold: shared.Scaffolds = None,
+    repeats: shared.Repeats = None,
+    concurrency: shared.Concurrency = None,
+    sandbox: shared.SandboxName = None,
+    network: shared.Network = False,
+    format: Format = "md",
+    fresh: Fresh = False,
+    dry_run: DryRun = False,
+) -> None:
+    """Predict a model's score, and find its limit, from a few well-chosen tasks."""
+    import asyncio
+
+    from rigsplit.experiment.adapt import Adaptation
+    from rigsplit.formats.config import load_experiment
+    from rigsplit.report import adapt as report
+    from rigsplit.report.data import as_json
+    from rigsplit.report.progress import Progress
+
+    experiment = load_experiment(
+        config,
+        tasks=tasks or (),
+        name=name,
+        models=model or (),
+        scaffolds=scaffold or (),
+        repeats=repeats,
+        concurrency=concurrency,
+        sandbox=sandbox,
+        network=network,
+    )
+    adaptation = Adaptation(
+        experiment, db, calibration=calibration, max_tasks=max_tasks, precision=precision or 0, fresh=fresh
+    )
+    (shared.emit if dry_run else shared.say)(adaptation.describe())
+    if dry_run:
+        return
+    try:
+        found = asyncio.run(adaptation.run(Progress()))
+    except KeyboardInterrupt:
+        shared.say(
+            "Interrupted. Finished runs are stored; the same command, without --fresh, goes on from here."
+        )
+        raise Exit(shared.INTERRUPTED) from None
+    shared.emit(as_json(report.as_data(found)).rstrip() if format == "json" else report.as_text(found))
+    if not all(map(report.complete, found)):
+        raise Exit(shared.INCOMPLETE)

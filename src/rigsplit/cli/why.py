@@ -1,0 +1,60 @@
+from typing import Annotated
+
+from typer import Argument, BadParameter, Exit, Option
+
+from rigsplit.cli import shared
+from rigsplit.cli.replay import Format
+from rigsplit.cli.rescore import Outside
+from rigsplit.cli.run import DryRun
+
+
+def command(
+    run_id: Annotated[str | None, Argument(metavar="RUN_ID", help="A failed run's id, or its start.")] = None,
+    every: Annotated[
+        bool, Option("--all", help="Every failure of the experiment, with fixes ranked.")
+    ] = False,
+    db: shared.Db = shared.DEFAULT_DB,
+    experiment: shared.ExperimentName = None,
+    repeats: Annotated[int, Option(min=4, max=100, help="Forks on each side of the confirmation.")] = 8,
+    max_forks: Annotated[int | None, Option(min=1, help="In all. Default: 150 for each failure.")] = None,
+    max_cost: Annotated[
+        float | None, Option(min=0, metavar="DOLLARS", help="In all. Default: the config's max_cost_usd.")
+    ] = None,
+    concurrency: shared.Concurrency = None,
+    outside: Outside = False,
+    format: Format = "md",
+    dry_run: DryRun = False,
+) -> None:
+    """Find why a run failed, by forking it with one thing changed."""
+    import asyncio
+    import math
+
+    from rigsplit.experiment.why import Options, all_failures, answer, one_run
+    from rigsplit.report import why as report
+    from rigsplit.report.data import as_json
+    from rigsplit.report.progress import Progress
+
+    if every == bool(run_id):
+        raise BadParameter("give either a run's id or --all")
+    if not math.isfinite(max_cost or 0):
+        raise BadParameter("--max-cost must be a number of dollars")
+    options = Options(repeats, max_forks, max_cost, concurrency, outside)
+    inquiry = one_run(db, run_id, options, experiment) if run_id else all_failures(db, experiment, options)
+    plan = inquiry.plan()
+    if dry_run:
+        shared.emit(as_json(plan).rstrip() if format == "json" else report.plan_text(plan))
+        return
+    shared.say(report.plan_text(plan))
+    try:
+        asyncio.run(answer(db, inquiry, Progress()))
+    except KeyboardInterrupt:
+        shared.say("Interrupted. Finished forks are stored; the same command goes on from here.")
+        raise Exit(shared.INTERRUPTED) from None
+    if format == "json":
+        shared.emit(
+            as_json(report.all_data(inquiry) if every else report.why_data(inquiry.answers[0])).rstrip()
+        )
+    else:
+        shared.emit(report.all_text(inquiry) if every else report.why_text(inquiry.answers[0]))
+    if inquiry.skipped or not all(why.complete for why in inquiry.answers):
+        raise Exit(shared.INCOMPLETE)

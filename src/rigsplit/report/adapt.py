@@ -1,0 +1,86 @@
+"""What `adapt` predicts, in words and as data. The pass rate of the chosen tasks misleads, and is never shown."""
+
+from statistics import mean
+from typing import Any
+
+from rigsplit.core.text import plural
+from rigsplit.experiment.adapt import Prediction
+from rigsplit.report.markup import bullets, heading, paragraph, table
+from rigsplit.report.wording import listed, percent, rate
+
+_STOPS = {
+    "max_cost_usd": "It stopped early, at max_cost_usd.",
+    "model_unusable": "It stopped early, since the model could not be used.",
+}
+
+
+def complete(found: Prediction) -> bool:
+    return found.stopped not in _STOPS and all(one.scored == len(one.runs) for one in found.chosen)
+
+
+def headline(found: Prediction) -> str:
+    if found.score is None:
+        return "No run was scored, so there is no prediction."
+    scored, tasks = sum(bool(one.scored) for one in found.chosen), plural(found.tasks, "task")
+    if scored == found.tasks:
+        return f"It ran all {tasks}, so nothing is predicted: it scored {percent(found.score.value)}."
+    return f"Predicted score on all {tasks}, from {scored:,} of them: {rate(found.score)}."
+
+
+def limit(found: Prediction) -> list[str]:
+    lines = []
+    if failing := next((one for one in found.levels if one.difficulty == found.fails_from), None):
+        earlier = [one for one in found.levels if one.difficulty < failing.difficulty]
+        sure = failing.predicted.high < 0.5 and all(one.predicted.low >= 0.5 for one in earlier)
+        lines.append(
+            f"It starts to fail at difficulty {failing.difficulty}, where it would pass {rate(failing.predicted)}."
+            + " The intervals allow another level too." * (not sure)
+        )
+    elif found.levels:
+        lines.append(
+            f"It is predicted to pass half or more at each difficulty, up to {found.levels[-1].difficulty}."
+        )
+    if found.edge:
+        others = percent(mean(one.others_pass for one in found.edge))
+        names = listed(one.task for one in found.edge)
+        lines.append(
+            f"Its chances are about even on tasks that the other systems pass {others} of the time: {names}."
+        )
+    if found.score and not lines:
+        lines.append(
+            "No limit can be named: no task has a difficulty label, and none with a history is near it."
+        )
+    return lines
+
+
+def warnings(found: Prediction) -> list[str]:
+    lines = ["Simulated model: these results say nothing about any real one."] * found.simulated
+    if new := found.tasks - found.calibrated_tasks:
+        which = "these tasks" if new == found.tasks else f"{new:,} of the tasks"
+        lines.append(
+            f"No other system has run {which}, so there the choice rests on difficulty labels alone. "
+            "Expect about the precision of a random sample."
+        )
+    if unscored := sum(len(one.runs) - one.scored for one in found.chosen):
+        lines.append(f"{plural(unscored, 'run')} got no verdict, and did not count.")
+    return lines + ([_STOPS[found.stopped]] if found.stopped in _STOPS else [])
+
+
+def as_data(predictions: list[Prediction]) -> dict[str, Any]:
+    cells = [{**vars(one), "headline": headline(one), "warnings": warnings(one)} for one in predictions]
+    return {"schema_version": 1, "cells": cells}
+
+
+def as_text(predictions: list[Prediction]) -> str:
+    blocks = []
+    for found in predictions:
+        systems = plural(found.calibration_systems, "other system")
+        basis = [f"Calibrated on {systems}."] * bool(found.calibrated_tasks)
+        rows = [(one.difficulty, one.tasks, one.tasks_run, rate(one.predicted)) for one in found.levels]
+        blocks += [
+            heading(f"{found.model}/{found.scaffold}"),
+            paragraph(headline(found)),
+            bullets([*limit(found), *basis, *warnings(found)]),
+            table(("Difficulty", "Tasks", "Run", "Predicted pass rate"), rows),
+        ]
+    return "\n\n".join(filter(None, blocks))

@@ -1,0 +1,234 @@
+"""What `why` plans and finds, and what `replay` finds, in words and as data."""
+
+from collections import Counter
+from typing import Any
+
+from rigsplit.core.text import brief, head_and_tail, plural
+from rigsplit.core.trace import Call
+from rigsplit.experiment.replay import Replay
+from rigsplit.experiment.why import Inquiry
+from rigsplit.experiment.why_forks import CONTROL, Tally
+from rigsplit.experiment.why_search import Why
+from rigsplit.report.markup import bullets, heading, paragraph, table
+from rigsplit.report.wording import dollars, listed, p_value, percent
+
+_SIMULATED = "Simulated model: these results say nothing about any real one."
+_SEEDING = "take random values from $RIGSPLIT_SEED, and keep the time out of the workspace"
+_NO_CAUSE = {
+    "chance": "the run often passes with nothing changed, so this failure looks like chance",
+    "unconfirmed": "some forks passed, but no change was shown to beat the control",
+    "not_rescued": "no fork passed. It may need several changes at once, or the task may be unsolvable: "
+    "try rigsplit validate",
+    "different_start": "setup gives another starting state each time, so no fork is this run with only one "
+    f"thing changed. The counts below are from fresh starts, and prove nothing. In setup, {_SEEDING}",
+    "incomplete": "too few forks were scored",
+}
+
+
+def plan_text(plan: dict[str, Any]) -> str:
+    lines = []
+    for run in plan["runs"][:10]:
+        start = f"step {run['step']}, and earlier" if run["step"] > 1 else "a fresh start"
+        start += " (an outside agent cannot be forked midway)" * run["outside_agent"]
+        name = run["task"] + ", simulated model" * run["simulated"]
+        lines.append(f"{run['run_id']} ({name}): from {start}: {', '.join(run['changes'])}")
+    if len(plan["runs"]) > 10:
+        lines.append(f"and {len(plan['runs']) - 10:,} more")
+    lines += [f"Skipping {plural(count, 'run')}: {why}" for why, count in _reasons(plan["skipped"])]
+    if not plan["runs"]:
+        return "\n".join([*lines, "There is no failure to fork."])
+    limit = "no limit in dollars" if plan["max_cost_usd"] is None else dollars(plan["max_cost_usd"])
+    cost = f" A failed run cost {dollars(plan['run_cost_usd'])}." if plan["run_cost_usd"] else ""
+    lines += [
+        f"Each change gets {plan['screening_forks']} forks beside an unchanged control; the best then get "
+        f"{plan['confirmation_forks']} fresh ones, as does the control.",
+        f"Budget: {plural(plan['max_forks'], 'fork')}, {limit}.{cost}",
+    ]
+    return "\n".join(lines)
+
+
+def _reasons(skipped: dict[str, str]) -> list[tuple[str, int]]:
+    return Counter(why.replace(f"run {run}", "the run") for run, why in skipped.items()).most_common(10)
+
+
+def _count(tally: Tally) -> str:
+    aside = [f"{count} {kind}" for kind in ("unscored", "drifted") if (count := getattr(tally, kind))]
+    return f"{tally.passed} of {tally.scored}" + (f" (and {', '.join(aside)})" if aside else "")
+
+
+def _evidence(why: Why, fix: Tally) -> str:
+    control = next(one for one in why.confirmation if (one.change, one.step) == (CONTROL, fix.step))
+    return f"With {fix.change} from step {fix.step}: {_count(fix)} pass; unchanged: {_count(control)}."
+
+
+def headline(why: Why) -> str:
+    if not why.fixes:
+        return f"No cause found: {_NO_CAUSE[why.outcome]}."
+    opening = f"Cause: {why.cause}." if why.cause else "A tie: each of these changes rescues the run."
+    return " ".join([opening, *(_evidence(why, fix) for fix in why.fixes)])
+
+
+def warnings(why: Why) -> list[str]:
+    tallies, found = [*why.screening, *why.confirmation], [_SIMULATED] * why.simulated
+    if why.drifted_at and why.same_start:
+        found.append(
+            f"The replay drifted at step {why.drifted_at}, so no fork starts later than that. "
+            f"To see how: rigsplit replay {why.run_id}"
+        )
+    if drifted := sum(tally.drifted for tally in tallies):
+        found.append(f"{plural(drifted, 'fork')} drifted from the stored run, and did not count.")
+    if unscored := sum(tally.unscored for tally in tallies):
+        found.append(f"{plural(unscored, 'fork')} got no verdict, and did not count.")
+    for trouble in dict.fromkeys(why.troubles.values()):
+        changes = listed(change for change, other in why.troubles.items() if other == trouble)
+        found.append(f"Unscored with {changes}: {brief(trouble, 200)}")
+    if why.out_of_budget:
+        found.append(
+            "The budget ran out, so a fix or a tie may have been missed. "
+            "Raise --max-forks or --max-cost; stored forks are reused."
+        )
+    return found
+
+
+def why_data(why: Why) -> dict[str, Any]:
+    return {"schema_version": 1, **vars(why), "headline": headline(why), "warnings": warnings(why)}
+
+
+def why_text(why: Why) -> str:
+    blocks = [heading(f"Why {why.run_id} failed: {why.task} on {why.model}/{why.scaffold}", 1)]
+    blocks.append(paragraph(headline(why)))
+    facts = warnings(why)
+    if why.diagnosis:
+        where = f" at step {why.diagnosis.step}" if why.diagnosis.step else ""
+        facts.append(f"The trace suggests {why.diagnosis.kind}{where}: {why.diagnosis.evidence}")
+    if why.saved_from and why.same_start:
+        facts.append(f"The last step tried from which the run could be saved: {why.saved_from}.")
+    cost = f", {dollars(why.cost_usd)}" if why.cost_usd else ""
+    blocks.append(bullets([*facts, f"{plural(why.forks, 'fork')} ({why.reused} reused){cost}."]))
+    if why.confirmation:
+        rows = [
+            (one.change, one.step, _count(one), "" if one.p_holm is None else p_value(one.p_holm))
+            for one in why.confirmation
+        ]
+        blocks += [heading("Confirmation"), table(("Change", "From step", "Passed", "p (Holm)"), rows)]
+    if why.screening:
+        counts = {(one.change, one.step): _count(one) for one in why.screening}
+        steps = sorted({step for _, step in counts}, reverse=True)
+        changes = dict.fromkeys(change for change, _ in counts)
+        grid = [(change, *(counts.get((change, step), "") for step in steps)) for change in changes]
+        blocks += [heading("Screening"), table(("Change", *(f"From step {step}" for step in steps)), grid)]
+    return "\n\n".join(blocks)
+
+
+def ranked_fixes(answers: list[Why]) -> list[dict[str, Any]]:
+    """A failure that several changes rescue counts for each."""
+    rescued = Counter((fix.change, fix.cause) for why in answers for fix in why.fixes)
+    alone = Counter(why.fixes[0].change for why in answers if len(why.fixes) == 1)
+    tried = Counter(
+        change for why in answers for change in {one.change for one in why.screening if one.scored}
+    )
+    return [
+        {"change": change, "cause": cause, "rescued": count, "share": count / len(answers)}
+        | {"alone": alone[change], "tried": tried[change]}
+        for (change, cause), count in sorted(rescued.items(), key=lambda item: (-item[1], item[0][0]))
+    ]
+
+
+def all_data(inquiry: Inquiry) -> dict[str, Any]:
+    return {
+        "schema_version": 1,
+        "fixes": ranked_fixes(inquiry.answers),
+        "runs": list(map(why_data, inquiry.answers)),
+        "skipped": inquiry.skipped,
+    }
+
+
+def all_text(inquiry: Inquiry) -> str:
+    answers, fixes = inquiry.answers, ranked_fixes(inquiry.answers)
+    facts = [_SIMULATED] * any(why.simulated for why in answers)
+    facts += [f"Skipped {plural(count, 'run')}: {why}" for why, count in _reasons(inquiry.skipped)]
+    if partial := sum(not why.complete for why in answers):
+        facts.append(f"For {plural(partial, 'failure')}, some forks were unscored or were not made.")
+    if drifted := sum(bool(why.drifted_at or not why.same_start) for why in answers):
+        facts.append(f"For {plural(drifted, 'failure')}, the replay drifted or started in another state.")
+    rows = [
+        (
+            why.run_id,
+            why.task,
+            f"{why.model}/{why.scaffold}",
+            why.outcome.replace("_", " "),
+            "; ".join(f"{fix.change} from step {fix.step}" for fix in why.fixes),
+        )
+        for why in sorted(answers, key=lambda why: (why.task, why.model, why.scaffold))
+    ]
+    ranking = [
+        (
+            fix["change"],
+            f"{fix['rescued']} of {len(answers)}",
+            percent(fix["share"]),
+            fix["alone"],
+            fix["tried"],
+        )
+        for fix in fixes
+    ]
+    blocks = [
+        heading(f"Why {plural(len(answers), 'run')} failed", 1),
+        bullets(facts),
+        table(("Run", "Task", "Cell", "Outcome", "Rescued by"), rows),
+        heading("Fixes"),
+        table(("Fix", "Rescued", "Share", "The only fix", "Tried on"), ranking) or "None was confirmed.",
+        "A fix may also break runs that pass now. Run the experiment with it before you rely on it."
+        * bool(fixes),
+    ]
+    return "\n\n".join(filter(None, blocks))
+
+
+def _result(call: Call) -> str:
+    assert call.result
+    status = "" if call.result.exit_code is None else f"exit code: {call.result.exit_code}"
+    return "\n".join(str(part).rstrip() for part in (status, call.result.data, call.result.error) if part)
+
+
+def replay_data(replay: Replay) -> dict[str, Any]:
+    old, new = replay.difference or (None, None)
+    return {
+        "schema_version": 1,
+        "steps": replay.steps,
+        "same_start": replay.same_start,
+        "drifted_at": replay.now.drifted_at,
+        "new_ids_at": replay.new_ids_at,
+        "difference": old and new and {"call": str(old), "stored": _result(old), "replayed": _result(new)},
+        "passed": replay.was.passed,
+        "replay_passed": replay.now.passed,
+        "stop_reason": replay.now.stop_reason,
+    }
+
+
+def replay_text(replay: Replay) -> str:
+    now, was = replay.now, replay.was
+    if now.stop_reason not in ("done", was.stop_reason):
+        return f"The replay did not finish: {now.stop_reason}: {now.detail}"
+    lines = [] if replay.same_start else [f"The starting state differs. In setup, {_SEEDING}."]
+    if replay.difference:
+        lines.append(
+            f"Step {now.drifted_at} is the first whose result differs: {brief(str(replay.difference[0]))}"
+        )
+        old, new = map(_result, replay.difference)
+        # Long results are shown from a little before the place where they part.
+        parting = next(
+            (at for at, pair in enumerate(zip(old, new, strict=False)) if pair[0] != pair[1]), None
+        )
+        start = max(0, (min(len(old), len(new)) if parting is None else parting) - 200)
+        for name, text in (("stored", old), ("replayed", new)):
+            lines += [f"--- {name}", "…" * bool(start) + head_and_tail(text[start:], 1000)]
+    else:
+        lines.append(f"Replayed {plural(replay.steps, 'step')}: every result is the same.")
+    if replay.new_ids_at and not replay.difference:
+        lines.append(
+            f"Step {replay.new_ids_at} gave other random ids, so forks cannot start after it. "
+            "`normalize: true` in the task lifts that for later runs."
+        )
+    if was.check:
+        verdict = {True: "passed", False: "failed", None: "was broken"}
+        lines.append(f"The check {verdict[was.passed]} then, and {verdict[now.passed]} now.")
+    return "\n".join(lines)
