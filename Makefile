@@ -29,3 +29,12 @@ lint: .venv/dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+.cache/peers/ready: benchmarks/peers/requirements.txt
+	$(PYTHON) -m venv .cache/peers
+	.cache/peers/bin/pip install --quiet -r $<
+	touch $@
+
+bench: $(BIN)/rigsplit .cache/peers/ready
+	$(BIN)/python benchmarks/harness.py --peers .cache/peers/bin/python
+	$(BIN)/python benchmarks/viewer.py

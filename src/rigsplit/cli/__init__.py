@@ -1,9 +1,10 @@
 """The `rigsplit` command. Each subcommand is the function `command` in the file of its name."""
 
+import atexit
+import gc
 import io
 import sys
 from importlib import import_module
-from importlib.util import find_spec
 
 import typer
 
@@ -28,12 +29,14 @@ def _app(arguments: list[str]) -> typer.Typer:
     app.callback()(lambda: None)
     for name in [name for name in COMMANDS if [name] == arguments[:1]] or COMMANDS:
         module = f"rigsplit.cli.{name}_" if name in ("try", "import", "list") else f"rigsplit.cli.{name}"
-        if find_spec(module):
-            app.command(name)(import_module(module).command)
+        app.command(name)(import_module(module).command)
     return app
 
 
 def main() -> None:
+    # Imports make many objects that live to the end, and searching them for garbage is a fifth of all CPU time.
+    gc.set_threshold(50_000, 5, 20)
+    atexit.register(gc.freeze)
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")

@@ -72,8 +72,7 @@ class Command:
 
     def matches(self, rule: str) -> bool:
         """The same program, with at least the rule's flags in any spelling, and its other words in order."""
-        name, *words = rule.split()
-        wanted = Command(basename(name), tuple(words))
+        wanted = _rule(rule)
         if _family(self.program) != _family(wanted.program) and not self.program.startswith(
             wanted.program + "."
         ):
@@ -82,8 +81,15 @@ class Command:
         return wanted.flags <= self.flags and all(word in operands for word in wanted.operands)
 
 
+@lru_cache(maxsize=512)
 def _family(program: str) -> str:
     return re.sub(r"^(python|pip)3[\d.]*$", r"\1", program)
+
+
+@cache
+def _rule(text: str) -> Command:
+    name, *words = text.split()
+    return Command(basename(name), tuple(words))
 
 
 @cache
