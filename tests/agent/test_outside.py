@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import shlex
 import subprocess
 import sys
 
@@ -135,19 +136,21 @@ def test_the_turn_limit_ends_the_agent_but_not_its_server(project, mine):
     assert trace.steps[-1].calls[0].succeeded
 
 
+@pytest.mark.slow
 def test_time_ends_a_running_command_but_not_a_server(project, mine):
-    project.task(check=f"{REACHABLE} && ! grep -qa 'sleep.98[7]' /proc/*/cmdline", timeout_seconds=4)
+    project.task(check=f"{REACHABLE} && ! grep -qa 'sleep.98[7]' /proc/*/cmdline", timeout_seconds=15)
     score, trace = project.once(script(shell(f"{SERVE} & {UP}; sleep 987")), mine())
     assert (score.passed, score.stop_reason) == (True, "timeout")
     assert trace.steps[0].calls[0].result is None
 
 
+@pytest.mark.slow
 def test_waiting_for_the_provider_is_not_charged(project, mine):
-    project.task(check=REACHABLE, timeout_seconds=4)
-    answers = in_order(error(429, headers={"retry-after": "4.5"}), shell(f"{SERVE} & {UP}"), say("Done."))
+    project.task(check=REACHABLE, timeout_seconds=15)
+    answers = in_order(error(429, headers={"retry-after": "16"}), shell(f"{SERVE} & {UP}"), say("Done."))
     score, trace = project.once(answers, mine())
     assert (score.passed, score.stop_reason) == (True, "done")
-    assert trace.steps[0].reply.waited > 4 > score.seconds
+    assert trace.steps[0].reply.waited > 15 > score.seconds
 
 
 @pytest.mark.parametrize("limits", [{"tokens": 2500}, {"cost_usd": 1.5}])
@@ -274,3 +277,29 @@ def test_a_cost_limit_needs_the_price_of_a_hosted_auxiliary(project, mine):
     )
     with pytest.raises(rigsplit.InputError, match="auxiliary model unlisted"):
         asyncio.run(Plan(experiment).prepare())
+
+
+@pytest.mark.parametrize("sandbox", ["unshare", "local"])
+def test_other_backends_end_the_agent_too(project, mine, sandbox):
+    project.task(check="test ! -e late", max_turns=1)
+    asks = AGENT.partition("mode = ")[0] + "for _ in 'ab': ask(messages=[{'role': 'user', 'content': 'Hi'}])"
+    scaffold = {"name": "mine", "command": f"echo begun; python3 -Sc {shlex.quote(asks)}; touch late"}
+    score, trace = project.once(commands(), scaffold, sandbox=sandbox)
+    assert (score.passed, score.stop_reason, trace.ending.tools) == (True, "max_turns", ())
+    assert trace.steps[0].note == "the agent was ended, having printed:\nbegun"
+
+
+def test_a_hung_agent_times_out(project):
+    project.task(check="! grep -qa 'sleep.98[7]' /proc/*/cmdline", timeout_seconds=0.3)
+    score, _ = project.once(commands(), {"name": "mine", "command": "sleep 987; true"})
+    assert (score.passed, score.stop_reason) == (True, "timeout")
+
+
+def test_an_unusable_auxiliary_leaves_the_cells_model_to_other_scaffolds(project, mine):
+    project.task()
+    with Endpoint(
+        lambda body: say("Done.") if body["model"] == "m" else error(401, "Bad API key")
+    ) as endpoint:
+        scaffolds = [mine("summarise", auxiliary_models=["small"]), "bare"]
+        runs = project.run(endpoint, scaffolds=scaffolds, concurrency=1).runs
+    assert {run.scaffold: run.score.stop_reason for run in runs} == {"mine": "provider_error", "bare": "done"}

@@ -3,6 +3,7 @@
 import asyncio
 import json
 import socket
+import time
 from contextlib import asynccontextmanager
 
 import aiohttp
@@ -18,7 +19,7 @@ from rigsplit.core.experiment import ModelSpec, RunSpec, Scaffold
 from rigsplit.core.messages import Message, Reply, ToolCall, ToolSpec
 from rigsplit.core.task import Task
 from rigsplit.models import APIS
-from tests.support.endpoint import Endpoint, call, say, script, think
+from tests.support.endpoint import Endpoint, call, error, in_order, say, script, think
 
 KINDS = ["openai", "openai-responses", "anthropic"]
 SCHEMA = {"type": "object", "properties": {"command": {"type": "string"}}, "required": ["command"]}
@@ -134,6 +135,21 @@ async def test_bad_requests_get_clear_errors_and_cost_nothing():
         counted = await http.post(f"{url}/v1/messages/count_tokens", json={"messages": ASK})
         assert (await counted.json())["input_tokens"] > 0
     assert (endpoint.requests, meter.steps, proxy.ended.done()) == ([], [], False)
+
+
+async def test_retries_and_a_servers_demands_are_hidden_from_the_agent_and_not_charged():
+    answers = in_order(
+        error(400, "This model only support stream mode"),
+        error(429, headers={"retry-after": "0.5"}),
+        say("Hi."),
+    )
+    started = time.monotonic()
+    async with proxied(answers) as (url, proxy, meter, endpoint), aiohttp.ClientSession() as http:
+        reply = await (await http.post(f"{url}/v1/chat/completions", json={"messages": ASK})).json()
+        proxy.tick()
+        assert 0 < meter.seconds < time.monotonic() - started - 0.49
+    assert reply["choices"][0]["message"]["content"] == "Hi."
+    assert (len(meter.steps), endpoint.requests[-1]["stream"]) == (1, True)
 
 
 async def test_what_cannot_be_translated_is_named():

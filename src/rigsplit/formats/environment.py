@@ -9,10 +9,12 @@ from pathlib import Path
 from typing import Any
 
 from rigsplit.core.task import Environment
+from rigsplit.core.text import brief
 from rigsplit.formats.document import read_text
 from rigsplit.formats.node import Node
 
 _VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
+_FROM_INDEX = re.compile(r"\w(?:[\w.,;<>=!~*+'\"()\[\]-]| (?!-)| --hash=\w+:)*", re.ASCII)
 _CONFIG_ONLY = ("secrets", "forward")
 _HASHED_BYTES = 2**24  # a larger mounted file is known by its size and date
 
@@ -46,6 +48,8 @@ def read_environment(node: Node, *, in_config: bool) -> Environment:
             node[key].problem(f"a task may not set {key}", "move it to the config's environment")
     if isinstance(node["python"].value, str):
         entries["python"] = _requirements(node["python"], node.folder / node["python"].value, ())
+    if not in_config and node["python"]:
+        _refuse_builds(node["python"], node.holding(entries["python"]).plain())
     if node["mounts"]:
         entries["mounts"] = read_mounts(node["mounts"])
     check_variables(node["env"])
@@ -59,6 +63,16 @@ def read_environment(node: Node, *, in_config: bool) -> Environment:
             if not found or not 0 < int(found[1]) < 65536:
                 service.expected("HOST:PORT, such as localhost:9000")
     return node.build(Environment, entries) or Environment()
+
+
+def _refuse_builds(node: Node, lines: Any) -> None:
+    """pip runs on the host, where it would run the build script of whatever a path, URL or option leads to."""
+    for line in map(str, lines if isinstance(lines, list) else ()):
+        if not _FROM_INDEX.fullmatch(line) or re.search(r"(?i)\.(zip|whl|tar|t[gbxl]z)\b", line):
+            node.problem(
+                f"a task may name only packages of the index, and not {brief(line, 60)!r}",
+                "move it to the config's environment",
+            )
 
 
 def check_variables(env: Node) -> None:

@@ -97,7 +97,7 @@ def _launcher(spec: RunSpec, url: str) -> str:
         "export " + shlex.join(f"{name}={value}" for name, value in env.items()),
         f"exec bash -c {quote(scaffold.command or '')}",
     ]
-    return "(" + "\n".join(lines) + ")"
+    return "{ (exec 2>&1\n" + "\n".join(lines) + "); } 2>/dev/null"  # or bash would report the kill
 
 
 class OutsideAgent:

@@ -14,7 +14,7 @@ from rigsplit.agent.meter import Meter
 from rigsplit.agent.outside.replies import body_of, stream_of
 from rigsplit.agent.outside.requests import Asked, input_items
 from rigsplit.agent.outside.steps import Recorder, same_reply
-from rigsplit.core.errors import Stop
+from rigsplit.core.errors import ModelUnusable, Stop
 from rigsplit.core.experiment import RunSpec
 from rigsplit.core.messages import Message, Reply
 from rigsplit.core.text import brief, redact
@@ -36,6 +36,7 @@ _TOLD = {
     "refusal": ("content_filter", "the model refused"),
     "format_error": ("tool_use_failed", "the model's tool call could not be read"),
 }
+_OUR_QUIRKS = ("stream", "no_stream_options", "max_completion_tokens")  # those about what `_shaped` sets
 _MOST_REJECTIONS = 10  # in a row
 
 
@@ -132,7 +133,9 @@ class Proxy:
             asked = Asked(api, body)
             shown = Asked(api, self.redact(body)) if any(self._secrets) else asked
         except _MALFORMED as error:
-            self.misuse = f"not a request for /v1/{path}: {type(error).__name__}: {brief(str(error))}"
+            self.misuse = (
+                f"not a request for /v1/{path}: {type(error).__name__}: {brief(self.redact(str(error)))}"
+            )
             return _error(400, "invalid_request", self.misuse)
         headers = {name: request.headers[name] for name in ("anthropic-beta",) if name in request.headers}
         async with self._turn:
@@ -172,12 +175,18 @@ class Proxy:
                 self.recorder.observe(shown.messages)
             await self._hold_limits(is_turn)
             self.unanswered = True
-            if isinstance(model, RemoteModel) and model.spec.api == api:
-                sent = await model.send(_shaped(body, model, is_turn), self._meter.request_seconds, headers)
-                reply, whole = sent.reply, sent.reply.raw
-            else:
-                reply = await self._translated(model, api, asked)
-                whole = body_of(api, reply, model.spec.model)
+            try:
+                if isinstance(model, RemoteModel) and model.spec.api == api:
+                    reply = await self._passed_on(model, body, is_turn, headers)
+                    whole = reply.raw
+                else:
+                    reply = await self._translated(model, api, asked)
+                    whole = body_of(api, reply, model.spec.model)
+            except ModelUnusable as error:
+                if is_turn:
+                    raise
+                # The cell's model still serves its other scaffolds.
+                raise Stop("provider_error", f"the auxiliary model {name}: {error}") from None
         self.rejected, self.unanswered, self._rejections = None, False, 0
         self._meter.spend(reply.usage, reply.seconds)
         self._known_cost += reply.usage.cost_usd or 0
@@ -205,6 +214,20 @@ class Proxy:
         # One unpriced model makes the run's total unknown, but must not lift the limit from the others.
         if limits.cost_usd is not None and self._known_cost >= limits.cost_usd:
             raise Stop("budget", f"the run's ${limits.cost_usd:g} were used up")
+
+    async def _passed_on(
+        self, model: RemoteModel, body: Json, is_turn: bool, headers: Mapping[str, str]
+    ) -> Reply:
+        while True:
+            known = set(model.quirks)
+            try:
+                shaped = _shaped(body, model, is_turn)
+                return (await model.send(shaped, self._meter.request_seconds, headers)).reply
+            except Stop as stop:
+                quirk = getattr(stop.__cause__, "quirk", "")
+                if quirk not in _OUR_QUIRKS or quirk in known:
+                    raise
+                model.quirks.add(quirk)
 
     async def _translated(self, model: Model, api: str, asked: Asked) -> Reply:
         if asked.lost:
@@ -241,8 +264,10 @@ def _shaped(body: Json, model: RemoteModel, is_turn: bool) -> Json:
     if spec.max_tokens:
         usual = model.request([], []).keys() & set(_LENGTH_KEYS)
         body |= dict.fromkeys(body.keys() & set(_LENGTH_KEYS) or usual, spec.max_tokens)
-    if spec.stream is not None:
-        body["stream"] = spec.stream
+    if "max_completion_tokens" in model.quirks and "max_tokens" in body:
+        body["max_completion_tokens"] = body.pop("max_tokens")
+    if spec.stream is not None or "stream" in model.quirks:
+        body["stream"] = spec.stream or "stream" in model.quirks
     if spec.api == "openai":
         body.pop("stream_options", None)  # `finish` asks for the usage, whether or not the agent did
     return model.finish(body | spec.extra_body)
