@@ -47,5 +47,5 @@ def command(
             if output and (output.is_dir() or not output.suffix):
                 output /= "traces.jsonl"
             count = export_otel(store, experiment, output, endpoint, content=content)
-    places = filter(None, [output and str(output), endpoint and "the collector"])
+    places = [str(output)] * bool(output) + ["the collector"] * bool(endpoint)
     say(f"Exported {plural(count, 'run')} to {' and '.join(places)}")

@@ -228,6 +228,9 @@ def import_results(
         raise InputError(Problem("an experiment's name cannot hold `:`, `@` or `#`", fix="change --name"))
     trials = _distinct(paths, warn)
     secrets = set().union(*map(secrets_in, {id(t.config): t.config for t in trials}.values()))
+    if secrets:  # `output_key: reasoning` is no key, and redacting it would break the trace's own fields
+        vocabulary = str(Trace.model_json_schema()) + str(Task.model_json_schema())
+        secrets = {secret for secret in secrets if secret not in vocabulary}
     deciding = _deciding(trials, rewards)
     tasks = _tasks(trials, deciding, "task_version" in ignore, warn)
     safe_tasks = {task.id: _without(secrets, task) for task in tasks}

@@ -173,7 +173,7 @@ def _question(sample: Json) -> str:
 
 def _content(sample: Json) -> list[Any]:
     """What makes a sample the same question, in whatever order its choices were shuffled."""
-    target, choices = sample.get("target"), sample.get("choices") or []
+    target, choices = sample.get("target") or "", sample.get("choices") or []
     by_letter = {chr(ord("A") + index): choice for index, choice in enumerate(choices)}
     answers = sorted(by_letter.get(one, one) for one in (target if isinstance(target, list) else [target]))
     return [_question(sample), sorted(choices), answers, sample.get("files"), sample.get("setup")]

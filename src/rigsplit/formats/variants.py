@@ -18,6 +18,8 @@ _SECRET_IN_TEXT = re.compile(
     re.I,
 )
 KEY_SHAPED = re.compile(r"\b(?:sk-|hf_|ghp_|gsk_|xai-|AIza|AKIA)(?=[\w-]{0,200}\d)[\w-]{16,}", re.ASCII)
+# Such as prompt_key: perhaps a real setting, so it is hashed and not left out.
+_PERHAPS_SECRET = re.compile(r"(?<!api)(?<!access)(?<!secret)(?<!private)(?<!auth)_key$")
 _SHOWN = re.compile(r"[\w .:/+-]{1,32}")
 _OPAQUE = re.compile(r"(?:^|[._])(?:env|headers)\.|[A-Za-z0-9]{20}")  # where a key may hide under any name
 _SHORTEST_KEY = 8  # shorter ones are placeholders, such as EMPTY, and redacting them would garble traces
@@ -58,7 +60,8 @@ def _shown(path: str, value: Any) -> str:
     # Without its keys, so that a new key makes no new variant.
     value = KEY_SHAPED.sub("", _SECRET_IN_TEXT.sub(lambda found: redact(found[0], found.groups()), value))
     hidden = _OPAQUE.search(f"{path} {value}") and not re.fullmatch(r"\d{1,7}|true|false", value)
-    return value if _SHOWN.fullmatch(value) and not hidden else f"~{digest(value)[:6]}"
+    plain = _SHOWN.fullmatch(value) and not hidden and not _is_secret(path, value)
+    return value if plain else f"~{digest(value)[:6]}"
 
 
 def flatten(settings: Mapping[str, Any], ignore: Collection[str] = ()) -> Settings:
@@ -66,7 +69,8 @@ def flatten(settings: Mapping[str, Any], ignore: Collection[str] = ()) -> Settin
     return {
         path: _shown(path, value)
         for path, value in _leaves(settings)
-        if not _is_secret(path, value) and not any(f"{path}.".startswith(f"{name}.") for name in ignore)
+        if (not _is_secret(path, value) or _PERHAPS_SECRET.search(path))
+        and not any(f"{path}.".startswith(f"{name}.") for name in ignore)
     }
 
 
