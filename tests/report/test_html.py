@@ -79,6 +79,13 @@ def test_a_grid_with_few_scores_can_be_reported(cells):
     assert not re.search(r"\b(nan|None)\b", page)
 
 
+def test_charts_of_many_cells_keep_the_best_and_say_so():
+    page = render(results({f"m{n}/x": "11 00" if n == 13 else "00 00" for n in range(14)}), "html")
+    heat = charts(page)["Pass rate by model and scaffold"]
+    assert [text for text in heat if text.startswith("m")][:2] == ["m13", "m0"]
+    assert all(cut in page for cut in ("12 of 14 cells are drawn", "The 8 clearest of 91"))
+
+
 def test_analyze_writes_a_page_without_traces(tmp_path):
     table = tmp_path / "outcomes.csv"
     table.write_text("task,model,scaffold,passed\n发票,a,x,1\n发票,a,x,0\n发票,b,x,1\n", encoding="utf-8")

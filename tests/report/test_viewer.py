@@ -136,8 +136,8 @@ async def test_a_fork_stands_under_its_parent_and_in_no_count(client, db, ids):
         fork = writer.begin(writer.run_spec(parent), "k", writer.revision().id, "fork", parent, "recovery on")
         write_run(writer, fork, steps([("cat clue", "clue")]), score(True))
         assert render(writer.results(), "json") == before
-    order = await listed(client, "")
-    assert order[order.index(parent) + 1] == fork
+    assert fork not in await listed(client, "")
+    assert re.search(f'{parent}[^"]*#forks">↳ 1 fork<', await get(client, "/"))
     assert "✓ 9 passed" in await get(client, "/")
     assert "recovery on" in await get(client, f"/runs/{parent}")
     assert "counts in no rate" in await get(client, f"/runs/{fork}")
@@ -149,6 +149,14 @@ async def test_an_abandoned_run_is_not_shown_as_running(client, db, ids):
         assert "… running" in await get(client, f"/runs/{run_id}")
         writer.abandon(run_id)
     assert await listed(client, "outcome=unfinished") == [run_id]
+
+
+async def test_adaptive_runs_without_a_revision_are_listed_under_their_name(client, db, ids):
+    with Writer(db) as writer:
+        run_id = writer.begin(writer.run_spec(ids[FAILED]), "k", None, "adaptive", label="limit")
+    assert run_id not in await listed(client, "")
+    assert await listed(client, "experiment=limit") == [run_id]
+    assert "simulated</span> clue<" in await get(client, "/?experiment=limit@0")
 
 
 async def test_an_older_revision_keeps_its_own_scores(client, db, ids):

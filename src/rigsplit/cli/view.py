@@ -19,9 +19,9 @@ def command(
     from urllib.parse import urlencode
 
     from rigsplit.report.viewer.server import serve
-    from rigsplit.store import Store
+    from rigsplit.store.browse import Browser
 
-    with Store(db) as store:
+    with Browser(db) as store:
         query = "?" + urlencode({"experiment": store.revision(experiment)}) if experiment else ""
 
     def ready(address: str) -> None:

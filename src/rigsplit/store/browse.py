@@ -20,7 +20,6 @@ class Entry(NamedTuple):
     scaffold: str
     repeat: int
     purpose: str
-    parent: str | None
     label: str
     started: float | None
     owner: str | None
@@ -47,15 +46,26 @@ def _alive(owner: str | None) -> bool:
 
 
 _SCORED = ("passed", "stop_reason", "score", "seconds", "false_success", "fragile", "suspect_check")
-_FIELDS = f"""coalesce(a.purpose, 'experiment'), a.parent, a.label, a.started, a.owner,
+_FIELDS = f"""coalesce(a.purpose, 'experiment'), a.label, a.started, a.owner,
     coalesce(json_extract(s.json, '$.turns'), (SELECT max(step) FROM step_records WHERE run_id = a.id)),
     a.input_tokens + a.output_tokens,
     {", ".join(f"json_extract(s.json, '$.{name}')" for name in (*_SCORED, "diagnosis.kind"))},
     json_extract(m.json, '$.problem'), json_extract(m.json, '$.note')"""
 
+_ADAPTIVE = "a.purpose = 'adaptive' AND (a.revision = ?1 OR a.revision IS NULL AND a.label = ?2)"
+
 
 class Browser(Store):
     _last: tuple[object, list[Entry]] = (None, [])
+
+    def revisions(self) -> list[Revision]:
+        """`adapt` makes no revision, so an experiment that has only its runs stands as revision 0."""
+        stored = super().revisions()
+        names = self.query(
+            "SELECT DISTINCT label FROM attempts WHERE purpose = 'adaptive' AND revision IS NULL"
+        )
+        known = {revision.experiment for revision in stored}
+        return [Revision(0, name, 0, 0, 0) for (name,) in names if name not in known] + stored
 
     def pulse(self) -> int:
         """Changes whenever another connection writes."""
@@ -81,22 +91,35 @@ class Browser(Store):
         )
         return list(map(Entry._make, rows))
 
-    def unplanned(self, revision: Revision) -> list[Entry]:
-        """Every fork, and the revision's adaptively chosen runs. No rate counts these."""
+    def _unplanned(self, where: str, *values: object) -> list[Entry]:
         rows = self.query(
             f"""SELECT a.id, a.task, a.model, a.scaffold, a.repeat, {_FIELDS}
             FROM attempts a LEFT JOIN scores s ON s.run_id = a.id AND s.rubric = a.rubric
                 LEFT JOIN marks m ON m.run_id = a.id
-            WHERE a.purpose = 'fork' OR (a.purpose = 'adaptive' AND a.revision = ?) ORDER BY a.started""",
-            revision.id,
+            WHERE {where} ORDER BY a.label, a.started""",
+            *values,
         )
         return list(map(Entry._make, rows))
 
+    def adaptive(self, revision: Revision) -> list[Entry]:
+        return self._unplanned(_ADAPTIVE, revision.id, revision.experiment)
+
+    def forks_of(self, run_id: str) -> list[Entry]:
+        return self._unplanned("a.parent = ?", run_id)
+
+    def fork_counts(self) -> dict[str, int]:
+        return dict(
+            self.query("SELECT parent, count(*) FROM attempts WHERE parent IS NOT NULL GROUP BY parent")
+        )
+
     def simulated(self, revision: Revision) -> set[str]:
         rows = self.query(
-            """SELECT json_extract(specs.json, '$.name') FROM revisions r, json_each(r.json, '$.models') model
-            JOIN specs ON hash = model.value WHERE r.id = ? AND json_extract(specs.json, '$.api') = 'simulated'""",
+            f"""SELECT json_extract(json, '$.name') FROM specs WHERE hash IN (
+                SELECT model.value FROM revisions r, json_each(r.json, '$.models') model WHERE r.id = ?1
+                UNION SELECT json_extract(a.spec, '$.model') FROM attempts a WHERE {_ADAPTIVE}
+            ) AND json_extract(json, '$.api') = 'simulated'""",
             revision.id,
+            revision.experiment,
         )
         return {name for (name,) in rows}
 

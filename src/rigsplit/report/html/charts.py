@@ -13,7 +13,7 @@ from rigsplit.report.types import Cell, Report
 from rigsplit.report.wording import change, percent, points, span
 from rigsplit.stats.estimates import ALPHA
 
-MOST_BARS = 12
+MOST_ROWS, MOST_PAIRS = 12, 8
 _FILLED = "Bars are 95% intervals. A filled dot is a clear effect: p (Holm) is under 0.05."
 
 
@@ -32,14 +32,26 @@ def charts(report: Report) -> list[Chart]:
         return [chart for draw in (_heat_map, verdict, _by_cell, later, _failures) for chart in draw(report)]
 
 
+def _ranked(report: Report) -> list[Cell]:
+    return sorted(report.cells, key=lambda cell: -cell.pass_rate.value if cell.pass_rate else 1)
+
+
+def _levels(report: Report, factor: str) -> list[str]:
+    """The models or the scaffolds; where there are too many, those of the best cells."""
+    levels = dict.fromkeys(getattr(cell, factor) for cell in report.cells)
+    if len(levels) > MOST_ROWS:
+        levels = dict.fromkeys(getattr(cell, factor) for cell in _ranked(report))
+    return list(levels)[:MOST_ROWS]
+
+
 def _heat_map(report: Report) -> Iterator[Chart]:
     if not report.scored:
         return
-    models = list(dict.fromkeys(cell.model for cell in report.cells))
-    scaffolds = list(dict.fromkeys(cell.scaffold for cell in report.cells))
+    models, scaffolds = _levels(report, "model"), _levels(report, "scaffold")
+    cells = [cell for cell in report.cells if cell.model in models and cell.scaffold in scaffolds]
     upright = len(scaffolds) <= max(3, len(models))  # the longer list runs down the page
     tiles = {}
-    for cell in report.cells:
+    for cell in cells:
         y, x = models.index(cell.model), scaffolds.index(cell.scaffold)
         rate = cell.pass_rate
         tiles[(y, x) if upright else (x, y)] = (
@@ -49,7 +61,8 @@ def _heat_map(report: Report) -> Iterator[Chart]:
         )
     title = "Pass rate by model and scaffold"
     svg = figures.heat_map(title, *((models, scaffolds) if upright else (scaffolds, models)), tiles)
-    yield Chart(title, svg, "Under each rate is its 95% interval.")
+    cut = f" {len(cells)} of {len(report.cells)} cells are drawn, the best first."
+    yield Chart(title, svg, "Under each rate is its 95% interval." + cut * (len(cells) < len(report.cells)))
 
 
 def _effects(report: Report) -> Iterator[Chart]:
@@ -73,9 +86,9 @@ def _comparisons(report: Report) -> Iterator[Chart]:
         if not pairs:
             continue
         note = _FILLED
-        if len(pairs) > MOST_BARS:
-            note += f" The {MOST_BARS} clearest of {len(pairs):,} are drawn."
-            pairs = sorted(pairs, key=lambda pair: pair.p)[:MOST_BARS]
+        if len(pairs) > MOST_PAIRS:
+            note += f" The {MOST_PAIRS} clearest of {len(pairs):,} are drawn."
+            pairs = sorted(pairs, key=lambda pair: pair.p)[:MOST_PAIRS]
         rows = [
             (
                 f"{getattr(pair.a, fixed)}: {getattr(pair.b, factor)} → {getattr(pair.a, factor)}",
@@ -89,7 +102,7 @@ def _comparisons(report: Report) -> Iterator[Chart]:
 
 def _by_cell(report: Report) -> Iterator[Chart]:
     """Charts with a series for each cell, as far as there are shapes to tell them by."""
-    best = sorted(report.cells, key=lambda cell: -cell.pass_rate.value if cell.pass_rate else 1)
+    best = _ranked(report)
     cells = [cell for cell in report.cells if cell in best[: len(figures.MARKERS)]]
     cut = f" The best {len(cells)} of {len(best)} cells are drawn." * (len(cells) < len(best))
     for chart in (*_costs(cells), *_difficulty(report, cells), *_reliability(cells)):
@@ -143,5 +156,5 @@ def _failures(report: Report) -> Iterator[Chart]:
     kinds = sum((Counter(cell.failure_kinds) for cell in report.cells), Counter[str]())
     if kinds:
         title = "Failed runs by kind"
-        note = f"The commonest {MOST_BARS} of {len(kinds)} kinds." * (len(kinds) > MOST_BARS)
-        yield Chart(title, figures.bars(title, dict(kinds.most_common(MOST_BARS))), note)
+        note = f"The commonest {MOST_ROWS} of {len(kinds)} kinds." * (len(kinds) > MOST_ROWS)
+        yield Chart(title, figures.bars(title, dict(kinds.most_common(MOST_ROWS))), note)

@@ -26,7 +26,7 @@ _NAMES = ("ink", "soft", "line", "card", "accent", "heat", *(f"series-{n}" for n
 _COLOURS = {name: f"#0102{place:02x}" for place, name in enumerate(_NAMES)}
 INK, SOFT, LINE, CARD, ACCENT, HEAT, *SERIES = _COLOURS.values()
 MARKERS = "osD^vPX*<>ph"  # a series is told by its shape; colour only helps
-WIDTH, LETTER = 420, 6.6  # in points: narrow enough to be read on a phone
+WIDTH, LETTER = 420, 6.8  # in points: narrow enough to be read on a phone
 _ONE_AT_A_TIME = Lock()  # matplotlib's settings are global
 _STYLE: Any = {
     "svg.fonttype": "none",
@@ -108,9 +108,9 @@ def heat_map(
     tiles: dict[tuple[int, int], tuple[float, str, str]],
 ) -> Markup:
     """Each tile has a share from 0 to 1, its label, and a note."""
-    rows = [_fit(row, 24) for row in rows]
+    rows, columns = [_fit(row, 26) for row in rows], [_fit(column, 20) for column in columns]
     left = _room(rows)
-    across = max(84, (WIDTH - left) / len(columns))
+    across = max(76, _room(columns) - 10, (WIDTH - left) / len(columns))
     tall = 68 if len(rows) <= 3 else 50
     axes = _axes(across * len(columns), tall * len(rows), left, 0, 26, 0)
     for (y, x), (share, label, note) in tiles.items():
@@ -120,9 +120,7 @@ def heat_map(
         axes.text(x, y + 17 / tall, note, ha="center", size=11)
     axes.set(xlim=(-0.5, len(columns) - 0.5), ylim=(len(rows) - 0.5, -0.5))
     axes.xaxis.tick_top()
-    axes.set_xticks(
-        range(len(columns)), [_fit(name, int(across / LETTER) - 1) for name in columns], color=INK
-    )
+    axes.set_xticks(range(len(columns)), columns, color=INK)
     axes.set_yticks(range(len(rows)), rows, color=INK)
     return _svg(axes, title)
 

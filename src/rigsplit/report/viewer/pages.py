@@ -35,8 +35,8 @@ class Visit:
         self.pulse = store.pulse()  # before any reading, so that no later write goes unnoticed
         filters = Filters.read(request.query)
         self.revisions = store.revisions()
-        names = {printable(str(revision)): str(revision) for revision in self.revisions}
-        self.revision = store.revision(names.get(filters.experiment, filters.experiment or None))
+        names = {printable(str(revision)): revision for revision in self.revisions}
+        self.revision = names.get(filters.experiment) or store.revision(filters.experiment or None)
         self.filters = replace(filters, experiment=str(self.revision))
 
     def _frame(self, tab: str) -> dict[str, Any]:
@@ -76,6 +76,7 @@ class Visit:
             simulated=self.store.simulated(self.revision),
             marked=len({run.id for run in listing.planned if run.mark} & listing.queue.keys()),
             found=found,
+            forks=self.store.fork_counts(),
             start=start,
             end=end,
             total=len(runs),
@@ -101,7 +102,7 @@ class Visit:
             "run.html",
             t=timeline,
             others=others[:MOST_OTHERS],
-            forks=[fork for fork in self.store.unplanned(self.revision) if fork.parent == run.id],
+            forks=self.store.forks_of(run.id),
             reasons=review_queue(same_task).get(run.id, ()),
         )
 

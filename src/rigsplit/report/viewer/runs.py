@@ -1,8 +1,8 @@
 """The list of a revision's runs: its order, filters and search."""
 
 import time
-from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, fields, replace
 from typing import Any, NamedTuple
 from urllib.parse import quote, urlencode
@@ -64,17 +64,9 @@ class RunList:
         self.planned = store.planned(revision)
         self.queue = review_queue(self.planned)
         self.outcomes = Counter(map(outcome, self.planned))
-        self._forks: dict[str | None, list[Entry]] = defaultdict(list)
-        for run in store.unplanned(revision):
-            self._forks[run.parent].append(run)
-        self.runs = self.planned + self._forks.pop(None, [])
+        self.runs = self.planned + store.adaptive(revision)
         if filters.order in ORDERS:
             self.runs.sort(key=ORDERS[filters.order])
-
-    def forks(self, run: Entry) -> Iterator[Entry]:
-        for fork in self._forks.get(run.id, ()):
-            yield fork
-            yield from self.forks(fork)
 
     def choices(self, field: str) -> list[str]:
         return sorted({getattr(run, field) for run in self.runs} - {None})
