@@ -137,6 +137,7 @@ async def test_filter_search_read_and_compare_by_keyboard(page, monkeypatch):
     await expect(page.locator("#parting")).to_contain_text("They never part")
 
 
+@pytest.mark.slow
 async def test_marks_leave_the_queue_and_reach_the_report_but_not_the_scores(page, tmp_path):
     def report():
         with Store(tmp_path / "eval.db") as store:
