@@ -217,6 +217,14 @@ def test_inspect_errors_scorers_and_retries(load, tmp_path):
         load(first, rescored, rewards=["match"])
 
 
+def test_a_chain_is_named_by_its_solvers_and_a_cancelled_sample_was_not_run(load, tmp_path):
+    steps = [{"solver": "system_message", "params": {"template": "Hi"}}, {"solver": "generate"}]
+    chain = {"eval__solver": "inspect_ai/chain", "plan__steps": steps}
+    path = log(tmp_path / "a.json", samples__1__error={"message": "CancelledError('stopped')"}, **chain)
+    assert load(path, rewards=["match"]) == {"mockllm/small/system_message+generate": [False, None]}
+    assert load.results.runs[1].id is None
+
+
 def test_a_log_that_was_cut_short_counts_its_missing_samples(load, tmp_path):
     cut = tmp_path / "cut.eval"
     with (

@@ -89,7 +89,7 @@ def _common(file: Path, log: Json) -> Json:
     for index, (name, solver) in enumerate(zip(names, solvers, strict=True)):
         params, label = solver.get("params") or {}, f"{name}{index + 1}" if names.count(name) > 1 else name
         arguments |= params if len(solvers) == 1 else {label: params}
-    config = spec.get("config") or {}
+    config, named = spec.get("config") or {}, (spec.get("solver") or "").removeprefix("inspect_ai/")
     return {
         "harness": "Inspect",
         "file": str(file),
@@ -101,7 +101,7 @@ def _common(file: Path, log: Json) -> Json:
         },
         "model": Variant(name=spec["model"], settings=of_model),
         "agent": Variant(
-            name=spec.get("solver") or "+".join(names) or "unknown",
+            name=named if named not in ("", "chain") else "+".join(names) or "unknown",
             settings=arguments | of_scaffold | {"solvers": "+".join(names)},
         ),
         "conditions": {
@@ -175,15 +175,19 @@ def _content(sample: Json) -> list[Any]:
     """What makes a sample the same question, in whatever order its choices were shuffled."""
     target, choices = sample.get("target") or "", sample.get("choices") or []
     by_letter = {chr(ord("A") + index): choice for index, choice in enumerate(choices)}
-    answers = sorted(by_letter.get(one, one) for one in (target if isinstance(target, list) else [target]))
+    answers = sorted(
+        str(by_letter.get(one, one)) for one in (target if isinstance(target, list) else [target])
+    )
     return [_question(sample), sorted(choices), answers, sample.get("files"), sample.get("setup")]
 
 
-def _stop(sample: Json) -> tuple[StopReason, str]:
+def _stop(sample: Json) -> tuple[StopReason | None, str]:
     limit = sample.get("limit") or {}
     if sample.get("invalidation"):
         return "checker_error", "the sample was invalidated"
     if error := sample.get("error"):
+        if error["message"].startswith("CancelledError"):  # the whole evaluation was stopped
+            return None, ""
         events = sample.get("events") or []
         requests = [event for event in events if event["event"] == "model"]
         if any(event["event"] == "span_begin" and event.get("type") == "scorer" for event in events):

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from itertools import groupby
 from typing import Any
 
 from pydantic_core import to_json
@@ -86,7 +87,12 @@ def _differing(groups: Sequence[str], settings: Sequence[Settings]) -> dict[str,
 def _names(bases: Sequence[str], settings: Sequence[Settings], always: Collection[str] = ()) -> list[str]:
     telling, names = _differing(bases, settings), []
     for base, one in zip(bases, settings, strict=True):
-        parts = [f"{name}={one[name]}" for name in sorted(one) if name in telling[base] or name in always]
+        shown = {name: one[name] for name in sorted(one) if name in telling[base] or name in always}
+        parts = []
+        for top, names_under in groupby(shown, lambda name: name.partition(".")[0]):
+            under = [f"{name}={shown[name]}" for name in names_under]
+            unreadable = len(under) > 1 and all("=~" in part for part in under)
+            parts += [f"{top}=~{digest(under)[:6]}"] if unreadable else under
         if len(parts) > 4:
             parts = [*parts[:3], f"~{digest(parts)[:6]}"]
         names.append(f"{base}[{','.join(parts)}]" if parts else base)
