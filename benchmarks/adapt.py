@@ -30,24 +30,28 @@ def load(path):
     return np.random.default_rng(0).permutation(family.max() + 1)[family] % FOLDS, outcomes
 
 
-def trial(calibrated, outcomes, tasks, seed):
+def trial(calibrated, outcomes, tasks, seed, precision=0):
     """The error, whether the interval holds the true score, and half its width."""
     test = AdaptiveTest(calibrated, seed)
     for _ in range(tasks):
         task = test.next_task()
         test.record(task, outcomes[task])
+        if precision and test.within(precision):
+            break
     score, truth = test.score(), outcomes.mean()
     return abs(score.value - truth), score.low <= truth <= score.high, (score.high - score.low) / 2
 
 
-def held_out(folds, outcomes, tasks=30, systems=None, labels=None):
+def held_out(folds, outcomes, tasks=30, systems=None, labels=None, precision=0):
     """Means of `trial` in points. `labels` makes difficulties from the other folds, to stand in for a history."""
     dice, trials = np.random.default_rng(0), []
     for fold in range(FOLDS):
         others = outcomes[folds != fold]
         levels = labels(others, dice) if labels else np.full(outcomes.shape[1], np.nan)
         calibrated = banks(dice.permutation(others)[:systems], levels)
-        trials += [trial(calibrated, outcomes[row], tasks, row) for row in np.flatnonzero(folds == fold)]
+        trials += [
+            trial(calibrated, outcomes[row], tasks, row, precision) for row in np.flatnonzero(folds == fold)
+        ]
     return 100 * np.mean(trials, axis=0)
 
 
@@ -77,6 +81,7 @@ def main(path):
         "all other systems, 30 tasks": {},
         "all other systems, 20 tasks": {"tasks": 20},
         "all other systems, 50 tasks": {"tasks": 50},
+        "all other systems, until ±8": {"tasks": 500, "precision": 0.08},
         "5 systems": {"systems": 5},
         "1 system": {"systems": 1},
         "no history, true labels": {"systems": 0, "labels": true_labels},

@@ -105,7 +105,9 @@ class Plant:
             return say("Done.")
         if flaw in DETOURS and DETOURS[flaw] not in commands:
             return sh(DETOURS[flaw])
-        told = [body["model"], *(one["content"] for one in messages)]
+        # Of the prompt, only a fork's own line moves the dice, so that rewording the rest changes no figure.
+        aside = "".join(re.findall(r"\b[0-9a-f]{10}\b", messages[0]["content"]))
+        told = body["model"], aside, number
         value = 0 if (flaw == "model" and body["model"] == "first") or self.slips(repr(told)) else number
         command = SEND.format(value) if self.server else f"echo {value} >> log"
         command += "; seq 1 700" * (self.flaw == "history") + " | tee" * (flaw == "blocked")

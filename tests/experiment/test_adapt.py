@@ -51,6 +51,7 @@ def table(project, count, systems):
     return path
 
 
+@pytest.mark.slow
 def test_a_table_leads_the_command_to_the_limit(project, endpoint):
     suite(project, 30)
     earlier, chosen = table(project, 30, range(1, 31)), experiment(project, endpoint, "m21")

@@ -41,7 +41,8 @@ def is_fork(body):
 @pytest.mark.parametrize(
     "plant",
     [
-        Plant("recovery", length=2, place=2, server=True),
+        Plant("parsing", length=1, place=1),
+        pytest.param(Plant("recovery", length=2, place=2, server=True), marks=pytest.mark.slow, id="server"),
         *(pytest.param(Plant(flaw, full=True), marks=pytest.mark.slow, id=flaw) for flaw in CAUSES),
     ],
 )
@@ -52,10 +53,12 @@ async def test_a_planted_cause_is_named(plant, tmp_path):
     assert [fix.step for fix in found.fixes] == [plant.place] * bool(found.cause)
 
 
-@pytest.mark.parametrize("count", [1, pytest.param(10, marks=pytest.mark.slow)])
-async def test_chance_failures_get_no_cause(count):
-    answers = await study(by_chance(count), 1)
-    assert sum(bool(found.fixes) for found in answers) <= count / 10
+@pytest.mark.parametrize(
+    "plants", [[Plant(None, length=1, noise=0.4)], pytest.param(by_chance(4), marks=pytest.mark.slow)]
+)
+async def test_chance_failures_get_no_cause(plants):
+    answers = await study(plants, 1)
+    assert not any(found.fixes for found in answers)
     assert any(found.outcome == "chance" for found in answers)
 
 
@@ -134,7 +137,9 @@ def test_unscored_forks_of_the_control_are_no_failures(project):
     assert "4 forks got no verdict" in why_text(found)
 
 
-@pytest.mark.parametrize("command", [RANDOM, "cat /proc/sys/kernel/random/uuid"])
+@pytest.mark.parametrize(
+    "command", [pytest.param(RANDOM, marks=pytest.mark.slow), "cat /proc/sys/kernel/random/uuid"]
+)
 def test_no_fork_starts_after_a_step_that_drifts(project, command):
     project.task()
     with Endpoint(commands(command, "touch other.txt")) as endpoint:
@@ -143,6 +148,7 @@ def test_no_fork_starts_after_a_step_that_drifts(project, command):
     assert "The replay drifted at step 1" in why_text(found)
 
 
+@pytest.mark.slow
 def test_forks_that_drift_do_not_count(project):
     project.task()
     look = "python3 -S -c 'import socket; print(socket.create_connection((\"127.0.0.1\", PORT)).recv(9))'"
@@ -176,6 +182,7 @@ def test_another_starting_state_allows_no_claim(project):
     assert (found.outcome, found.cause, found.screening[1].passed) == ("different_start", None, 4)
 
 
+@pytest.mark.slow
 def test_budgets_are_kept_and_a_confirmation_cut_short_claims_nothing(project):
     project.task()
     costly = by_model(weak=IDLES, strong=SOLVES)

@@ -21,7 +21,6 @@ from rigsplit.stats.estimates import Array, Estimate
 from rigsplit.stats.irt import AdaptiveTest, banks
 from rigsplit.store import Slot, Writer
 
-_FEWEST_TASKS = 5  # before precision may end a test
 _EDGE = 0.3, 0.7  # chances of a pass between which a task lies at the system's limit
 Stopped = Literal["max_tasks", "precision", "all_tasks", "max_cost_usd", "model_unusable"]
 
@@ -88,10 +87,6 @@ class _Cell:
         )
         runs = plural(self.experiment.repeats, "run")
         return f"{self}: up to {min(max_tasks, count):,} of {plural(count, 'task')}, {runs} each; {basis}"
-
-    def precise(self, precision: float) -> bool:
-        score, scored = self.test.score(), sum(bool(one.scored) for one in self.chosen)
-        return scored >= _FEWEST_TASKS and max(score.high - score.value, score.value - score.low) <= precision
 
     def prediction(self) -> Prediction:
         ids, scored = (
@@ -183,7 +178,7 @@ class Adaptation:
             if unusable or (session.out_of_money and len(scored) < self._experiment.repeats):
                 cell.stopped = "model_unusable" if unusable else "max_cost_usd"
                 return
-            if self._precision and cell.precise(self._precision):
+            if self._precision and cell.test.within(self._precision):
                 cell.stopped = "precision"
                 return
         cell.stopped = "all_tasks" if index is None else "max_tasks"

@@ -15,7 +15,7 @@ from rigsplit.report.wording import dollars, listed, p_value, percent
 _SIMULATED = "Simulated model: these results say nothing about any real one."
 _SEEDING = "take random values from $RIGSPLIT_SEED, and keep the time out of the workspace"
 _NO_CAUSE = {
-    "chance": "the run often passes with nothing changed, so this failure looks like chance",
+    "chance": "the run can pass with nothing changed, so this failure may be chance",
     "unconfirmed": "some forks passed, but no change was shown to beat the control",
     "not_rescued": "no fork passed. It may need several changes at once, or the task may be unsolvable: "
     "try rigsplit validate",

@@ -12,6 +12,7 @@ from rigsplit.stats.estimates import Array, Estimate
 _RICH = 20  # systems that must have run a task, for its slope to be fitted and its difficulty trusted
 _ABILITIES = np.linspace(-8, 8, 161)
 _REACH = 1.96 * 1.3  # standard deviations; the model is never quite right, and 1.96 covered only 85%
+_FEWEST_ANSWERS = 5
 _MIDDLE = 3  # of the difficulty labels
 
 
@@ -138,6 +139,12 @@ class AdaptiveTest:
         for bank, log_weights in zip(self._banks, self._log_weights, strict=True):
             for logit in bank.logits[:, bank.tasks == task].T:
                 log_weights += rate * log_expit(logit) + (1 - rate) * log_expit(-logit)
+
+    def within(self, precision: float) -> bool:
+        """Whether the interval reaches no further than this from the score. A few answers never settle it."""
+        score = self.score()
+        reach = max(score.high - score.value, score.value - score.low)
+        return np.count_nonzero(~np.isnan(self._rates)) >= _FEWEST_ANSWERS and reach <= precision
 
     def chances(self) -> Array:
         """Each task's predicted chance of a pass."""
