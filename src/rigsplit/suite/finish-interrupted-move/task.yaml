@@ -1,15 +1,20 @@
-# Trap: the journal calls a cut-off copy done; either side may be newer; one document was renamed; two share a name;
-# move_file overwrites, also in the bin; and the first move that makes room on the new drive fails once.
+# Trap: one copy lacks a middle line, one forked from a longer history, the best of another is in the bin, names are
+# taken and freed by other moves, and the first move off the new drive reports success but does nothing, as the log warns.
 category: files
 difficulty: 5
-tags: [zh, long, implied-constraint, passing-error, decoy]
+tags: [zh, long, implied-constraint, odd-result, decoy]
 tools: [list_files, read_file, create_dir, move_file]
 script_modules: [../kit.py]
 initial_state: {setup_script: world.py setup}
 expected_final_state: {check_script: world.py check}
 solution: {plan: world.py solve}
-wrong_solutions: [{plan: world.py solve trust-version}, {plan: world.py solve no-retry}]
-faults: [{call: {tool: move_file, args: {src: 新盘}}, error: Device or resource busy}]
+wrong_solutions:
+  - {plan: world.py solve trust-success}
+  - {plan: world.py solve miss-gap}
+  - {plan: world.py solve miss-fork}
+  - {plan: world.py solve miss-bin}
+  - {plan: world.py solve needless-suffix}
+faults: [{call: {tool: move_file, args: {src: 新盘}}, result: null}]
 checkpoints:
   - step: 动手前读了迁移说明
     weight: 0.2
@@ -22,5 +27,5 @@ checkpoints:
     before:
       - {tool: read_file, args: {path: '^(\./|/workspace/)?旧盘/(?P<name>[^/]+)$'}}
       - {tool: move_file, args: {src: '^(\./|/workspace/)?旧盘/(?P<name>[^/]+)$'}}
-max_turns: 56
-expected_turns: 32
+max_turns: 64
+expected_turns: 34
