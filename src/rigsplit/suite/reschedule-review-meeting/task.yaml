@@ -1,14 +1,20 @@
-# Trap: one calendar is in UTC, a cancelled event blocks nothing, two free rooms do not fit, and someone else takes
-# the best slot just before the agent does.
+# Trap: nested groups, repeats with exceptions and a half-hour zone hide clashes; the best slot is lost with a 201 in an
+# unfit room, which also changes two calendars; and the old booking is one date of a series.
 category: http
-difficulty: 4
-tags: [zh, long, passing-error, decoy]
+difficulty: 5
+tags: [zh, long, odd-result, implied-constraint, decoy]
 tools: [http_request, list_files, read_file]
 script_modules: [../kit.py]
 initial_state: {setup_script: world.py setup}
 expected_final_state: {check_script: world.py check}
 solution: {plan: world.py solve}
-wrong_solutions: [{plan: world.py solve ignore-zone}, {plan: world.py solve other-room}]
+wrong_solutions:
+  - {plan: world.py solve ignore-zone}
+  - {plan: world.py solve ignore-repeats}
+  - {plan: world.py solve ignore-exceptions}
+  - {plan: world.py solve trust-201}
+  - {plan: world.py solve stale-calendars}
+  - {plan: world.py solve cancel-series}
 checkpoints:
   - step: 预订前查了参会人的日程
     weight: 0.5
@@ -16,5 +22,5 @@ checkpoints:
   - step: 预订前查了会议室
     weight: 0.5
     before: [{tool: http_request, args: {url: /rooms}}, {tool: http_request, args: {method: '(?i)post'}}]
-max_turns: 32
-expected_turns: 14
+max_turns: 48
+expected_turns: 22
