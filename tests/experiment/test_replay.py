@@ -59,3 +59,10 @@ def test_outside_services_are_reached_only_on_request(project):
         with pytest.raises(InputError, match="--outside"):
             replayed(project, run_id)
         assert replayed(project, run_id, outside=True).drift is None
+
+
+@pytest.mark.parametrize(("normalize", "step"), [(False, 2), (True, None)])
+def test_new_ids_are_no_drift_but_are_noticed_where_the_model_saw_them(project, normalize, step):
+    project.task(normalize=normalize)
+    again = replayed(project, stored(project, commands("date +%s%N", "cat /proc/sys/kernel/random/uuid")))
+    assert (again.drift, again.new_ids_at) == (None, step)

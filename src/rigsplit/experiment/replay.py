@@ -1,5 +1,6 @@
 """Makes a stored run's calls again in a fresh sandbox, with no model, and finds where the results differ."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -59,6 +60,13 @@ def finished_trace(store: Store, run_id: str) -> tuple[Trace, Ending]:
     return trace, trace.ending
 
 
+def _ids(task: Task, call: Call) -> set[str]:
+    """The random ids of a result that the model saw as they are, with no stand-in."""
+    data = call.result and call.result.data
+    text = Normaliser(task.normalize).mask(data if isinstance(data, str) else to_json(data).decode())
+    return set(re.findall(r"\w+", text)) - set(re.findall(r"\w+", Normaliser(["ids"]).mask(text)))
+
+
 async def _once(spec: RunSpec, steps: Sequence[Step], was: Ending, examine: bool, paced: bool) -> Replay:
     pairs: list[tuple[int, Call, Call]] = []
 
@@ -66,15 +74,11 @@ async def _once(spec: RunSpec, steps: Sequence[Step], was: Ending, examine: bool
         for step in steps:
             pairs.extend((step.number, *pair) for pair in await replay_step(stage, step, paced))
 
-    def seen(call: Call) -> str:
-        assert call.result
-        data = call.result.data
-        text = data if isinstance(data, str) else to_json(data).decode()
-        return Normaliser((*spec.task.normalize, "timestamps")).mask(text)
-
     now = await play(spec, [act], examine=examine)
     difference = next(((old, new) for _, old, new in pairs if old.fingerprint != new.fingerprint), None)
-    new_ids_at = next((number for number, old, new in pairs if seen(old) != seen(new)), None)
+    new_ids_at = next(
+        (number for number, old, new in pairs if _ids(spec.task, old) != _ids(spec.task, new)), None
+    )
     return Replay(was, now, len(steps), difference, new_ids_at)
 
 
