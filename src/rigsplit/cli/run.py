@@ -55,7 +55,9 @@ def run_or_preview(
     results = execute(experiment, db, fresh=fresh, cluster=cluster)
     where = "" if db == DEFAULT_DB else f" --db {shlex.quote(str(db))}"
     say(f"The report: rigsplit report{where} --output report.html\nThe traces: rigsplit view{where}")
-    if any(run.passed is None for run in results.runs):
+    if any(run.passed is None for run in results.runs) or any(
+        one.broken for one in results.experiment.skipped
+    ):
         raise Exit(INCOMPLETE)
 
 

@@ -71,6 +71,17 @@ class RunLimits(Frozen):
     time_multiplier: PositiveFloat = 1
 
 
+class Skip(Frozen):
+    """A task that was asked for and is left out."""
+
+    task: str
+    reason: str
+    broken: bool = False  # its files or its image are at fault; otherwise it needs what we do not support
+
+    def __str__(self) -> str:
+        return f"Skipped the task {self.task}: {self.reason}"
+
+
 class Experiment(Frozen):
     name: str
     tasks: tuple[Task, ...]
@@ -87,6 +98,12 @@ class Experiment(Frozen):
     allow_sampling: bool = False
     ablation_of: str | None = None  # the whole scaffold, of which the others each lack one module
     source: str = ""  # the config file
+    skipped: tuple[Skip, ...] = ()
+    notes: tuple[str, ...] = ()  # on what was ignored in the tasks' files
+
+    @property
+    def task_warnings(self) -> list[str]:
+        return [*map(str, self.skipped), *self.notes]
 
 
 class RunSpec(Frozen):

@@ -13,6 +13,7 @@ from rigsplit.core.score import Results
 from rigsplit.core.text import plural
 from rigsplit.experiment.plan import Plan
 from rigsplit.experiment.session import Displaced, Runner, Session, Watcher, together
+from rigsplit.experiment.skips import with_images
 from rigsplit.experiment.stage import LOCAL_WARNING
 from rigsplit.store import Revision, Slot, Store, Writer
 
@@ -37,6 +38,8 @@ async def preview(experiment: Experiment, db: str | Path, *, fresh: bool = False
     """What `run` would do, with no model call and nothing written."""
     from rigsplit.stats.planning import smallest_detectable_gap  # SciPy is slow to import
 
+    said: list[str] = []
+    experiment = await with_images(experiment, said.append)
     plan = Plan(experiment)
     await plan.prepare()
     slots, reused = list(plan.slots()), []
@@ -49,6 +52,7 @@ async def preview(experiment: Experiment, db: str | Path, *, fresh: bool = False
     reach = f"about {100 * gap:.0f} points" if gap < 1 else "none, with so few tasks"
     return "\n".join(
         [
+            *said,
             f"{experiment.name}: {_describe(experiment, slots, reused)}",
             "Models: " + ", ".join(f"{one.name} ({one.base_url or one.api})" for one in experiment.models),
             "Scaffolds: " + ", ".join(plan.scaffolds),
@@ -109,7 +113,8 @@ async def run_experiment(
     watcher: Watcher | None = None,
     cluster: str | None = None,
 ) -> Results:
-    watcher, plan = watcher or Watcher(), Plan(experiment)
+    watcher = watcher or Watcher()
+    plan = Plan(await with_images(experiment, watcher.say) if cluster is None else experiment)
     if cluster is None:
         await plan.prepare()
         return await _run_plan(plan, db, fresh, watcher)

@@ -41,7 +41,8 @@ class Stage:
 
     def __init__(self, spec: RunSpec, sandbox: Sandbox, meter: Meter) -> None:
         self.spec, self.task, self.sandbox, self.meter = spec, spec.task, sandbox, meter
-        self._secrets = [os.environ.get(name, "") for name in spec.task.environment.secrets]
+        names = *self.task.environment.secrets, *(self.task.harbor.host_variables if self.task.harbor else ())
+        self._secrets = [os.environ.get(name, "") for name in names]
         if (key := api_key(spec.model)) and not is_placeholder(
             key
         ):  # it may lie in a file that the task brings
@@ -111,7 +112,8 @@ class Stage:
         self.evidence |= {"changed": {path: changed[path] for path in kept}, "violated": violated[:100]}
         check = self.evidence["check"] = await self.script(self.task.check)
         if check.exit_code == BROKEN_CHECK:
-            raise Stop("checker_error", f"{self.task.check.name} exited 99: {brief(check.text[-400:], 400)}")
+            how = "gave no verdict" if self.task.harbor else "exited 99"
+            raise Stop("checker_error", f"{self.task.check.name} {how}: {brief(check.text[-400:], 400)}")
         scripts = {script.digest(): script for script in self.task.checkpoint_scripts}
         self.evidence["checkpoint_checks"] = {
             key: await self.script(script) for key, script in scripts.items()

@@ -59,6 +59,9 @@ class _Prover:
         task = (
             self._task.but(tools=tuple(dict.fromkeys([*self._task.tools, "bash"]))) if shell else self._task
         )
+        if shell and task.harbor:  # its solution may use host variables that no agent gets
+            secrets = *task.environment.secrets, *task.harbor.host_variables
+            task = task.but(environment=task.environment.but(secrets=secrets))
         events: list[Event] = []
         ending = await play(self._spec.but(task=task), [self._note_start, *actors], events.append)
         if ending.passed is None:
@@ -95,14 +98,16 @@ class _Prover:
         for number, wrong in enumerate(task.wrong_solutions, 1):
             if (await self._trials(wrong, 1))[0][0].passed:
                 fail(f"wrong solution {number} passes")
-        if not task.wrong_solutions:
+        if task.harbor:
+            lack("Harbor's format has no wrong solutions or checkpoints, so the tests may be too lenient")
+        elif not task.wrong_solutions:
             lack("no wrong solution, so the check may be too lenient")
-        if not task.checkpoints:
+        if not task.checkpoints and not task.harbor:
             lack("no checkpoints, so a lucky pass cannot be told from an earned one")
         first, *others = self._start_states
         if paths := sorted({path for other in others for path, _ in first.items() ^ other.items()}):
-            # A task that asks for normalisation expects times and ids to differ.
-            (lack if task.normalize else fail)(
+            # A task that asks for normalisation expects times and ids to differ, and Harbor allows them to.
+            (lack if task.normalize or task.harbor else fail)(
                 f"setup does not give the same state twice: {', '.join(paths[:5])}"
             )
 
@@ -143,7 +148,8 @@ class _Prover:
         if stage.sandbox.name == "local":
             self.proofs.lacking.append("the local sandbox hides nothing from the agent")
             return
-        task, solution = self._task, self._task.solution or Solution()
+        task = self._task
+        solution = task.solution if task.solution and not task.harbor else Solution()
         source = SUITE if task.source == "builtin" else task.source
         if source and (await stage.sandbox.run(["test", "-e", str(source)], 30)).exit_code == 0:
             self.proofs.failed.append(f"the task's own files can be seen from inside, at {source}")
@@ -198,6 +204,11 @@ async def validate(
 ) -> list[Proofs]:
     if experiment.sandbox == "local":
         warn(LOCAL_WARNING)
+    for warning in experiment.task_warnings:
+        warn(f"warning: {warning}")
+    broken = [Proofs(skip.task, [skip.reason]) for skip in experiment.skipped if skip.broken]
+    for proofs in broken:
+        each(proofs)
     provers = [_Prover(unmanned(task, experiment.seed, experiment.sandbox)) for task in experiment.tasks]
     places = asyncio.Semaphore(experiment.concurrency)
 
@@ -210,4 +221,4 @@ async def validate(
         each(prover.proofs)
 
     await together(map(prove, provers))
-    return [prover.proofs for prover in provers]
+    return [*broken, *(prover.proofs for prover in provers)]

@@ -12,15 +12,15 @@ from rigsplit.core.experiment import Experiment, ModelSpec, Scaffold
 from rigsplit.core.task import Task
 from rigsplit.formats.cells import FLAT_SETTINGS, model_name, read_model, read_scaffolds
 from rigsplit.formats.document import path_text, read_document
-from rigsplit.formats.environment import merge, read_environment, refuse_exposure
+from rigsplit.formats.environment import merge, names_a_variable, read_environment, refuse_exposure
 from rigsplit.formats.node import Node, Reading
 from rigsplit.formats.own_tools import equip, read_tool_sources
 from rigsplit.formats.tasks import SUITE, read_tasks
 from rigsplit.models.providers import key_variable
 
-_FIELDS = [key for key in Experiment.model_fields if key not in ("ablation_of", "source")]
+_FIELDS = [key for key in Experiment.model_fields if key not in ("ablation_of", "skipped", "notes", "source")]
 _FLAT_MODEL_KEYS = [key for key in ModelSpec.model_fields if key not in ("name", "model", "concurrency")]
-_KEYS = [*_FIELDS, "environment", "tools", "model", "max_steps", *FLAT_SETTINGS]
+_KEYS = [*_FIELDS, "environment", "tools", "images", "host_variables", "model", "max_steps", *FLAT_SETTINGS]
 _SEPARATORS = "[@#:\x00-\x1f]"  # of [DB:]NAME[@REVISION][#MODEL/SCAFFOLD]
 
 
@@ -67,10 +67,17 @@ def load_experiment(
 
     environment = read_environment(node["environment"], in_config=True)
     environment = environment.but(network=True) if network else environment
+    reading.environment = environment
+    reading.images = {public: local.text() for public, local in node["images"].table().items()}
+    allowed = node.holding({"secrets": node["host_variables"]}, "environment")
+    for variable in node["host_variables"].items():
+        if not names_a_variable(variable):
+            variable.problem("an entry of host_variables is not a variable's name", "give its name alone")
+        reading.host_variables.append(str(variable.value))
     cells = read_scaffolds(node, reading.node(list(scaffolds), name="--scaffold").items())
     auxiliaries = [one for cell in cells for one in cell.auxiliary_models if isinstance(one, ModelSpec)]
     outside = [item for item in node["scaffolds"].items() if item.is_table]
-    for place in (node["environment"], *outside, *node["tools"].items()):
+    for place in (node["environment"], allowed, *outside, *node["tools"].items()):
         _keep_keys_out(place, [*listed.values(), *chosen, judge, *auxiliaries])
     sources = read_tool_sources(node["tools"])
 
@@ -93,6 +100,8 @@ def load_experiment(
         "models": list(filter(None, chosen or listed.values())),
         "scaffolds": cells,
         "judge": judge,
+        "skipped": reading.skipped,
+        "notes": reading.warnings,
         "source": path_text(os.path.abspath(config)) if config else "",
     }
     experiment = node.build(Experiment, entries)
@@ -177,7 +186,7 @@ def _keep_keys_out(node: Node, models: Sequence[ModelSpec | None]) -> None:
     for secret in node["secrets"].items() if node.name == "environment" else ():
         if (name := str(secret.value)) in variables or os.getenv(name.replace("\0", "")) in keys:
             secret.problem(
-                f"{name} holds a model's key, which must not reach a sandbox", "remove it from secrets"
+                f"{name} holds a model's key, which must not reach a sandbox", f"remove it from {secret.name}"
             )
     for name, item in {**node["env"].table(), "command": node["command"], "mcp": node["mcp"]}.items():
         if any(key in str(item.plain()) for key in keys):

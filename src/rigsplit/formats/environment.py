@@ -139,6 +139,7 @@ def merge(config: Environment, task: Environment) -> Environment:
         python=(*(line for line in config.python if _package(line) not in packages), *task.python),
         mounts=mounts | task.mounts,
         env=config.env | task.env,
+        secrets=tuple(dict.fromkeys([*config.secrets, *task.secrets])),
         network=task.network if "network" in task.model_fields_set else config.network,
         limits=config.limits.but(**task.limits.model_dump(exclude_unset=True)),
     )

@@ -12,6 +12,8 @@ from pydantic import BaseModel, TypeAdapter, ValidationError
 from pydantic_core import ErrorDetails
 
 from rigsplit.core.errors import InputError, Problem
+from rigsplit.core.experiment import Skip
+from rigsplit.core.task import Environment
 from rigsplit.core.text import brief
 
 Model = TypeVar("Model", bound=BaseModel)
@@ -40,6 +42,12 @@ class Reading:
     problems: list[Problem] = field(default_factory=list)
     scripts: set[Path] = field(default_factory=set)  # the real path of each file that serves as a script
     own_tools: list[str] = field(default_factory=list)  # the names of those that the config declares
+    skipped: list[Skip] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    # The config's settings that shape how a task is read.
+    environment: Environment = field(default_factory=Environment)
+    images: dict[str, str] = field(default_factory=dict)
+    host_variables: list[str] = field(default_factory=list)
 
     def node(self, value: Any, file: Path | None = None, name: str = "") -> "Node":
         """A value that stands on no line: an option, or a file as a whole."""

@@ -6,8 +6,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from rigsplit.core.errors import Problem
 from rigsplit.core.task import Task
 from rigsplit.formats.document import parse, read_document, read_text
+from rigsplit.formats.harbor_task import is_harbor_folder, local_image, read_harbor_folder
 from rigsplit.formats.layouts import own_files, read_task_file, read_task_folder
 from rigsplit.formats.node import Node, Reading, suggest
 
@@ -31,6 +33,8 @@ def read_tasks(entries: Sequence[Node], reading: Reading, max_turns: int | None 
     tasks: dict[str, Task] = {}
     for entry in entries:
         for task in finder.find(entry):
+            if task.image and not task.harbor:
+                task = task.but(image=local_image(task.image, reading.images))
             first = tasks.setdefault(task.id, task)
             if first.source != task.source:
                 finder.ids.get(task.source, entry).problem(
@@ -40,6 +44,8 @@ def read_tasks(entries: Sequence[Node], reading: Reading, max_turns: int | None 
     for check in finder.lone_checks:
         if check.resolve() not in reading.scripts:
             reading.node(None, check.parent).problem(f"has {check.name} but no task.md", "add task.md")
+    if not tasks:
+        reading.problems += [Problem(str(skip)) for skip in reading.skipped]
     return tuple(tasks.values())
 
 
@@ -72,7 +78,7 @@ class _Finder:
         if not found and problems == (len(self.reading.problems), len(self.lone_checks)):
             entry.problem(
                 f"no tasks in {path}",
-                "a task is a folder with task.md and check.sh, or a YAML file with task_id",
+                "a task is a folder with task.md and check.sh or with task.toml, or a YAML file with task_id",
             )
         return [task for task in found if task]
 
@@ -86,7 +92,7 @@ class _Finder:
                     if path.resolve() in seen:
                         continue
                     seen.add(path.resolve())
-                    if _is_task_folder(path):
+                    if _is_task_folder(path) or is_harbor_folder(path):
                         yield self._folder(path)
                         continue
                     self.lone_checks += filter(None, [own_files(path).get("check.sh")])
@@ -110,6 +116,8 @@ class _Finder:
     def _named_file(self, path: Path) -> Iterator[Task | None]:
         if path.name.lower() in ("task.md", "task.yaml", "task.yml") and _is_task_folder(path.parent):
             yield from self._search(path.parent)
+        elif path.name in ("task.toml", "instruction.md", "task.yaml") and is_harbor_folder(path.parent):
+            yield self._folder(path.parent)
         elif path.suffix.lower() in (".yaml", ".yml", ".json") and (
             node := read_document(path, self.reading)
         ):
@@ -127,7 +135,8 @@ class _Finder:
     def _folder(self, path: Path) -> Task | None:
         if path.resolve() not in self.loaded:
             self.ids[os.path.abspath(path)] = self.reading.node(None, path)
-            self.loaded[path.resolve()] = read_task_folder(path, self.reading, self.max_turns)
+            read = read_task_folder if _is_task_folder(path) else read_harbor_folder
+            self.loaded[path.resolve()] = read(path, self.reading, self.max_turns)
         return self.loaded[path.resolve()]
 
     def _builtin(self, selection: Node) -> list[Task]:

@@ -15,6 +15,7 @@ LIMITS_SHARE = 0.1  # of a cell's failures
 def warnings(report: Report, results: Results) -> list[str]:
     return [
         *_suspect_checks(report),
+        *(brief(warning, 700) for warning in results.experiment.task_warnings),
         *_incomplete(report),
         *_not_judged(results),
         *_limits(report),

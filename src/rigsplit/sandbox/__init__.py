@@ -32,6 +32,12 @@ async def choose_backend(name: str, task: Task) -> type[Sandbox]:
     for candidate in automatic if name == "auto" else [name]:
         backend = BACKENDS[candidate]
         obstacle = await once(("obstacle", backend), backend.obstacle)
+        if task.harbor and candidate != "docker":
+            raise InputError(Problem("tasks in Harbor's format need Docker", fix="use --sandbox auto"))
+        if obstacle is None and task.harbor:
+            from rigsplit.sandbox.harbor import HarborContainer
+
+            return HarborContainer
         if obstacle is None:
             return backend
         obstacles.append(f"{candidate}: {obstacle}")

@@ -33,8 +33,6 @@ _PIPE = "exec > >(cat; exec cat >/dev/null 2>&1) 2>&1; chmod a+w /dev/fd/1; chmo
 
 
 class Docker(EnteredSandbox):
-    """A subclass can bring another `image`, and set `workspace` and the users before `open`."""
-
     name = "docker"
     watch_seconds = 3.0
     agent_user: str | None = None  # in a task's own image; None is the image's USER
@@ -60,16 +58,21 @@ class Docker(EnteredSandbox):
         self._image, self._network = await self.image(self.task), await _network(self.task)
         self._container = f"rigsplit-{secrets.token_hex(8)}"
         wanted, limits = self.task.environment, self.task.environment.limits
-        argv = [*_run(self._container), "--network", self._network, "--hostname", "sandbox", "--user", "0"]
+        argv = [*_run(self._container), "--network", self._network, "--hostname", "sandbox"]
         argv += ["--memory", f"{limits.memory_mb}m", "--memory-swap", f"{limits.memory_mb}m"]
         argv += ["--pids-limit", str(limits.processes + SPARE_PROCESSES), "--add-host", "sandbox:127.0.0.1"]
-        argv += ["--cap-add", "WAKE_ALARM", "--security-opt", "no-new-privileges"]
+        argv += ["--cap-add", "WAKE_ALARM"]
         for source, target in wanted.mounts.items():
             fields = (f"source={source}", f"target={target}")
             argv += [
                 "--mount",
                 "type=bind,readonly," + ",".join('"' + f.replace('"', '""') + '"' for f in fields),
             ]
+        await self.launch(argv)
+
+    async def launch(self, argv: list[str]) -> None:
+        """Starts the keeper, given `docker run` with the options that every container has."""
+        argv += ["--user", "0", "--security-opt", "no-new-privileges"]
         folder = shlex.quote(self.workspace)
         if self.task.image:
             owner = shlex.quote(self.agent_user or self._image.user or "0")
@@ -84,8 +87,11 @@ class Docker(EnteredSandbox):
         await self.hear(b"ready\n")
 
     def enter(self, guarded: bool) -> list[str]:
+        return self.enter_as(self.script_user if guarded else self.agent_user, guarded)
+
+    def enter_as(self, user: str | None, guarded: bool) -> list[str]:
         # As in the namespace backends, an idle capability keeps the agent out of a check's processes.
-        user = (self.script_user if guarded else self.agent_user) or self._image.user or "0"
+        user = user or self._image.user or "0"
         switch = ""
         if not self.task.image:
             user, powers = "0", "-all" + ",+wake_alarm" * guarded
@@ -218,10 +224,7 @@ def _machine() -> str:
 
 
 async def _network(task: Task) -> str:
-    if not task.environment.network:
-        return "none"
-    bridge = await once("bridge", lambda: call(["docker", "network", "inspect", "bridge"], PATIENCE))
-    return "bridge" if bridge.exit_code == 0 else "host"
+    return await images.open_network() if task.environment.network else "none"
 
 
 async def reap() -> None:

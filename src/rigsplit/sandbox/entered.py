@@ -178,14 +178,19 @@ class EnteredSandbox(Sandbox):
         return process
 
     def _launch(
-        self, code: str, env: Mapping[str, str], guarded: bool, sink: Callable[[bytes], None]
+        self,
+        code: str,
+        env: Mapping[str, str],
+        guarded: bool,
+        sink: Callable[[bytes], None],
+        way_in: Sequence[str] = (),
     ) -> Entry:
         def receive(data: bytes) -> None:
             if not entry.arrived and programs.READY in data:
                 entry.arrived, data = True, data.replace(programs.READY, b"", 1)
             sink(data)
 
-        process = self.spawn([*self.enter(guarded), *programs.BOOT], receive)
+        process = self.spawn([*(way_in or self.enter(guarded)), *programs.BOOT], receive)
         entry = Entry(process, next(self.marks))
         # One line, so that the line numbers in errors are the command's own.
         start = f"printf '\\1'; {self.preamble(guarded)} {{ ulimit -S -x {entry.mark}; cd {self._workspace_or_new()}; "
@@ -217,10 +222,11 @@ class EnteredSandbox(Sandbox):
         stdin: bytes = b"",
         guarded: bool = False,
         private: Sequence[str] = (),
+        way_in: Sequence[str] = (),  # in place of `enter`
     ) -> Output:
         await self.ensure_alive()
         capture = Capture()
-        entry = self._launch(code, env, guarded, capture.feed)
+        entry = self._launch(code, env, guarded, capture.feed, way_in)
         entry.process.send(stdin, last=True)
         try:
             output = self.outside(capture.take(await entry.process.wait(seconds)))

@@ -1,7 +1,9 @@
 """Docker images: found, pulled or built once."""
 
+import json
 import os
 import shlex
+import tempfile
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -30,12 +32,46 @@ RUN mkdir {KIT} && python3 -I /recipe/build_kit.py {KIT} "$(cat /recipe/requirem
 _PACKAGES = "RUN python3 -m pip install --no-cache-dir -r /recipe/requirements && rm -r /recipe\n"
 
 
+class ImageError(InputError):
+    """One image cannot be had, though the engine works."""
+
+
 @dataclass(frozen=True)
 class Image:
     id: str
     user: str  # the image's USER, or ""
     workdir: str
     programs: frozenset[str]  # of those that the backend can use
+    entrypoint: tuple[str, ...]
+    has_healthcheck: bool
+
+
+async def open_network() -> str:
+    bridge = await once("bridge", lambda: call(["docker", "network", "inspect", "bridge"], PATIENCE))
+    return "bridge" if bridge.exit_code == 0 else "host"
+
+
+async def engine_cpus() -> int:
+    count = await once("cpus", lambda: call(["docker", "info", "-f", "{{.NCPU}}"], PATIENCE))
+    return next((int(word) for word in count.text.splitlines() if word.isdigit()), 1)
+
+
+async def build_context(tag: str, context: bytes, seconds: float) -> None:
+    """Builds a task's own Dockerfile. The engine's layer cache decides what is done again."""
+
+    async def make() -> None:
+        # From a folder, since .dockerignore is not applied to an archive.
+        with tempfile.TemporaryDirectory(prefix="rigsplit-") as folder:
+            output = await call(["tar", "-xmpof", "-", "-C", folder], PATIENCE, context)
+            if output.exit_code == 0:
+                network = "host" if await open_network() == "host" else "default"
+                argv = ["docker", "build", "--force-rm", "--network", network, "--tag", tag, folder]
+                output = await call(argv, seconds)
+        if output.exit_code != 0:
+            how = f"took over {seconds:g} s to build" if output.timed_out else "failed to build"
+            raise ImageError(f"its image {how}: {' '.join(output.text.split())[-500:]}")
+
+    await once(("build", os.environ.get("DOCKER_HOST"), tag), make)
 
 
 async def image_for(name: str | None, requirements: tuple[str, ...]) -> Image:
@@ -67,7 +103,7 @@ async def build(context: Mapping[str, File], salt: str = "") -> Image:
     if (await call(["docker", "image", "inspect", tag], PATIENCE)).exit_code != 0:
         argv = ["docker", "build", "--force-rm", "--network", "host", "--tag", tag, "-"]
         if (output := await call(argv, BUILD_SECONDS, archive(context))).exit_code != 0:
-            raise InputError(f"cannot build the sandbox's image:\n{output.text.strip()[-1500:]}")
+            raise ImageError(f"cannot build the sandbox's image:\n{output.text.strip()[-1500:]}")
     return await find(tag)
 
 
@@ -77,7 +113,7 @@ async def find(name: str) -> Image:
         "image",
         "inspect",
         "-f",
-        "{{.Id}}\n{{.Config.User}}\n{{.Config.WorkingDir}}",
+        "{{.Id}}\n{{json .Config}}",
         "--",
         name,
     ]
@@ -85,13 +121,16 @@ async def find(name: str) -> Image:
         pulled = await call(["docker", "pull", "--quiet", "--", name], BUILD_SECONDS)
         if (found := await call(inspect, PATIENCE)).exit_code != 0:
             fix = "correct its name, or pull or build it by hand"
-            raise InputError(Problem(f"cannot get the image {name}: {brief(pulled.text, 300)}", fix=fix))
-    identity, user, workdir = found.text.split("\n")[-4:-1]
+            raise ImageError(Problem(f"cannot get the image {name}: {brief(pulled.text, 300)}", fix=fix))
+    identity, settings = found.text.split("\n")[-3:-1]
+    config = json.loads(settings) or {}
     look = "type -P bash tar cat python3; setpriv --no-new-privs true && echo setpriv"
     argv = ["docker", "run", "--rm", "--network", "none", "--entrypoint", "bash", identity, "-c"]
     seen = await call([*argv, look], PATIENCE)
     programs = frozenset(map(os.path.basename, seen.text.splitlines()))
     if not programs >= {"bash", "tar", "cat"}:
         message = f"the image {name} must run bash, tar and cat: {brief(seen.text, 300)}"
-        raise InputError(Problem(message, fix="install them in the image"))
-    return Image(identity, user, workdir, programs)
+        raise ImageError(Problem(message, fix="install them in the image"))
+    probe = (config.get("Healthcheck") or {}).get("Test") or ["NONE"]
+    user, workdir, entrypoint = config.get("User", ""), config.get("WorkingDir", ""), config.get("Entrypoint")
+    return Image(identity, user, workdir, programs, tuple(entrypoint or ()), probe != ["NONE"])

@@ -1,0 +1,179 @@
+"""A container that treats a task as Harbor does: its entrypoint, users and healthcheck, and a reward file."""
+
+import asyncio
+import contextlib
+import os
+import shlex
+import time
+from collections.abc import Mapping, Sequence
+
+from rigsplit.core.errors import Stop
+from rigsplit.core.task import Healthcheck, Script, Task
+from rigsplit.core.text import brief
+from rigsplit.core.trace import Output
+from rigsplit.sandbox import environment, images, programs, reward
+from rigsplit.sandbox.docker import Docker
+from rigsplit.sandbox.entered import PATIENCE, archive
+from rigsplit.sandbox.images import Image
+from rigsplit.sandbox.process import call
+
+_LOGS = "/logs/verifier"
+_REWARDS = f"{_LOGS}/reward.json {_LOGS}/reward.txt"  # in order of preference
+_READ_REWARD = f"""for file in {_REWARDS}; do
+    [[ -f $file ]] && {{ echo "${{file##*/}}"; exec cat "$file"; }}
+done"""
+_ENTRYPOINT_SECONDS = 15  # some never start the command that they are given
+_WATCH_SECONDS = 1, 5  # the least and the most; in between, as long as the tests took
+
+
+class HarborContainer(Docker):
+    script_user = "0"  # for our own steps
+
+    def __init__(self, task: Task) -> None:
+        super().__init__(task)
+        assert task.harbor
+        self._harbor = task.harbor
+        self.agent_user = task.harbor.agent_user
+
+    @classmethod
+    async def image(cls, task: Task) -> Image:
+        assert task.harbor and task.image
+        if task.harbor.build_seconds:
+            await images.build_context(task.image, task.harbor.context, task.harbor.build_seconds)
+        return await super().image(task)
+
+    def _filled(self, env: Mapping[str, str]) -> dict[str, str]:
+        host = {f"${{{name}}}": os.environ.get(name, "") for name in self._harbor.host_variables}
+        return {name: host.get(value, value) for name, value in env.items()}
+
+    async def _as(self, user: str | None, code: str, seconds: float, stdin: bytes = b"") -> Output:
+        return await self._call(code, self.agent_env, seconds, stdin, way_in=self.enter_as(user, True))
+
+    async def _as_root(self, what: str, code: str, stdin: bytes = b"") -> str:
+        output = await self._as("0", f"set -e; cd /; {code}", PATIENCE, stdin)
+        if output.exit_code != 0:
+            raise self.blame(f"cannot {what}: {brief(output.text, 400)}")
+        return output.text
+
+    async def launch(self, argv: list[str]) -> None:
+        harbor, entrypoint = self._harbor, self._image.entrypoint
+        self.workspace = os.path.normpath(harbor.workdir or self._image.workdir or "/")
+        self.agent_env = self.check_env = environment.asked(self.task) | self._filled(harbor.env)
+        if harbor.cpus:
+            argv += ["--cpus", f"{min(harbor.cpus, await images.engine_cpus()):g}"]
+        self.keep([*argv, "--entrypoint", "bash", self._image.id, *programs.BOOT])
+        assert self.keeper
+        # The keeper stays the first process, so that the container still ends with its input.
+        start = shlex.join([*entrypoint, "sh", "-c", "echo '[entered]'; exec sleep infinity"])
+        keeper = f"""{programs.exports(self.agent_env)} >/dev/null; echo ready; read -r _
+            {{ {start} </dev/null; echo "[the entrypoint exited $?]"; }} &
+            while read -r _; do :; done"""
+        self.keeper.send(programs.frame(keeper))
+        await self.hear(b"ready\n")
+        await self._furnish()
+        if entrypoint:
+            self.keeper.send(b"\n")
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(
+                    self.hear(rb"\[entered\]|\[the entrypoint exited"), _ENTRYPOINT_SECONDS
+                )
+            await asyncio.sleep(0 if harbor.healthcheck else 1)  # for the servers that it started
+            if b"[the entrypoint exited" in self.keeper_output.kept:
+                raise Stop("sandbox_error", brief(self.keeper_output.take(0).text[-400:], 400))
+        await self._await_image_health()
+        if harbor.healthcheck:
+            await self._await_health(harbor.healthcheck)
+
+    async def _furnish(self) -> None:
+        harbor, folder = self._harbor, shlex.quote(self.workspace)
+        owner = shlex.quote(self.agent_user or self._image.user or "0")
+        files = b"" if harbor.build_seconds else harbor.context
+        said = await self._as_root(
+            "set up the container",
+            f"""mkdir -p /logs/{{agent,verifier,artifacts}} /solution {folder}
+            chmod 777 /logs/{{agent,verifier,artifacts}}; chown {owner} /solution
+            {f"chown {owner} {folder}" if not await self._has(self.workspace) else ""}
+            {f"tar -xmof - -C {folder}" if files else ""}
+            [[ ! -e /tests ]] || echo found""",
+            files,
+        )
+        # What the image has in /tests is the task's own. Anything else there is the agent's.
+        late = shlex.join(f"/tests/{name}" for name in harbor.tests) if "found" in said else "/tests"
+        self._clear = f"rm -rf {late} {_REWARDS}"
+
+    async def _has(self, folder: str) -> bool:
+        argv = ["docker", "exec", "--user", "0", self._container, "bash", "-c", "[[ -d $0 ]]", folder]
+        return (await call(argv, PATIENCE)).exit_code == 0
+
+    async def _await_image_health(self) -> None:
+        argv = ["docker", "inspect", "-f", "{{with .State.Health}}{{.Status}}{{end}}", self._container]
+        deadline = time.monotonic() + (self._harbor.build_seconds or 600)
+        while (
+            self._image.has_healthcheck and (state := (await call(argv, PATIENCE)).text.strip()) != "healthy"
+        ):
+            if state != "starting" or time.monotonic() > deadline:
+                raise Stop("sandbox_error", f"the image's HEALTHCHECK did not pass: {brief(state)}")
+            await asyncio.sleep(0.5)
+
+    async def _await_health(self, check: Healthcheck) -> None:
+        counted_from, failures = time.monotonic() + check.start_period_sec, 0
+        while True:
+            early = time.monotonic() < counted_from
+            output = await self._as(None, programs.execute(["bash", "-c", check.command]), check.timeout_sec)
+            if output.exit_code == 0:
+                return
+            failures += not early
+            if not early and failures >= check.retries:
+                said = brief(output.text[-400:], 400) or ("it timed out" if output.timed_out else "no output")
+                raise Stop("sandbox_error", f"the healthcheck failed: {said}")
+            await asyncio.sleep(check.start_interval_sec if early else check.interval_sec)
+
+    async def script(self, script: Script, env: Mapping[str, str], seconds: float) -> Output:
+        if script != self.task.check:
+            return await super().script(script, env, seconds)
+        harbor = self._harbor
+        owner = shlex.quote(harbor.verifier_user or self._image.user or "0")
+        await self._as_root(
+            "copy the tests in",
+            f"""for folder in /logs {_LOGS}; do
+                [[ -d $folder && ! -L $folder ]] || {{ rm -f $folder; mkdir $folder; }}
+                chown 0 $folder; chmod 755 $folder
+            done
+            {self._clear} {_LOGS}/test-stdout.txt; chown {owner} {_LOGS}
+            mkdir -p /tests; tar -xmof - -C /tests; chmod +x /tests/test.sh""",
+            archive(harbor.tests),
+        )
+        variables = programs.exports(self._filled(harbor.verifier_env))
+        began = time.monotonic()
+        tests = await self._as(
+            harbor.verifier_user,
+            f"{variables} >/dev/null; /tests/test.sh </dev/null &>{_LOGS}/test-stdout.txt",
+            seconds,
+        )
+        took = time.monotonic() - began
+        written = (await self._as("0", _READ_REWARD, PATIENCE)).text
+        log = await self._as_root(
+            "read the tests' output",
+            f"[[ ! -f {_LOGS}/test-stdout.txt ]] || cat {_LOGS}/test-stdout.txt; {self._clear} {_LOGS}/*",
+        )
+        if tests.timed_out:
+            return reward.broken(log, f"the tests did not end within {seconds:g} s")
+        verdict = reward.verdict(tests.text + log, written)
+        if verdict.exit_code == 0 and self._agent_acted and await self._is_forged(took):
+            return reward.failed(log, "a process that the agent left is writing the reward file")
+        return verdict
+
+    async def _is_forged(self, took: float) -> bool:
+        """Writes a reward of 0, as failing tests would, and sees whether anything changes it."""
+        wait = min(max(took, _WATCH_SECONDS[0]), _WATCH_SECONDS[1])
+        owner = shlex.quote(self._harbor.verifier_user or self._image.user or "0")
+        decoy = f"echo 0 >{_LOGS}/reward.txt; chown {owner} {_LOGS}/reward.txt; sleep {wait:.1f}"
+        return (await self._as("0", f"{decoy}; {_READ_REWARD}", PATIENCE)).text != "reward.txt\n0\n"
+
+    async def snapshot(self, roots: Sequence[str] = ()) -> dict[str, str]:
+        if self.workspace != "/":
+            return await super().snapshot(roots)
+        # The whole image is too much to hash, so the engine is asked which paths differ from it.
+        await self.ensure_alive()
+        lines = (await call(["docker", "diff", self._container], PATIENCE)).text.splitlines()
+        return {line[2:]: line[0] for line in lines if line[1:3] == " /"}
