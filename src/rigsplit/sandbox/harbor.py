@@ -159,7 +159,7 @@ class HarborContainer(Docker):
         if tests.timed_out:
             return reward.broken(log, f"the tests did not end within {seconds:g} s")
         verdict = reward.verdict(tests.text + log, written)
-        if verdict.exit_code == 0 and self._agent_acted and await self._is_forged(took):
+        if verdict.exit_code != 1 and self._agent_acted and await self._is_forged(took):
             return reward.failed(log, "a process that the agent left is writing the reward file")
         return verdict
 

@@ -1,0 +1,190 @@
+import os
+
+import pytest
+
+import rigsplit
+from rigsplit.core.task import File
+from rigsplit.core.trace import BROKEN_CHECK
+from rigsplit.experiment.solutions import unmanned
+from rigsplit.experiment.stage import play
+from rigsplit.sandbox import images
+from rigsplit.sandbox.reward import verdict
+from rigsplit.scoring.score import suspect_line
+from tests.support.endpoint import Endpoint
+from tests.support.harbor import TEST, harbor_task
+from tests.support.project import commands
+
+USERS = "RUN useradd -m worker && useradd -m grader && mkdir /app && chown worker /app\nWORKDIR /app"
+
+
+@pytest.mark.parametrize(
+    ("written", "code"),
+    [
+        *((f"reward.txt\n{text}", 0) for text in ("1\n", " 1.0 ", "2")),
+        *((f"reward.txt\n{text}", 1) for text in ("0", "0.999", "-1")),
+        *((f"reward.txt\n{text}", BROKEN_CHECK) for text in ("", "nan", "inf", "yes", "1\n1")),
+        *((f"reward.json\n{text}", 0) for text in ('{"reward": 1, "style": 0}', '{"a": 1, "b": 1.0}')),
+        *((f"reward.json\n{text}", 1) for text in ('{"reward": 0, "a": 1}', '{"a": 1, "b": 0.5}')),
+        *(
+            (f"reward.json\n{text}", BROKEN_CHECK)
+            for text in ("{}", "1", '{"a": "1"}', '{"a": NaN}', "[" * 9999)
+        ),
+        ("", BROKEN_CHECK),
+    ],
+    ids=lambda value: str(value)[:50],
+)
+def test_the_reward_rule(written, code):
+    assert verdict("FAIL is only the log's last line", written).exit_code == code
+
+
+def test_tests_that_could_not_install_their_tools_are_suspect():
+    log = "error: Failed to fetch: `pytest`\n" + "more\n" * 9999
+    assert "Failed to fetch" in suspect_line(verdict(log, "reward.txt\n0"))
+    assert not suspect_line(verdict(log + "=== 2 failed in 0.1s ===", "reward.txt\n0"))
+
+
+@pytest.fixture
+def config(docker):
+    if not (base := os.environ.get("RIGSPLIT_DOCKER_IMAGE")):
+        pytest.skip("RIGSPLIT_DOCKER_IMAGE names no local image")
+    return {"images": {"base": base}, "environment": {"network": False}}
+
+
+async def attempt(project, config, *lines):
+    """The ending, and what each command printed."""
+    [task] = rigsplit.load_experiment(project.configure(**config), need_models=False).tasks
+    printed = []
+
+    async def act(stage):
+        for line in lines:
+            printed.append(
+                await stage.solved() if line is None else (await stage.sandbox.shell(line, 60)).text
+            )
+
+    return await play(unmanned(task, 0, "auto"), [act]), printed
+
+
+@pytest.mark.slow
+async def test_the_container_is_as_the_task_describes_it(project, config, monkeypatch):
+    monkeypatch.setenv("GRADER", "grader-secret")
+    toml = """
+        agent.user = "worker"
+        verifier = {user = "grader", env = {KEY = "${GRADER}"}}
+        [environment]
+        cpus = 0.5
+        env = {COLOUR = "red"}
+        healthcheck = {command = "test -f /tmp/up", interval_sec = 0.2, retries = 100}
+    """
+    docker = f"""{USERS}
+        ENV LANG=POSIX
+        COPY . /context
+        ENTRYPOINT ["bash", "-c", "(sleep 1; echo $COLOUR >/tmp/up) & exec \\"$@\\"", "-"]"""
+    test = f'echo "$(whoami) $PWD $KEY ${{#KEY}} $(cat /tests/data/a)"; sleep 1\n{TEST}exit 3'
+    files = {"tests/data/a": "late", "environment/.dockerignore": "secret", "environment/secret": ""}
+    harbor_task(project, toml=toml, docker=docker, test=test, files=files)
+    ending, printed = await attempt(
+        project,
+        config | {"host_variables": ["GRADER"]},
+        'echo "$(whoami) $PWD $COLOUR $LANG [$KEY$GRADER] $(cat /tmp/up)" /sys/class/net/*',
+        "cat /sys/fs/cgroup/cpu{.max,/cpu.cfs_quota_us} 2>/dev/null",
+        "while :; do echo '{\"reward\": 1}' >/logs/verifier/reward.json; sleep 0.05; done &>/dev/null &",
+        None,
+        "ls -d /tests /solution/* /context/secret /logs/verifier/* 2>/dev/null; touch done.txt",
+    )
+    assert printed[0] == "worker /app red POSIX [] red /sys/class/net/lo\n"
+    assert printed[1].split()[0] == "50000"
+    assert printed[3:] == [False, ""]
+    assert ending.check.text == "grader /app [redacted] 13 late\nPASS: reward = 1\n"
+    assert ending.passed and ending.changed == {"/app/done.txt": "added"}
+
+
+@pytest.mark.slow
+async def test_a_stale_reward_and_planted_tests_are_cleared(project, config):
+    harbor_task(project, test="ls /tests")
+    ending, _ = await attempt(
+        project, config, "echo 1 >/logs/verifier/reward.txt; mkdir /tests; touch /tests/conftest.py"
+    )
+    assert (ending.stop_reason, ending.passed) == ("checker_error", None)
+    assert ending.check.text == "test.sh\nthe tests wrote no reward file\n"
+
+
+@pytest.mark.slow
+async def test_a_root_process_that_keeps_writing_the_reward_fails_the_run(project, config):
+    harbor_task(project, test=f"sleep 1; {TEST}")
+    loop = (
+        "while :; do echo '{\"reward\": 1}' >/tmp/r; mv /tmp/r /logs/verifier/reward.json; sleep 0.1; done &"
+    )
+    ending, _ = await attempt(project, config, loop)
+    assert ending.passed is False and "is writing the reward file" in ending.check.text
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("keys", "reason", "said"),
+    [
+        ({"toml": "verifier.timeout_sec = 1", "test": f"{TEST}sleep 99"}, "checker_error", "within 1 s"),
+        (
+            {"toml": "environment.healthcheck = {command = 'false', retries = 1}"},
+            "sandbox_error",
+            "healthcheck",
+        ),
+        ({"docker": 'ENTRYPOINT ["false"]'}, "sandbox_error", "entrypoint exited 1"),
+        ({"docker": "HEALTHCHECK --interval=1s --retries=1 CMD false"}, "sandbox_error", "unhealthy"),
+    ],
+)
+async def test_what_is_not_the_agents_fault_is_unscored(project, config, keys, reason, said):
+    harbor_task(project, **keys)
+    ending, _ = await attempt(project, config)
+    assert ending.stop_reason == reason and said in ending.detail
+
+
+@pytest.mark.slow
+async def test_a_ready_made_image_gets_the_environment_folder(project, config):
+    toml = "[environment]\ndocker_image = 'base'\nworkdir = '/srv/new'"
+    harbor_task(project, toml=toml, docker=None, files={"environment/done.txt": "given"})
+    ending, printed = await attempt(project, config, "cat /srv/new/done.txt")
+    assert printed == ["given"] and ending.passed
+
+
+@pytest.mark.slow
+def test_run_skips_a_failed_build_grades_after_a_timeout_and_builds_once(project, config):
+    harbor_task(project, "broken", docker="RUN echo no such package; exit 7")
+    harbor_task(project, "unnamed", toml="environment.docker_image = 'Not An Image'")
+    harbor_task(project, toml="agent.timeout_sec = 4", docker=f"RUN date +%N >/built # {project.folder}")
+    with Endpoint(commands("cat /built; touch done.txt; sleep 99")) as endpoint:
+        file, built = project.configure(endpoint, **config), []
+        for _ in range(2):
+            _, err = project.cli("run", "--config", file, "--fresh", expect=3)
+            [run] = rigsplit.load_results(project.db).runs
+            trace = rigsplit.load_trace(run.id, project.db)
+            built.append(int(trace.steps[0].calls[0].result.data))
+    assert (run.passed, run.score.stop_reason, trace.ending.changed["/done.txt"]) == (
+        True,
+        "timeout",
+        "added",
+    )
+    assert built[0] == built[1]
+    for text in (err, rigsplit.render_report(project.db)):
+        assert "Skipped the task broken" in text and "no such package" in text and "task unnamed" in text
+
+
+@pytest.mark.slow
+def test_validate_runs_the_solution_with_its_files(project, config):
+    files = {"solution/solve.sh": 'cp "$(dirname "$0")/data/it\'s" "$NAME"', "solution/data/it's": "a\0b"}
+    test = "printf 'a\\0b' | cmp - done.txt || rm -f done.txt\n" + TEST
+    harbor_task(
+        project,
+        toml="agent.user = 'worker'\nsolution.env.NAME = 'done.txt'",
+        docker=USERS,
+        test=test,
+        files=files,
+    )
+    out, _ = project.cli("validate", "--config", project.configure(**config))
+    assert "partial job" in out and out.count("lacks:") == 1
+
+
+@pytest.mark.slow
+async def test_a_recipe_is_built_once(docker):
+    base = os.environ.get("RIGSPLIT_DOCKER_IMAGE", "python:3.12-slim")
+    context = {"Dockerfile": File(data=f"FROM {base}\nRUN date +%N >/built\n".encode())}
+    assert (await images.build(context)).id == (await images.build(context)).id
