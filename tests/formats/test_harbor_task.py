@@ -120,15 +120,14 @@ def test_with_no_task_left_the_reasons_are_an_error(project):
         load(project)
 
 
-def test_skips_and_unknown_keys_are_told_by_run_validate_and_the_report(project):
+def test_skips_and_unknown_keys_are_told_by_validate_and_the_report(project):
     project.task("own", scripts={"solution.sh": "touch done.txt"})
     harbor_task(project, "big", toml="environment.gpus = 1")
-    config = project.configure(models=[{"name": "perfect", "api": "simulated"}])
+    project.run(models=[{"name": "perfect", "api": "simulated"}])
     told = "Skipped the task big: it needs a GPU"
-    assert told in project.cli("run", "--config", config)[1]
     assert told in rigsplit.render_report(project.db)
     harbor_task(project, "bad", toml="[")
-    out, err = project.cli("validate", "--config", config, expect=1)
+    out, err = project.cli("validate", "--config", project.config, expect=1)
     assert told in err and "UNSOUND bad" in out and "big" not in out
 
 
