@@ -50,7 +50,8 @@ async def test_a_planted_cause_is_named(plant, tmp_path):
     found = await explain(plant, tmp_path)
     assert found.cause == CAUSES[plant.flaw]
     assert found.outcome == ("cause" if found.cause else "not_rescued")
-    assert [fix.step for fix in found.fixes] == [plant.place] * bool(found.cause)
+    step = 4 if plant.flaw == "history" else plant.place  # the last step that fits the context
+    assert [fix.step for fix in found.fixes] == [step] * bool(found.cause)
 
 
 @pytest.mark.parametrize(

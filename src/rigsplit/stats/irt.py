@@ -144,7 +144,7 @@ class AdaptiveTest:
         """Whether the interval reaches no further than this from the score. A few answers never settle it."""
         score = self.score()
         reach = max(score.high - score.value, score.value - score.low)
-        return np.count_nonzero(~np.isnan(self._rates)) >= _FEWEST_ANSWERS and reach <= precision
+        return int(np.count_nonzero(~np.isnan(self._rates))) >= _FEWEST_ANSWERS and reach <= precision
 
     def chances(self) -> Array:
         """Each task's predicted chance of a pass."""
