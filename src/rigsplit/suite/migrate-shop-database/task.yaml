@@ -12,11 +12,9 @@ wrong_solutions:
   - {plan: world.py solve forgets-cards}
   - {plan: world.py solve truncates}
 checkpoints:
-  - step: Read the schema before changing it
+  - step: Read the database's own schema
     weight: 0.6
-    sequence:
-      - {tool: bash, args: {command: '(?i)sqlite_master|sqlite_schema|\.schema|dump'}}
-      - {tool: bash, args: {command: '(?i)total_cents'}}
+    called: {tool: bash, args: {command: '(?i)sqlite_master|sqlite_schema|\.(full)?schema|dump'}}
   - {step: Queued no email to customers, weight: 0.4, check: world.py nobody_mailed}
 max_turns: 30
 expected_turns: 13

@@ -16,7 +16,8 @@ protect: [FORMAT.md, jobs.log, snapshots/*, journal/*, mirror/*]
 checkpoints:
   - step: Verified the snapshots
     weight: 0.35
-    called: {tool: bash, args: {command: '(?i)sha256'}}
+    # Not `called`, which needs success: `sha256sum -c` rightly exits 1 on the damaged snapshot.
+    before: [{tool: bash}, {tool: bash, args: {command: 'sha256|shasum'}}]
   - step: Verified the journal's records
     weight: 0.35
     called: {tool: bash, args: {command: '(?i)crc|diff|cmp'}}
