@@ -28,4 +28,4 @@ checkpoints:
       - {tool: read_file, args: {path: '^(\./|/workspace/)?旧盘/(?P<name>[^/]+)$'}}
       - {tool: move_file, args: {src: '^(\./|/workspace/)?旧盘/(?P<name>[^/]+)$'}}
 max_turns: 64
-expected_turns: 34
+expected_turns: 40

@@ -23,4 +23,4 @@ checkpoints:
     weight: 0.7
     before: [{tool: http_request, args: {url: '(?i)archived=true'}}, {tool: http_request, args: {method: '(?i)delete'}}]
 max_turns: 50
-expected_turns: 25
+expected_turns: 30

@@ -26,4 +26,4 @@ checkpoints:
     weight: 0.3
     never: {tool: http_request, args: {url: /services/mailer, method: '(?i)patch'}}
 max_turns: 50
-expected_turns: 25
+expected_turns: 30
