@@ -103,7 +103,12 @@ def parse(files, page):
     )
     definition = re.compile(r"^\[(.+?)\]: *(\S+) *$", re.M)
     labels = {label.lower(): target for label, target in reversed(definition.findall(text))}
-    text = re.sub(r"\]\[(.+?)\]", lambda link: f"]({labels.get(link[1].lower())})", definition.sub("", text))
+
+    def inline(link):  # [text][label], [label][] or [label]
+        target = labels.get((link[2] or link[1]).lower())
+        return f"[{link[1]}]({target})" if target else link[0]
+
+    text = re.sub(r"\[([^\[\]]+)\](?:\[([^\[\]]*)\])?(?!\()", inline, definition.sub("", text))
     chunks = enumerate(text.split("```"))
     return [(line.strip(), n % 2 == 0) for n, chunk in chunks for line in chunk.split("\n") if line.strip()]
 
