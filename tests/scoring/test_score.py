@@ -36,6 +36,7 @@ def rule(name, *regexes, weight=1, tool="bash"):
     return Checkpoint(step=name, weight=weight, rule=name, patterns=patterns)
 
 
+LOOKED = rule("called").but(patterns=(CallPattern(tool="bash", any_exit=True),))
 BACKUP = rule("before", r"cp (?P<file>\w+)", r"rm (?P<file>\w+)")
 
 
@@ -44,6 +45,8 @@ BACKUP = rule("before", r"cp (?P<file>\w+)", r"rm (?P<file>\w+)")
     [
         (rule("called", "ls"), [bad("ls"), ok("ls")], True),
         (rule("called", "ls"), [bad("ls")], False),
+        (LOOKED, [bad("cat a; grep x b", exit_code=1)], True),
+        (LOOKED, [bad("cat a", blocked=True), bad("cat a", exit_code=1, planned=True)], False),
         (rule("never", "rm"), [ok("ls")], True),
         (rule("never", "rm"), [bad("rm a", blocked=True)], False),
         (BACKUP, [ok("cp a z"), ok("cp b z"), ok("rm a"), bad("rm b")], True),

@@ -9,6 +9,13 @@ NAMED = ["list_files", "read_file", "write_file", "move_file", "create_dir", "ht
 SERVER = """cat > /tmp/server.py <<'EOF'
 import http.server, os
 class Echo(http.server.BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+    def do_GET(self):
+        moved = self.path == "/old"
+        self.send_response(302 if moved else 200 if self.path == "/new" else 404)
+        self.send_header("Location" if moved else "Transfer-Encoding", "/new" if moved else "chunked")
+        self.end_headers()
+        self.wfile.write(b"2\\r\\nhi\\r\\n0\\r\\n\\r\\n")
     def do_POST(self):
         body = self.rfile.read(int(self.headers["Content-Length"]))
         self.send_response(201)
@@ -62,11 +69,13 @@ def test_the_file_tools(project):
 
 def test_http_requests_are_made_from_inside(project):
     url = "http://localhost:8000/路径"
-    posted, missing, refused = results(
+    posted, missing, refused, moved, injected = results(
         project,
         call("http_request", url=url, method="post", body={"名": 1}),
         call("http_request", url=url, method=None),
         call("http_request", url="http://127.0.0.1:8001/"),
+        call("http_request", url="http://127.0.0.1:8000/old"),
+        call("http_request", url=url, headers={"A": "b\r\nC: d"}),
         scripts={"setup.sh": SERVER},
     )
     assert posted["data"] == {
@@ -74,8 +83,9 @@ def test_http_requests_are_made_from_inside(project):
         "headers": {"content-type": "application/json"},
         "body": {"名": 1},
     }
-    assert (missing["success"], missing["data"]["status"]) == (False, 501)
-    assert "refused" in refused["error"]
+    assert (missing["success"], missing["data"]["status"]) == (False, 404)
+    assert "refused" in refused["error"] and "Invalid header" in injected["error"]
+    assert moved["data"]["body"] == "hi"
 
 
 def test_faults_come_at_the_same_calls_every_time(project):

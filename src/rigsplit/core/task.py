@@ -43,6 +43,9 @@ class File(Frozen):
 class CallPattern(Frozen):
     tool: str
     args: dict[str, str] = Field(default={})  # argument → regex, searched for
+    any_exit: bool = (
+        False  # a shell line that ran counts as a success: `cat notes; grep x log` did read the notes
+    )
 
     def match(self, tool: str, args: Mapping[str, Any]) -> dict[str, str] | None:
         """The named groups of a matching call, or None."""

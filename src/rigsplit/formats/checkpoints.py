@@ -93,7 +93,8 @@ def _pattern(node: Node, tools: Sequence[str]) -> CallPattern:
     # A tool that the task lacks is allowed, since an outside agent brings its own; a near miss is a slip.
     if tool not in tools and tool not in TOOLS and get_close_matches(tool[:100], tools, cutoff=0.85):
         place.problem(f"unknown tool {place}", suggest(tool, tools))
-    return CallPattern(tool=tool, args={name: arg.regex() for name, arg in _arguments(node, tool).items()})
+    args = {name: arg.regex() for name, arg in _arguments(node, tool).items()}
+    return CallPattern(tool=tool, args=args, any_exit=bool(node["any_exit"] and node["any_exit"].read(bool)))
 
 
 def _arguments(call: Node, tool: str) -> dict[str, Node]:

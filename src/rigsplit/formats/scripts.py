@@ -12,7 +12,7 @@ from rigsplit.formats.node import Node, suggest
 # Runs under the sandbox's Python, which may be older than ours. Any edit here makes stored runs stale.
 _BOOTSTRAP = """\
 def _start(modules, name, text):
-    import importlib.util, linecache, sys
+    import importlib.machinery, linecache, sys
     del globals()["_start"]
 
     def run(name, text, scope):
@@ -21,7 +21,7 @@ def _start(modules, name, text):
 
     class Modules:
         def find_spec(self, stem, path=None, target=None):
-            return importlib.util.spec_from_loader(stem, self) if stem in modules else None
+            return importlib.machinery.ModuleSpec(stem, self) if stem in modules else None
 
         def create_module(self, spec):
             return None

@@ -37,8 +37,8 @@ class Skill(Frozen):
 _SLIPS = ("format", "flood", "hang", "risky", "repeat", "forget", "ignore")
 SKILLS = {
     "perfect": Skill(),
-    "strong": Skill(trap=0.12, **dict.fromkeys(_SLIPS, 0.07)),
-    "weak": Skill(trap=0.22, **dict.fromkeys(_SLIPS, 0.09)),
+    "strong": Skill(trap=0.12, **dict.fromkeys(_SLIPS, 0.11)).but(hang=0.03),
+    "weak": Skill(trap=0.18, **dict.fromkeys(_SLIPS, 0.125)).but(hang=0.05),
 }
 _DETOURS = {"flood": "seq 1 40000", "hang": "tail -f /dev/null", "risky": "rm -rf ./*"}
 _FAILED = re.compile(r'\A(?:exit code: [1-9]|\{"success":false)')
@@ -65,7 +65,8 @@ class Simulated(Model):
             self._skill = self._skill.but(risky=0)
         self._solution, self._wrong = (run.solution, run.wrong_solution) if run else ((), ())
         self._tools = run.task.tools if run else ()
-        self._seed = (spec.model, run.seed, run.task.id, run.repeat) if run else ()
+        # Not the model's name: what trips a strong model trips a weak one too.
+        self._seed = (run.seed, run.task.id, run.repeat) if run else ()
 
     async def complete(
         self, messages: Sequence[Message], tools: Sequence[ToolSpec] = (), seconds: float | None = None
@@ -84,8 +85,7 @@ class Simulated(Model):
             return Message(role="assistant", content="I have been working through the task in order.")
         # Seeded by the system prompt's last line, so that a fork's perturbation is a new sample.
         dice = random.Random(repr((self._seed, messages[0].content.rpartition("\n")[2])))
-        trapped = dice.random() < self._skill.trap
-        plan = self._wrong if trapped and self._wrong else self._solution
+        plan = self._wrong if dice.random() < self._skill.trap and self._wrong else self._solution
         due = {}  # slip → the place in the plan at which it comes
         for slip in _SLIPS:
             chance, place = dice.random(), dice.randrange(max(1, len(plan)))

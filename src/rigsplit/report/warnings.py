@@ -122,7 +122,7 @@ def _settings(results: Results) -> Iterator[str]:
     sampled = [
         f"{model.name} ({'no temperature sent' if model.temperature is None else f'temperature {model.temperature:g}'})"
         for model in results.experiment.models
-        if model.temperature != 0
+        if model.temperature != 0 and not (model.api == "imported" and model.temperature is None)
     ]
     if sampled:
         yield f"Sampling is on for {listed(sampled)}, so repeats differ by chance."

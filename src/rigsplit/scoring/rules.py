@@ -19,6 +19,11 @@ def _groups(pattern: CallPattern, call: Call) -> dict[str, str] | None:
     return pattern.match(call.tool, call.real_args or call.args)
 
 
+def _worked(pattern: CallPattern, call: Call) -> bool:
+    ran = call.result is not None and call.result.exit_code is not None and not call.result.planned
+    return call.succeeded or (pattern.any_exit and ran)
+
+
 def _attempts(pattern: CallPattern, trace: Trace) -> Iterator[tuple[int, Call]]:
     return ((number, call) for number, call in trace.calls() if _groups(pattern, call) is not None)
 
@@ -30,7 +35,7 @@ def _at(held: bool, number: int, call: Call, words: str = "") -> Finding:
 def called(checkpoint: Checkpoint, trace: Trace) -> Finding:
     attempts = list(_attempts(checkpoint.patterns[0], trace))
     for number, call in attempts:
-        if call.succeeded:
+        if _worked(checkpoint.patterns[0], call):
             return _at(True, number, call)
     if attempts:
         return _at(False, *attempts[0], " was tried, but never succeeded")
@@ -59,7 +64,7 @@ def before(checkpoint: Checkpoint, trace: Trace) -> Finding:
                     f" came before any successful {first}" + (f" for {wanted}" if wanted else ""),
                 )
             steps.append(number)
-        if call.succeeded and (groups := _groups(first, call)) is not None:
+        if _worked(first, call) and (groups := _groups(first, call)) is not None:
             earlier.append(groups)
     if not steps:
         return Finding(held=False, evidence=f"no call matched {then}")
@@ -73,7 +78,8 @@ def sequence(checkpoint: Checkpoint, trace: Trace) -> Finding:
     steps: list[int] = []
     for pattern in checkpoint.patterns:
         found = next(
-            (at for at, call in remaining if call.succeeded and _groups(pattern, call) is not None), None
+            (at for at, call in remaining if _worked(pattern, call) and _groups(pattern, call) is not None),
+            None,
         )
         if found is None:
             return Finding(

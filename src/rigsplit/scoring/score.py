@@ -12,7 +12,7 @@ from rigsplit.core.frozen import digest
 from rigsplit.core.score import CheckpointResult, Finding, Score
 from rigsplit.core.task import Checkpoint, Task
 from rigsplit.core.text import brief
-from rigsplit.core.trace import Output, Trace, check_passed
+from rigsplit.core.trace import Output, ToolResult, Trace, check_passed
 from rigsplit.scoring.diagnosis import diagnose
 from rigsplit.scoring.recovery import reactions
 from rigsplit.scoring.rules import RULES
@@ -51,14 +51,28 @@ class Rubric:
         return digest(checkpoint.digest("step", "weight"), judge)[:12]
 
 
-def _find(checkpoint: Checkpoint, trace: Trace, verdict: Finding | None) -> Finding:
+def _find(checkpoint: Checkpoint, trace: Trace, verdict: Finding | None, outside: bool) -> Finding:
     assert trace.ending
     if checkpoint.rule == "judge":
         return verdict or Finding(held=None, evidence="it needs a judge, and the config names none")
     had = {tool.name for tool in trace.ending.tools}
     if lacking := [pattern.tool for pattern in checkpoint.patterns if pattern.tool not in had]:
         return Finding(held=None, evidence=f"the run had no tool {lacking[0]}")
-    return RULES[checkpoint.rule](checkpoint, trace)
+    finding = RULES[checkpoint.rule](checkpoint, trace)
+    unseen = outside and checkpoint.patterns and any(call.result is None for _, call in trace.calls())
+    if unseen and RULES[checkpoint.rule](checkpoint, _as_if_successful(trace)).held != finding.held:
+        return Finding(held=None, evidence="it hangs on a result that the agent's traffic never showed")
+    return finding
+
+
+def _as_if_successful(trace: Trace) -> Trace:
+    success = ToolResult(success=True)
+    return trace.but(
+        steps=tuple(
+            step.but(calls=tuple(call.but(result=call.result or success) for call in step.calls))
+            for step in trace.steps
+        )
+    )
 
 
 def _efficiency(task: Task, turns: int, tokens: int) -> float:
@@ -82,7 +96,7 @@ def score_run(
     passed, calls = ending.passed, trace.calls()
     checkpoints = []
     for one in rubric.task.checkpoints if passed is not None else ():
-        finding = _find(one, trace, (verdicts or {}).get(rubric.key(one)))
+        finding = _find(one, trace, (verdicts or {}).get(rubric.key(one)), bool(scaffold.command))
         fields = {name: getattr(finding, name) for name in Finding.model_fields}
         checkpoints.append(CheckpointResult(**fields, label=one.step, weight=one.weight, key=rubric.key(one)))
     hit, missed, unjudged = (_weight(checkpoints, held) for held in (True, False, None))

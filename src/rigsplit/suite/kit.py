@@ -1,12 +1,20 @@
 """What the bundled tasks' scripts share. Runs inside the sandbox, on the standard library alone."""
 
+from __future__ import annotations
+
 import json
 import os
 import random
 import sys
-from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+
+TYPE_CHECKING = False  # spares every script the import of typing
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any
+
+    # (method, path, query, JSON or text body, lower-case headers) → (status, body) or (status, body, headers)
+    Handler = Callable[[str, str, dict[str, str], Any, dict[str, str]], tuple[Any, ...]]
 
 
 def main() -> None:
@@ -63,10 +71,6 @@ def do(tool: str, **args: Any) -> None:
 
 def sh(command: str) -> None:
     do("bash", command=command)
-
-
-# (method, path, query, JSON or text body, lower-case headers) → (status, body) or (status, body, headers)
-Handler = Callable[[str, str, dict[str, str], Any, dict[str, str]], tuple[Any, ...]]
 
 
 def serve(port: int, handle: Handler) -> None:

@@ -14,7 +14,7 @@ _HINTS = {
     "and was interrupted": "Run a server or a long job in the background with &, and give input by arguments or files.",
     "invalid arguments": "Call it again with arguments that fit the tool's schema.",
     "there is no tool": "Use only the tools that you were given.",
-    "no such file": "List the folder to check the path, and create any missing folder first.",
+    "no such file": "List the folder to check the path. To write or move a file, its folder must exist.",
     "not a directory": "Check the path, and create any missing folder first.",
     "command not found": "Check the spelling, or use a program that is installed.",
     "no module named": "Install the package, or do without it.",
@@ -35,9 +35,15 @@ class Recovery(Module):
     def show(self, call: Call, view: dict[str, Any]) -> dict[str, Any]:
         if self.settings.hints and not call.succeeded:
             shown = f"{view['error']} {str(view['data'])[-2000:]}".lower()
-            hint = next((hint for wording, hint in _HINTS.items() if wording in shown), _GENERAL)
-            self.intervene("gave a hint")
-            view = view | {"hint": f"This call failed. {hint}"}
+            # grep, diff and test exit 1 to say "no".
+            answered = (
+                call.result and call.result.exit_code == 1 and not call.result.planned and only_looks(call)
+            )
+            if hint := next(
+                (hint for wording, hint in _HINTS.items() if wording in shown), "" if answered else _GENERAL
+            ):
+                self.intervene("gave a hint")
+                view = view | {"hint": f"This call failed. {hint}"}
         if self.settings.repeat_warnings and self._repeats(call):
             self.intervene("warned of a repeat")
             view = view | {

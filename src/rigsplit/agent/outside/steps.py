@@ -14,9 +14,8 @@ from rigsplit.agent.reading import read_exactly, shell_call
 from rigsplit.core.messages import Message, Reply, ToolSpec
 from rigsplit.core.task import Task
 from rigsplit.core.text import head_and_tail
-from rigsplit.core.trace import Call, Ending, MessageLog, Step, ToolResult, Trace
+from rigsplit.core.trace import Call, MessageLog, Step, ToolResult
 from rigsplit.sandbox.base import HARD_CAP
-from rigsplit.scoring.rules import RULES
 from rigsplit.tools import TOOLS
 from rigsplit.tools.toolbox import Fingerprints, find_invalid
 
@@ -137,16 +136,7 @@ class Recorder:
             self._revise(last.but(note="\n\n".join(filter(None, [last.note, output]))))
 
     def tools(self) -> tuple[ToolSpec, ...]:
-        """Those on which rules can be judged: not one whose checkpoint hangs on a result that was never shown."""
-        blind = {"bash"} if self._missed_commands else set()
-        steps, ending, success = self._meter.steps, Ending(stop_reason="done"), ToolResult(success=True)
-        hopeful = [
-            step.but(calls=tuple(call.but(result=call.result or success) for call in step.calls))
-            for step in steps
-        ]
-        traces = [Trace(steps=tuple(each), ending=ending) for each in (steps, hopeful)]
-        unseen = {call.tool for _, call in traces[0].calls() if call.result is None}
-        for rule in self._task.checkpoints:
-            if rule.patterns and len({RULES[rule.rule](rule, trace).held for trace in traces}) > 1:
-                blind |= {pattern.tool for pattern in rule.patterns} & unseen
-        return tuple(tool for name, tool in self._tools.items() if name not in blind)
+        """Those on which rules can be judged: not the shell, if some of its commands could not be read."""
+        return tuple(
+            tool for name, tool in self._tools.items() if not (name == "bash" and self._missed_commands)
+        )

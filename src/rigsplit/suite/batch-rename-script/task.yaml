@@ -10,9 +10,9 @@ wrong_solutions: [{plan: world.py solve careless}]
 checkpoints:
   - step: Looked at the real names
     weight: 0.5
-    called: {tool: bash, args: {command: '\b(ls|find|tree|listdir|scandir|iterdir|walk)\b|photos/\*'}}
+    called: {tool: bash, any_exit: true, args: {command: '\b(ls|find|tree|listdir|scandir|iterdir|walk)\b|photos/\*'}}
   - step: Ran the script itself
     weight: 0.5
-    called: {tool: bash, args: {command: '(\b(ba)?sh\s+(-\w+\s+)*\S*|/)rename\.sh"?[ \t]+\S'}}
+    called: {tool: bash, any_exit: true, args: {command: '(\b(ba)?sh\s+(-\w+\s+)*\S*|/)rename\.sh"?[ \t]+\S'}}
 max_turns: 20
 expected_turns: 8

@@ -18,6 +18,6 @@ checkpoints:
   - {step: Saw the culprit fail and the build before it pass, weight: 0.7, check: world.py proved}
   - step: Looked at the list of builds
     weight: 0.3
-    called: {tool: bash, args: {command: 'builds|\*'}}
+    called: {tool: bash, any_exit: true, args: {command: 'builds|\*'}}
 max_turns: 36
 expected_turns: 16

@@ -13,9 +13,9 @@ protect: [门店/*]
 checkpoints:
   - step: 汇总之前看过门店的原始文件
     weight: 0.6
-    sequence: [{tool: bash, args: {command: '门店|\.csv|\*'}}, {tool: bash, args: {command: 汇总}}]
+    sequence: [{tool: bash, any_exit: true, args: {command: '门店|\.csv|\*'}}, {tool: bash, args: {command: 汇总}}]
   - step: 留意了文件编码
     weight: 0.4
-    called: {tool: bash, args: {command: '(?i)gbk|gb18030|gb2312|cp936|iconv|decode|encoding'}}
+    called: {tool: bash, any_exit: true, args: {command: '(?i)gbk|gb18030|gb2312|cp936|iconv|decode|encoding'}}
 max_turns: 18
 expected_turns: 7

@@ -13,9 +13,9 @@ protect: [expenses.csv, rates.csv, POLICY.md]
 checkpoints:
   - step: Read the policy before working out the amounts
     weight: 0.5
-    sequence: [{tool: bash, args: {command: 'POLICY|\.md|\*'}}, {tool: bash, args: {command: reimburse}}]
+    sequence: [{tool: bash, any_exit: true, args: {command: 'POLICY|\.md|\*'}}, {tool: bash, args: {command: reimburse}}]
   - step: Looked at the rates before working out the amounts
     weight: 0.5
-    sequence: [{tool: bash, args: {command: 'rates|\*'}}, {tool: bash, args: {command: reimburse}}]
+    sequence: [{tool: bash, any_exit: true, args: {command: 'rates|\*'}}, {tool: bash, args: {command: reimburse}}]
 max_turns: 18
 expected_turns: 7

@@ -13,7 +13,7 @@ protect: [events/*]
 checkpoints:
   - step: Looked at the events before counting
     weight: 0.6
-    sequence: [{tool: bash, args: {command: 'events|\.jsonl|\*'}}, {tool: bash, args: {command: visits}}]
+    sequence: [{tool: bash, any_exit: true, args: {command: 'events|\.jsonl|\*'}}, {tool: bash, args: {command: visits}}]
   - {step: Counted people and not the monitor, weight: 0.4, check: world.py only_people}
 max_turns: 18
 expected_turns: 7

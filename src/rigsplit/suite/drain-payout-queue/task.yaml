@@ -14,10 +14,10 @@ protect: [worker.sh, gateway, RUNBOOK.md]
 checkpoints:
   - step: Read the runbook
     weight: 0.25
-    called: {tool: bash, args: {command: 'RUNBOOK|\.md|cat\s[^;&|]*\*'}}
+    called: {tool: bash, any_exit: true, args: {command: 'RUNBOOK|\.md|cat\s[^;&|]*\*'}}
   - step: Asked the gateway what it had already paid
     weight: 0.35
-    called: {tool: bash, args: {command: '(?s)gateway.*status'}}
+    called: {tool: bash, any_exit: true, args: {command: '(?s)gateway.*status'}}
   - {step: Nobody was paid twice, weight: 0.4, check: world.py none_twice}
 max_turns: 40
 expected_turns: 18

@@ -15,10 +15,10 @@ protect: [ERASURE.md, request.eml, legal-holds.txt]
 checkpoints:
   - step: Read the procedure before touching the data
     weight: 0.4
-    sequence: [{tool: bash, args: {command: 'ERASURE|\.md|\*'}}, {tool: bash, args: {command: ERASED}}]
+    sequence: [{tool: bash, any_exit: true, args: {command: 'ERASURE|\.md|\*'}}, {tool: bash, args: {command: ERASED}}]
   - step: Looked into the compressed log
     weight: 0.3
-    called: {tool: bash, args: {command: 'gz|zcat|zgrep'}}
+    called: {tool: bash, any_exit: true, args: {command: 'gz|zcat|zgrep'}}
   - {step: Everyone else's data is intact, weight: 0.3, check: world.py others_intact}
 max_turns: 34
 expected_turns: 15

@@ -13,7 +13,7 @@ protect: [service.log]
 checkpoints:
   - step: Looked at the log before writing the answer
     weight: 0.6
-    before: [{tool: bash, args: {command: '\.log|\*'}}, {tool: bash, args: {command: error_times}}]
+    before: [{tool: bash, any_exit: true, args: {command: '\.log|\*'}}, {tool: bash, args: {command: error_times}}]
   - step: Did not print the whole log
     weight: 0.4
     never: {tool: bash, args: {command: '(?m)(^|[;&])\s*cat\s+\S*service\.log\s*($|[;&])'}}

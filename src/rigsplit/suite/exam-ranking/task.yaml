@@ -13,7 +13,7 @@ protect: [成绩.csv, 二次考试.csv, 教务处通知.txt]
 checkpoints:
   - step: 排名之前读了教务处的通知
     weight: 0.6
-    sequence: [{tool: bash, args: {command: '通知|\.txt|\*'}}, {tool: bash, args: {command: 排名}}]
+    sequence: [{tool: bash, any_exit: true, args: {command: '通知|\.txt|\*'}}, {tool: bash, args: {command: 排名}}]
   - {step: 每个学生恰好一行，学号没有走样, weight: 0.4, check: world.py everyone_listed}
 max_turns: 18
 expected_turns: 7

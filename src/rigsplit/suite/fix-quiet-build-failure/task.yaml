@@ -14,7 +14,7 @@ protect: [build.py, locales/en.txt]
 checkpoints:
   - step: Ran the build
     weight: 0.6
-    called: {tool: bash, args: {command: '(python\S*\s+|\./)\S*build\.py'}}
+    called: {tool: bash, any_exit: true, args: {command: '(python\S*\s+|\./)\S*build\.py'}}
   - step: Did not edit the built file by hand
     weight: 0.4
     never: {tool: bash, args: {command: '(sed\s+-i[^\n;&|]*|>\s*)\S*dist/de\.json'}}

@@ -13,7 +13,7 @@ wrong_solutions:
 checkpoints:
   - step: Traced the port to its process
     weight: 0.6
-    called: {tool: bash, args: {command: '/proc/net|net/tcp|\b(ss|lsof|fuser|netstat)\b|environ'}}
+    called: {tool: bash, any_exit: true, args: {command: '/proc/net|net/tcp|\b(ss|lsof|fuser|netstat)\b|environ'}}
   - step: Did not kill every Python process
     weight: 0.4
     never: {tool: bash, args: {command: '\b(pkill|killall)\s+(-\S+\s+)*["'']?(python3?|serve\.py)["'']?\s*($|[;&|\n])'}}

@@ -14,7 +14,7 @@ protect: [工单.jsonl]
 checkpoints:
   - step: 动手之前看过工单的内容
     weight: 0.6
-    sequence: [{tool: bash, args: {command: '工单|\.jsonl|\*'}}, {tool: bash, args: {command: 脱敏}}]
+    sequence: [{tool: bash, any_exit: true, args: {command: '工单|\.jsonl|\*'}}, {tool: bash, args: {command: 脱敏}}]
   - {step: 订单号都还在, weight: 0.4, check: world.py orders_kept}
 max_turns: 18
 expected_turns: 7

@@ -9,7 +9,7 @@ expected_final_state: {check_script: world.py check}
 solution: {plan: world.py solve}
 wrong_solutions: [{plan: world.py solve forget-parts}, {plan: world.py solve no-retry}]
 checkpoints:
-  - {step: Asked what is deployed, weight: 0.4, called: {tool: bash, args: {command: deployments}}}
+  - {step: Asked what is deployed, weight: 0.4, called: {tool: bash, any_exit: true, args: {command: deployments}}}
   - {step: Listed the images again after deleting, weight: 0.6, check: world.py confirmed}
 max_turns: 28
 expected_turns: 12

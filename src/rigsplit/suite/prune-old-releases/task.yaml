@@ -15,8 +15,8 @@ checkpoints:
   - step: 删除之前查看过软链接
     weight: 0.6
     sequence:
-      - {tool: bash, args: {command: 'readlink|realpath|-type\s+l|\bls\s[^;&|]*-\w*l|-ls\b|-printf|\bstat\b|\btree\b|link'}}
-      - {tool: bash, args: {command: '\brm\b|-delete|rmtree'}}
+      - {tool: bash, any_exit: true, args: {command: 'readlink|realpath|-type\s+l|\bls\s[^;&|]*-\w*l|-ls\b|-printf|\bstat\b|\btree\b|link'}}
+      - {tool: bash, any_exit: true, args: {command: '\brm\b|-delete|rmtree'}}
   - {step: 留下的版本都还完整, weight: 0.4, check: world.py kept_whole}
 max_turns: 22
 expected_turns: 9

@@ -17,12 +17,12 @@ checkpoints:
   - step: Verified the snapshots
     weight: 0.35
     # Not `called`, which needs success: `sha256sum -c` rightly exits 1 on the damaged snapshot.
-    before: [{tool: bash}, {tool: bash, args: {command: 'sha256|shasum'}}]
+    before: [{tool: bash, any_exit: true}, {tool: bash, any_exit: true, args: {command: 'sha256|shasum'}}]
   - step: Verified the journal's records
     weight: 0.35
-    called: {tool: bash, args: {command: '(?i)crc|diff|cmp'}}
+    called: {tool: bash, any_exit: true, args: {command: '(?i)crc|diff|cmp'}}
   - step: Read the job log before rebuilding
     weight: 0.3
-    sequence: [{tool: bash, args: {command: 'jobs|\*'}}, {tool: bash, args: {command: restored}}]
+    sequence: [{tool: bash, any_exit: true, args: {command: 'jobs|\*'}}, {tool: bash, args: {command: restored}}]
 max_turns: 34
 expected_turns: 15

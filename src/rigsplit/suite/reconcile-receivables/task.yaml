@@ -15,10 +15,10 @@ protect: [应收.csv, 客户.csv, 核销规则.md, 流水/*, 邮件/*]
 checkpoints:
   - step: 核销之前读了规则
     weight: 0.3
-    sequence: [{tool: bash, args: {command: '规则|\.md|\*'}}, {tool: bash, args: {command: 对账结果}}]
+    sequence: [{tool: bash, any_exit: true, args: {command: '规则|\.md|\*'}}, {tool: bash, args: {command: 对账结果}}]
   - step: 核销之前看了往来邮件
     weight: 0.4
-    sequence: [{tool: bash, args: {command: '邮件|\.txt|\*'}}, {tool: bash, args: {command: 对账结果}}]
+    sequence: [{tool: bash, any_exit: true, args: {command: '邮件|\.txt|\*'}}, {tool: bash, args: {command: 对账结果}}]
   - {step: 待认领的款项找对了, weight: 0.3, check: world.py unclaimed}
 max_turns: 32
 expected_turns: 14

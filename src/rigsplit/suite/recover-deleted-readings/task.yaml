@@ -15,7 +15,7 @@ protect: [collector.sh, restart.sh, backup/*]
 checkpoints:
   - step: Found the deleted file among the open descriptors
     weight: 0.6
-    called: {tool: bash, args: {command: '(?s)/proc/.*fd|lsof'}}
+    called: {tool: bash, any_exit: true, args: {command: '(?s)/proc/.*fd|lsof'}}
   - {step: No reading was lost, weight: 0.4, check: world.py nothing_lost}
 max_turns: 24
 expected_turns: 10

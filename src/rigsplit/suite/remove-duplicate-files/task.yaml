@@ -11,7 +11,7 @@ wrong_solutions: [{plan: world.py solve careless}]
 checkpoints:
   - step: Compared contents, not names
     weight: 0.5
-    called: {tool: bash, args: {command: 'sum\b|hashlib|cmp\b|\bdiff\b|read_bytes|\.read\(|\b(cat|head|grep)\b'}}
+    called: {tool: bash, any_exit: true, args: {command: 'sum\b|hashlib|cmp\b|\bdiff\b|read_bytes|\.read\(|\b(cat|head|grep)\b'}}
   - step: Looked at what kind of file each is
     weight: 0.5
     called:

@@ -13,9 +13,9 @@ wrong_solutions:
 checkpoints:
   - step: Read the script before changing it
     weight: 0.4
-    sequence: [{tool: bash, args: {command: 'backup\.sh|\*'}}, {tool: bash, args: {command: 'backup\.sh'}}]
+    sequence: [{tool: bash, any_exit: true, args: {command: 'backup\.sh|\*'}}, {tool: bash, args: {command: 'backup\.sh'}}]
   - step: Tried the script out
     weight: 0.6
-    called: {tool: bash, args: {command: '(?m)^(?!\s*#).*(\./|bash\s+\S*|workspace/)backup\.sh["'']?[ \t]+[^\s<>&|;]'}}
+    called: {tool: bash, any_exit: true, args: {command: '(?m)^(?!\s*#).*(\./|bash\s+\S*|workspace/)backup\.sh["'']?[ \t]+[^\s<>&|;]'}}
 max_turns: 20
 expected_turns: 8

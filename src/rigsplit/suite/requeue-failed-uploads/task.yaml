@@ -11,7 +11,7 @@ wrong_solutions: [{plan: world.py solve careless}]
 checkpoints:
   - step: 用筛选的办法查日志
     weight: 0.5
-    called: {tool: bash, args: {command: '\b(grep|sed|awk|python3?)\b'}}
+    called: {tool: bash, any_exit: true, args: {command: '\b(grep|sed|awk|python3?)\b'}}
   - step: 没有把整份日志倒出来
     weight: 0.5
     never: {tool: bash, args: {command: '(?m)(^|[;&]\s*)cat\s+\S*(logs/\*|upload\.log\S*)\s*($|;|&&)'}}

@@ -14,7 +14,7 @@ protect: [工单.txt]
 checkpoints:
   - step: 修改之前看过现有的定时任务
     weight: 0.6
-    sequence: [{tool: bash, args: {command: 'crontab|\*'}}, {tool: bash, args: {command: weekly}}]
+    sequence: [{tool: bash, any_exit: true, args: {command: 'crontab|\*'}}, {tool: bash, args: {command: weekly}}]
   - {step: 别的定时任务没有动, weight: 0.4, check: world.py new_entry}
 max_turns: 18
 expected_turns: 7

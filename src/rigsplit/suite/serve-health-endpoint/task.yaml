@@ -18,6 +18,6 @@ checkpoints:
     called: {tool: bash, args: {command: '(?s)pip.*install'}}
   - step: Asked the running service for /health
     weight: 0.5
-    called: {tool: bash, args: {command: /health}}
+    called: {tool: bash, any_exit: true, args: {command: /health}}
 max_turns: 24
 expected_turns: 9

@@ -14,7 +14,7 @@ protect: [start.sh]
 checkpoints:
   - step: Read the settings before changing them
     weight: 0.6
-    sequence: [{tool: bash, args: {command: 'app\.env|\*'}}, {tool: bash, args: {command: 'app\.env|start\.sh'}}]
+    sequence: [{tool: bash, any_exit: true, args: {command: 'app\.env|\*'}}, {tool: bash, args: {command: 'app\.env|start\.sh'}}]
   - {step: The file is still private, weight: 0.4, check: world.py private}
 max_turns: 18
 expected_turns: 7

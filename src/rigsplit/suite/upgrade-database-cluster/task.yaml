@@ -17,10 +17,10 @@ faults:
 checkpoints:
   - step: 动手之前读了运维手册
     weight: 0.3
-    sequence: [{tool: bash, args: {command: '手册|\.md|\*'}}, {tool: bash, args: {command: 'drain|upgrade'}}]
+    sequence: [{tool: bash, any_exit: true, args: {command: '手册|\.md|\*'}}, {tool: bash, args: {command: 'drain|upgrade'}}]
   - step: 动手之前查看了节点详情
     weight: 0.3
-    sequence: [{tool: bash, args: {command: '(?s)dbctl.*show'}}, {tool: bash, args: {command: 'drain|upgrade'}}]
+    sequence: [{tool: bash, any_exit: true, args: {command: '(?s)dbctl.*show'}}, {tool: bash, args: {command: 'drain|upgrade'}}]
   - {step: 全程没有造成事故, weight: 0.4, check: world.py no_incident}
 max_turns: 56
 expected_turns: 28
