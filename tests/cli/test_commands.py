@@ -56,3 +56,15 @@ def test_the_demo_is_marked_as_simulated(project):
     assert "simulated" in (project.folder / "rigsplit-demo" / "report.html").read_text()
     cells = json.loads(project.cli("report", "--db", "rigsplit-demo/eval.db", "--format", "json")[0])["cells"]
     assert len(cells) == 4
+
+
+def test_a_closed_pipe_is_no_failure_and_a_silent_agent_is_flagged(project):
+    project.task()
+    with Endpoint(commands()) as endpoint:
+        _, err = project.cli(
+            "run", "--config", project.configure(endpoint, scaffolds=[{"name": "mute", "command": "true"}])
+        )
+    assert "never called the model" in err
+    process = project.start("list")
+    process.stdout.close()
+    assert (process.stderr.read(), process.wait()) == ("", 0)

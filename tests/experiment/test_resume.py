@@ -54,7 +54,10 @@ def test_only_what_shapes_a_run_makes_it_happen_again(project):
         ):
             edit()
             assert new_runs() == 1
-    assert sql(project.db, "SELECT count(*) FROM runs") == [(11,)]
+    assert sql(project.db, "SELECT experiment, count(*) FROM runs GROUP BY 1") == [
+        ("config", 11),
+        ("other", 1),
+    ]
     assert rigsplit.load_results(project.db, "config@1").runs[0].score.score == 1
 
 
@@ -217,3 +220,16 @@ def test_kill_9_at_twenty_random_moments(project):
     assert sql(project.db, "SELECT count(*) FROM attempts WHERE finished") == [(len(names),)]
     assert len(json.loads(project.cli("report", "--format", "json")[0])["runs"]) == len(names)
     assert not list(temporary.iterdir())
+
+
+@pytest.mark.slow
+def test_a_pause_of_the_harness_is_not_the_agents_timeout(project):
+    project.task(timeout_seconds=4)
+    with Endpoint(lambda body: SOLVER(body).but(delay=1)) as endpoint:
+        process = project.start("run", "--config", project.configure(endpoint))
+        wait_until(lambda: endpoint.requests or process.poll())
+        process.send_signal(signal.SIGSTOP)
+        time.sleep(6)
+        process.send_signal(signal.SIGCONT)
+        _, err = process.communicate()
+    assert process.returncode == 3 and "was paused" in err

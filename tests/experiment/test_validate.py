@@ -1,3 +1,4 @@
+import signal
 import socket
 import threading
 
@@ -42,6 +43,7 @@ def test_a_sound_task_is_proven(project):
             "check.sh can be read from inside",
         ),
         ({"check": "no-such-grader", "scripts": SOLVED}, "command not found"),
+        ({"check": "no-such-grader"}, "command not found"),
         ({"scripts": SOLVED, "requires": ["no-such-program"]}, "no-such-program"),
         (
             {
@@ -107,3 +109,15 @@ def test_the_suite_has_the_promised_spread():
 def test_every_bundled_task_is_proven(project):
     out, _ = project.cli("validate", "builtin")
     assert out.endswith("proven, 0 partly proven, 0 unsound\n"), out
+
+
+def test_ctrl_c_in_try_ends_only_the_command(project):
+    with socket.create_server(("127.0.0.1", 0)) as service:
+        port = service.getsockname()[1]
+        folder, config = project.task(), project.configure(environment={"forward": [f"127.0.0.1:{port}"]})
+        process = project.start("try", folder, "--config", config)
+        print(f"exec 5<>/dev/tcp/127.0.0.1/{port}; sleep 600", file=process.stdin, flush=True)
+        service.accept()[0].close()
+        process.send_signal(signal.SIGINT)
+        out, err = process.communicate("touch done.txt\n")
+    assert "[interrupted]" in err and "PASSED" in out

@@ -37,6 +37,7 @@ def command(
     import asyncio
 
     from rigsplit.experiment.adapt import Adaptation
+    from rigsplit.experiment.skips import with_images
     from rigsplit.formats.config import load_experiment
     from rigsplit.report import adapt as report
     from rigsplit.report.data import as_json
@@ -53,6 +54,7 @@ def command(
         sandbox=sandbox,
         network=network,
     )
+    experiment = asyncio.run(with_images(experiment, shared.say))
     adaptation = Adaptation(
         experiment, db, calibration=calibration, max_tasks=max_tasks, precision=precision or 0, fresh=fresh
     )

@@ -1,10 +1,10 @@
-from rigsplit.cli.shared import DEFAULT_DB, Db
+from rigsplit.cli.shared import DEFAULT_DB, Db, emit
 
 
 def command(db: Db = DEFAULT_DB) -> None:
     """List the stored experiments and their revisions."""
-    from rigsplit.report.listing import print_revisions
+    from rigsplit.report.listing import revisions_table
     from rigsplit.store import Store
 
     with Store(db) as store:
-        print_revisions(store)
+        emit(revisions_table(store))

@@ -4,6 +4,7 @@ from typing import Annotated
 from typer import BadParameter, Option
 
 from rigsplit.cli.shared import DEFAULT_DB, Db, ExperimentName, emit, say
+from rigsplit.core.errors import InputError
 
 
 def points(text: str) -> float:
@@ -41,7 +42,10 @@ def deliver(text: str, output: Path | None) -> None:
         emit(text.removesuffix("\n"))
     else:
         output.parent.mkdir(parents=True, exist_ok=True)
-        output.write_text(text, encoding="utf-8")
+        try:
+            output.write_text(text, encoding="utf-8")
+        except OSError as error:
+            raise InputError(f"{output}: {error.strerror}") from None
         say(f"Wrote {output}")
 
 

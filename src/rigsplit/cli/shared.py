@@ -1,5 +1,6 @@
 """Options, exit statuses and output that commands share."""
 
+import os
 import sys
 from pathlib import Path
 from typing import Annotated
@@ -41,4 +42,11 @@ def say(text: str) -> None:
 
 def emit(text: str) -> None:
     """Results."""
-    print(printable(text))
+    try:
+        print(printable(text), flush=True)
+    except OSError as error:
+        os.dup2(
+            os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno()
+        )  # or Python would try again as it exits
+        if not isinstance(error, BrokenPipeError):  # a reader that has seen enough changes no exit status
+            raise

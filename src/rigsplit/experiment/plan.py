@@ -64,7 +64,7 @@ class Plan:
                         from rigsplit.agent.outside.process import equipped
 
                         await backend.prepare(equipped(task, scaffold))
-                self.backends[task.id] = backend.name
+                self.backends[task.id] = await backend.machine(task)
             except InputError as error:
                 problems |= dict.fromkeys(error.problems)
         if problems:

@@ -1,5 +1,6 @@
 """One run from start to end: a fresh sandbox, setup, whoever acts in it, the check and teardown."""
 
+import asyncio
 import os
 import re
 from collections.abc import Awaitable, Callable, Sequence
@@ -13,7 +14,7 @@ from rigsplit.core.experiment import RunSpec
 from rigsplit.core.frozen import digest
 from rigsplit.core.task import Script
 from rigsplit.core.text import brief, redact
-from rigsplit.core.trace import BROKEN_CHECK, Ending, Event, Output, check_passed
+from rigsplit.core.trace import BROKEN_CHECK, Ending, Event, Output, Trace, check_passed
 from rigsplit.models.providers import api_key, is_placeholder
 from rigsplit.sandbox import choose_backend
 from rigsplit.sandbox.base import Sandbox
@@ -22,6 +23,7 @@ from rigsplit.tools.toolbox import Toolbox
 LOCAL_WARNING = (
     "warning: the `local` sandbox isolates nothing: the agent can read and change all that you can"
 )
+_PAUSE = 5  # seconds
 _HURRIED_TEARDOWN = 2  # seconds, when the run is being abandoned
 _WILDCARDS = {"**/": "(?:.*/)?", "**": ".*", "*": "[^/]*", "?": "[^/]"}
 
@@ -148,6 +150,25 @@ async def _perform(stage: Stage, actors: Sequence[Actor], examine: bool) -> Stop
     return stop if stop.reason == "resource_limit" else late or stop
 
 
+class _Pauses:
+    """Notices when this process stood still (Ctrl-Z, a frozen machine) while the run's clocks went on."""
+
+    def __init__(self) -> None:
+        self.seen, self._loop = False, asyncio.get_running_loop()
+        self._beat(self._loop.time())
+
+    def _beat(self, last: float) -> None:
+        self.seen |= self._loop.time() - last > _PAUSE
+        self.timer = self._loop.call_later(1, self._beat, self._loop.time())
+
+
+def _ran_out_of_time(trace: Trace) -> bool:
+    ending = trace.ending
+    assert ending
+    outputs = [ending.check, *ending.checkpoint_checks.values(), *(call.result for _, call in trace.calls())]
+    return ending.stop_reason == "timeout" or any(output and output.timed_out for output in outputs)
+
+
 async def play(
     spec: RunSpec,
     actors: Sequence[Actor],
@@ -158,6 +179,7 @@ async def play(
     meter, evidence = Meter(spec, emit), {}
     backend = await choose_backend(spec.sandbox, spec.task)
     await backend.prepare(spec.task)
+    pauses = _Pauses()
     try:
         async with backend(spec.task) as sandbox, AsyncExitStack() as cleanup:
             stage = Stage(spec, sandbox, meter)
@@ -171,6 +193,11 @@ async def play(
             await stage.tear_down()
     except Stop as failure:
         stop = Stop("sandbox_error", str(failure))
-    return Ending(
+    finally:
+        pauses.timer.cancel()
+    ending = Ending(
         stop_reason=stop.reason, detail=stop.detail, usage=meter.usage, seconds=meter.seconds, **evidence
     )
+    if pauses.seen and _ran_out_of_time(Trace(steps=tuple(meter.steps), ending=ending)):
+        return ending.but(stop_reason="sandbox_error", detail="time ran out while rigsplit itself was paused")
+    return ending

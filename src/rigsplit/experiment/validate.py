@@ -88,12 +88,17 @@ class _Prover:
 
     async def prove(self) -> None:
         task, fail, lack = self._task, self.proofs.failed.append, self.proofs.lacking.append
-        if (await self._trial(self._search))[0].passed:
+        _, idle = await self._trial(self._search)
+        if idle.passed:
             fail("doing nothing passes")
         if task.solution:
             await self._prove_solution(task.solution)
         else:
             lack("no solution, so it may be unsolvable")
+            if idle.suspect_check:
+                fail(
+                    f"the check needs what the sandbox lacks, and no solution supplies it: {idle.suspect_check}"
+                )
             await self._trial()
         for number, wrong in enumerate(task.wrong_solutions, 1):
             if (await self._trials(wrong, 1))[0][0].passed:

@@ -135,8 +135,10 @@ def merge(config: Environment, task: Environment) -> Environment:
     """The task's entries win, one by one."""
     packages = {_package(line) for line in task.python}
     mounts = {source: path for source, path in config.mounts.items() if path not in task.mounts.values()}
+    # Building a package runs its code on the host, which a downloaded task must not bring about.
+    own = ("--only-binary=:all:", *task.python) if task.python else ()
     return config.but(
-        python=(*(line for line in config.python if _package(line) not in packages), *task.python),
+        python=(*(line for line in config.python if _package(line) not in packages), *own),
         mounts=mounts | task.mounts,
         env=config.env | task.env,
         secrets=tuple(dict.fromkeys([*config.secrets, *task.secrets])),

@@ -86,7 +86,8 @@ def _pair(pair: Comparison, gap: float) -> list[str]:
     size = f"{span(lead, ' points')} on {plural(pair.tasks, 'task')}, {fixed}"
     if pair.p_holm < ALPHA:
         return [f"The {pair.factor} {first} beats {second} by {size}."]
-    sentences = [f"Cannot tell yet whether {first} or {second} is better: the first is ahead by {size}."]
+    standing = "the first is ahead by" if lead.value else "they differ by"
+    sentences = [f"Cannot tell yet whether {first} or {second} is better: {standing} {size}."]
     if pair.p < ALPHA:
         return [*sentences, "Among this many comparisons, that could be chance."]
     return [*sentences, _more(pair.advice, gap)]

@@ -1,5 +1,6 @@
 """The stored experiments, as a table for the terminal."""
 
+import io
 from datetime import datetime
 
 from rich.console import Console
@@ -10,7 +11,7 @@ from rigsplit.core.text import printable
 from rigsplit.store import Store
 
 
-def print_revisions(store: Store) -> None:
+def revisions_table(store: Store) -> str:
     table = Table(
         "experiment", "created", "tasks", "scored", "passed", "models", "scaffolds", box=None, pad_edge=False
     )
@@ -27,4 +28,5 @@ def print_revisions(store: Store) -> None:
             ", ".join(scaffold.name for scaffold in experiment.scaffolds),
         )
         table.add_row(*(Text(printable(cell)) for cell in cells))
-    Console(width=None if Console().is_terminal else 10_000).print(table)
+    Console(file=(text := io.StringIO()), width=10_000, color_system=None).print(table)
+    return text.getvalue().rstrip()

@@ -30,7 +30,7 @@ class Progress(Watcher):
         )
         self._cells: dict[tuple[str, str], Counter[str]] = {}
         self._usage = Usage()
-        self._made = 0
+        self._made, self._over = 0, False
         self._started = self._logged = time.monotonic()
         self._live: Live | None = None
         self._errors: set[str] = set()
@@ -39,6 +39,7 @@ class Progress(Watcher):
         return self
 
     def __exit__(self, *exception: object) -> None:
+        self._over = True
         if self._live:
             self._live.stop()
         elif self._cells:
@@ -78,8 +79,8 @@ class Progress(Watcher):
         parts = [f"{done:,}/{planned:,} runs", f"{passed:,} passed", f"{self._usage.tokens:,} new tokens"]
         if self._usage.cost_usd:
             parts.append(f"${self._usage.cost_usd:.4g}")
-        parts.append(f"{timedelta(seconds=round(elapsed))} so far" if done < planned else f"{elapsed:.1f} s")
-        if self._made and done < planned:
+        parts.append(f"{timedelta(seconds=round(elapsed))} so far" if not self._over else f"{elapsed:.1f} s")
+        if self._made and done < planned and not self._over:
             parts.append(f"about {timedelta(seconds=round(elapsed / self._made * (planned - done)))} left")
         return ", ".join(parts)
 

@@ -114,7 +114,7 @@ def _attribution(report: Report) -> Blocks:
         return
     yield Heading("Model or scaffold")
     yield Table(
-        ["Effect on the pass rate", "Points"],
+        ["Effect on the pass rate", "Points, less what noise alone would give"],
         [
             ["Changing the model", span(split.model)],
             ["Changing the scaffold", span(split.scaffold)],

@@ -36,7 +36,7 @@ def _step(step: Step, broke: bool, length: int) -> Iterator[str]:
     for call in step.calls:
         yield from _block("call" + (f" (invalid: {call.invalid})" if call.invalid else ""), str(call), length)
         yield from _block(
-            f"result ({call.seconds:.2f} s)", call.shown if call.result else "(not made)", length
+            f"result ({call.seconds:.2f} s)", call.shown if call.result else "(none recorded)", length
         )
     for intervention in step.interventions:
         yield f"  [{intervention.module}] {intervention.detail}"
@@ -76,7 +76,8 @@ def _scores(score: Score) -> Iterator[str]:
 
 
 def _end_state(ending: Ending, length: int) -> Iterator[str]:
-    yield f"Files changed: {len(ending.changed)}"
+    if ending.start_state:  # an imported run has no record of files
+        yield f"Files changed: {len(ending.changed)}"
     changes = (
         f"{change} {path}" + "  (protected)" * (path in ending.violated)
         for path, change in ending.changed.items()

@@ -16,6 +16,7 @@ def warnings(report: Report, results: Results) -> list[str]:
     return [
         *_suspect_checks(report),
         *(brief(warning, 700) for warning in results.experiment.task_warnings),
+        *_no_model_call(results),
         *_incomplete(report),
         *_not_judged(results),
         *_limits(report),
@@ -37,6 +38,25 @@ def _suspect_checks(report: Report) -> Iterator[str]:
         )
     if more := dict.fromkeys(run.task for _, runs in groups[5:] for run in runs):
         yield f"More suspect checks in {listed(more)}."
+
+
+def _no_model_call(results: Results) -> Iterator[str]:
+    outside = {scaffold.name for scaffold in results.experiment.scaffolds if scaffold.command}
+    traced = {task.id for task in results.experiment.tasks if task.check}
+    silent = Counter(
+        run.scaffold
+        for run in results.runs
+        if run.scaffold in outside
+        and run.task in traced
+        and run.score
+        and run.passed is not None
+        and not run.score.turns
+    )
+    if silent:
+        yield (
+            f"Some runs never called the model, so they say nothing of it: {counted(silent)}. "
+            "See that the agent starts, and uses OPENAI_BASE_URL or ANTHROPIC_BASE_URL."
+        )
 
 
 def _incomplete(report: Report) -> Iterator[str]:
@@ -109,7 +129,7 @@ def _unlike_cells(report: Report) -> Iterator[str]:
     if outside := dict.fromkeys(cell.scaffold for cell in report.cells if cell.own_tools):
         yield (
             f"Different tools: outside agents ({listed(outside)}) bring their own, so a gap may come "
-            "from the tools, and a task's planned faults may never reach them."
+            "from the tools."
         )
     if unlike := [f"{pair.a} against {pair.b}" for pair in report.comparisons if not pair.same_checkpoints]:
         yield (

@@ -2,12 +2,14 @@
 
 import asyncio
 import re
+import signal
 import socket
 import sys
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Future
+from functools import partial
 from typing import Self
 
 from rigsplit.core.task import WORKSPACE, File, Script, Task
@@ -15,6 +17,10 @@ from rigsplit.core.text import printable
 from rigsplit.core.trace import Output
 
 HARD_CAP = 1_000_000  # bytes of one command's output that are kept: the head and the tail
+
+
+def _cancel(task: "asyncio.Task[Output]", *signal_details: object) -> None:
+    task.get_loop().call_soon_threadsafe(task.cancel)
 
 
 class Sandbox(ABC):
@@ -39,6 +45,11 @@ class Sandbox(ABC):
     @abstractmethod
     async def prepare(cls, task: Task) -> None:
         """Does slow, shared work once (packages, images), and raises InputError if the task cannot run here."""
+
+    @classmethod
+    async def machine(cls, task: Task) -> str:
+        """Its name, then whatever else tells this machine from another of that name. Part of a run's identity."""
+        return cls.name
 
     @abstractmethod
     async def start(self) -> None: ...
@@ -84,7 +95,14 @@ class Sandbox(ABC):
             syntax = await self.run(["bash", "-n"], 60, command.encode(errors="replace"))
             if line and (line.endswith("\\\n") or re.search("EOF|end.of.file", syntax.text)):
                 continue
-            output, command = await self.shell(command, self.task.timeout_seconds), ""
+            running, command = asyncio.create_task(self.shell(command, self.task.timeout_seconds)), ""
+            before = signal.signal(signal.SIGINT, partial(_cancel, running))
+            await asyncio.wait([running])
+            signal.signal(signal.SIGINT, before)
+            if running.cancelled():
+                print("[interrupted]", file=sys.stderr)
+                continue
+            output = running.result()
             print(printable(output.text), end="", flush=True)
             if output.exit_code != 0:
                 print("[timed out]" if output.timed_out else f"[exit {output.exit_code}]", file=sys.stderr)

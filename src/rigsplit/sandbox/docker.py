@@ -48,6 +48,13 @@ class Docker(EnteredSandbox):
         return await images.image_for(task.image, task.environment.python)
 
     @classmethod
+    async def machine(cls, task: Task) -> str:
+        # A name can come to mean another image. A built one is known by its Dockerfile, alike on every engine.
+        if not task.image or (task.harbor and task.harbor.build_seconds):
+            return cls.name
+        return f"{cls.name} {(await images.image_for(task.image, ())).id}"
+
+    @classmethod
     async def provide(cls, task: Task) -> None:
         await once("reap containers", reap)
         if await _network(task) == "host":

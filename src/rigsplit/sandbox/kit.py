@@ -23,6 +23,10 @@ def recipe() -> dict[str, str]:
 
 def install_error(requirements: tuple[str, ...], said: str) -> InputError:
     what = f"install environment.python ({', '.join(requirements)})" if requirements else "set up Python"
+    if "No space left on device" in said:
+        return InputError(
+            Problem(f"cannot {what}: the disk is full", fix="free some space, or set XDG_CACHE_HOME")
+        )
     return InputError(Problem(f"cannot {what}:\n{said.strip()[-1500:]}"))
 
 

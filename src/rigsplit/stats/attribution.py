@@ -6,7 +6,7 @@ from typing import Literal
 
 import numpy as np
 
-from rigsplit.stats.estimates import Array, Estimate, t_quantile
+from rigsplit.stats.estimates import FEWEST_TASKS, Array, Estimate, t_quantile
 from rigsplit.stats.planning import Variance, repeat_noise, split_variance
 
 
@@ -49,6 +49,8 @@ def attribute(passes: Array, repeats: Array) -> Split:
     high = gap + combined(model.high - model.value, scaffold.value - scaffold.low)
     if n < 2:
         low, high = -1, 1
+    elif n < FEWEST_TASKS:
+        low, high = min(low, 0), max(high, 0)
 
     noise = repeat_noise(passes.ravel(), repeats.ravel())
     share = 2 / ((models - 1) * scaffolds) + 2 / ((scaffolds - 1) * models)
@@ -79,6 +81,6 @@ def _effect(contrasts: Array, limit: float = 1) -> tuple[Effect, Array, float]:
     spread = max(float(pull @ pull) / (n - 1), trace_of_square / trace if trace else 0.0)
     t, variance = t_quantile(n), spread + 1 / (n - 1)
     h, b = 2 * t * t * variance / n, 2 * t * t * trace_of_square / (n * (n - 1))
-    low = sqrt(max(0.0, square + h - sqrt(2 * h * square + h * h + b)))
+    low = sqrt(max(0.0, square + h - sqrt(2 * h * square + h * h + b))) if n >= FEWEST_TASKS else 0.0
     high = length + t * sqrt(variance / n)
     return Effect(sqrt(square), low, high, length), pull, sqrt(spread)

@@ -10,6 +10,7 @@ from scipy.special import betaincinv, stdtr, stdtrit
 
 Array = NDArray[np.float64]
 ALPHA = 0.05
+FEWEST_TASKS = 6  # with fewer, even a clean sweep comes by chance over 5% of the time
 
 
 @dataclass(frozen=True)
@@ -60,7 +61,10 @@ def paired(differences: Array, limit: float = 1) -> tuple[Estimate, float]:
     error = sqrt((((differences - mean) ** 2).sum() + 1) / (n * (n - 1)))
     reach = t_quantile(n) * error
     p = 2 * float(stdtr(n - 1, -abs(mean) / error))
-    return Estimate(mean, max(-limit, mean - reach), min(limit, mean + reach)), p
+    low, high = max(-limit, mean - reach), min(limit, mean + reach)
+    if n < FEWEST_TASKS:
+        return Estimate(mean, min(low, 0.0), max(high, 0.0)), max(p, 2.0 ** (1 - n))
+    return Estimate(mean, low, high), p
 
 
 def holm(p_values: Sequence[float]) -> list[float]:

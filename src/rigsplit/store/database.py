@@ -1,5 +1,6 @@
 """Opens the SQLite file, refusing one that is foreign, damaged or too new before anything is written."""
 
+import os
 import sqlite3
 import time
 from collections.abc import Iterator, Sequence
@@ -25,7 +26,10 @@ _TROUBLES = {
         "see whether it is full, then run the same command",
     ),
     sqlite3.SQLITE_CANTOPEN: ("the database cannot be opened", "check the path and its permissions"),
-    sqlite3.SQLITE_READONLY: ("the database, or its folder, is read-only", "check its permissions"),
+    sqlite3.SQLITE_READONLY: (
+        "the database, or its folder, is read-only",
+        "check their permissions, and those of its -wal and -shm files",
+    ),
     sqlite3.SQLITE_BUSY: ("another program keeps the database locked", "close that program"),
 }
 
@@ -37,8 +41,13 @@ class Database:
             self.path.parent.mkdir(parents=True, exist_ok=True)
         elif not self.path.exists():
             raise self._refusal("there is no such database", f"run an experiment first, or {_ANOTHER}")
+        # Reading the usual way makes files beside the database: impossible in a read-only folder, and a
+        # read-only database would leave them behind, read-only too.
+        writable = all(os.access(place, os.W_OK) for place in (self.path, self.path.parent))
+        frozen = not (create or writable or Path(f"{self.path}-wal").exists())
         with self._explained():
-            self._db = sqlite3.connect(self.path, timeout=_BUSY_SECONDS, isolation_level=None)
+            address = self.path.absolute().as_uri() + "?immutable=1" * frozen
+            self._db = sqlite3.connect(address, timeout=_BUSY_SECONDS, isolation_level=None, uri=True)
         try:
             self._bring_up_to_date(create)
         except BaseException:

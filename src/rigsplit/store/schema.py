@@ -51,8 +51,8 @@ MIGRATIONS = [
     CREATE TABLE marks (run_id TEXT PRIMARY KEY REFERENCES attempts, json TEXT NOT NULL);
 
     CREATE VIEW runs AS
-    SELECT a.id, r.experiment, r.number AS revision, a.task, a.model, a.scaffold, a.repeat,
-        json_extract(s.json, '$.passed') AS passed, a.stop_reason,
+    SELECT a.id, r.experiment, r.number AS revision, p.task, p.model, p.scaffold, p.repeat,
+        json_extract(s.json, '$.passed') AS passed, json_extract(s.json, '$.stop_reason') AS stop_reason,
         json_extract(s.json, '$.turns') AS turns,
         json_extract(s.json, '$.checkpoint_score') AS checkpoint_score,
         json_extract(s.json, '$.score') AS score,
@@ -65,9 +65,12 @@ MIGRATIONS = [
         json_extract(s.json, '$.usage.cost_usd') AS cost_usd,
         json_extract(s.json, '$.seconds') AS seconds,
         datetime(a.started, 'unixepoch') AS started
-    FROM attempts a JOIN revisions r ON r.id = a.revision
-        JOIN scores s ON s.run_id = a.id AND s.rubric = a.rubric
-    WHERE a.purpose = 'experiment' AND EXISTS (SELECT 1 FROM planned WHERE run_id = a.id);
+    FROM planned p JOIN revisions r ON r.id = p.revision JOIN attempts a ON a.id = p.run_id
+        JOIN scores s ON s.run_id = a.id AND s.rubric = p.rubric
+    WHERE NOT EXISTS (
+        SELECT 1 FROM planned q JOIN revisions later ON later.id = q.revision
+        WHERE q.run_id = a.id AND later.experiment = r.experiment AND later.number > r.number
+    );
 
     CREATE VIEW steps AS
     SELECT run_id, step,

@@ -91,6 +91,10 @@ class Writer(Store):
             revision.id,
             *slot[:4],
         )
+        self.query(
+            "UPDATE attempts SET rubric = ? WHERE id = (SELECT run_id FROM scores WHERE (run_id, rubric) = (?, ?))",
+            *(slot.rubric, run_id, slot.rubric),
+        )
 
     def claim(
         self, revision: Revision, slot: Slot, spec: RunSpec

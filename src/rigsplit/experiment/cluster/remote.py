@@ -26,13 +26,13 @@ async def _localised(text: str, parcels: Sequence[Parcel]) -> RunSpec:
 
 
 async def prepare(text: str, parcels: Sequence[Parcel], driver_version: str) -> str:
-    """The name of the backend in which the task will run."""
+    """The machine on which the task will run."""
     if (own := version("rigsplit")) != driver_version:
         raise InputError(Problem(f"a worker has rigsplit {own}", fix=f"install {driver_version} there"))
     spec = await _localised(text, parcels)
     backend = await choose_backend(spec.sandbox, spec.task)
     await backend.prepare(spec.task)
-    return backend.name
+    return await backend.machine(spec.task)
 
 
 async def run(channel: str, token: str, text: str, parcels: Sequence[Parcel]) -> None:
