@@ -12,7 +12,7 @@ async def complete(request: web.Request) -> web.Response:
     steps, delay = body["model"].split("/")[-1].split("-")
     step = sum(message["role"] == "assistant" for message in body["messages"])
     await asyncio.sleep(float(delay))
-    command = f"echo step {step} >> log.txt && cat log.txt | tail -n 3"
+    command = f"echo step {step} >> log.txt; echo written"
     if step >= int(steps):  # mini-swe-agent has no final answer but this command
         submit = "echo COMPLETE_TASK_AND_SUBMIT_FINAL_OUTPUT"
         command = submit if submit in str(body["messages"][:2]) else ""

@@ -250,9 +250,8 @@ def test_a_task_cannot_bring_code_to_the_host(project, keys):
 def test_a_task_may_name_packages_of_the_index(project):
     lines = ["a-b[x,y] >= 1.0, != 2.*", "c==1+cpu; python_version < '3.13' --hash=sha256:0f"]
     project.task(environment={"python": lines})
-    assert (
-        list(rigsplit.load_experiment(project.configure(models=["m"])).tasks[0].environment.python) == lines
-    )
+    [task] = rigsplit.load_experiment(project.configure(models=["m"])).tasks
+    assert task.environment.python == ("--only-binary=:all:", *lines)
 
 
 def test_an_outside_agent_is_not_set_a_task_that_it_has_no_tools_for(project):

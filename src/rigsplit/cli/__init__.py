@@ -3,6 +3,7 @@
 import atexit
 import gc
 import io
+import os
 import sys
 from importlib import import_module
 
@@ -37,6 +38,7 @@ def main() -> None:
     # Imports make many objects that live to the end, and searching them for garbage is a fifth of all CPU time.
     gc.set_threshold(50_000, 5, 20)
     atexit.register(gc.freeze)
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # the arrays are tiny, and idle threads spin
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")

@@ -35,6 +35,7 @@ _PIPE = "exec > >(cat; exec cat >/dev/null 2>&1) 2>&1; chmod a+w /dev/fd/1; chmo
 class Docker(EnteredSandbox):
     name = "docker"
     watch_seconds = 3.0
+    starts_on_our_cpus = False
     agent_user: str | None = None  # in a task's own image; None is the image's USER
     script_user: str | None = None
 

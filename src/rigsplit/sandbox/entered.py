@@ -13,6 +13,7 @@ import tarfile
 from abc import abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 
 from rigsplit.core.errors import InputError, OutsideStop, Problem, Stop
 from rigsplit.core.task import File, Script, Task
@@ -28,6 +29,13 @@ PATIENCE = 120  # seconds for the harness's own steps, on a busy machine
 SPARE_PROCESSES = 64  # so that a check can run when the agent has used up its own
 
 
+@lru_cache(maxsize=1)
+def _starts(loop: asyncio.AbstractEventLoop) -> asyncio.Semaphore:
+    """Started all at once, sandboxes would all be ready at once, and their runs would stay in step, each
+    waiting for all the others' work at every turn."""
+    return asyncio.Semaphore(os.cpu_count() or 1)
+
+
 @dataclass
 class Entry:
     """One process of ours in the sandbox."""
@@ -39,6 +47,7 @@ class Entry:
 
 class EnteredSandbox(Sandbox):
     watch_seconds = 1.0
+    starts_on_our_cpus = True
     bash = "bash"  # for scripts: where it can be, a copy that nobody may read, which closes its memory
     shell_state = "/dev/shm/.shell"
     host_env: Mapping[str, str] | None = None  # of the program that enters
@@ -100,7 +109,10 @@ class EnteredSandbox(Sandbox):
         if soft < (wanted := 10240 if hard == resource.RLIM_INFINITY else min(hard, 65536)):
             resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
         try:
-            await self.open()
+            async with (
+                _starts(asyncio.get_running_loop()) if self.starts_on_our_cpus else contextlib.nullcontext()
+            ):
+                await self.open()
             await self.forward()
         except OSError as error:
             raise Stop("sandbox_error", f"the {self.name} sandbox did not start: {error}") from error
