@@ -35,6 +35,6 @@ lint: .venv/dev
 	.cache/peers/bin/pip install --quiet -r $<
 	touch $@
 
-bench: $(BIN)/rigsplit .cache/peers/ready
+bench: .venv/dev .cache/peers/ready
 	$(BIN)/python benchmarks/harness.py --peers .cache/peers/bin/python
-	$(BIN)/python benchmarks/viewer.py
+	$(BIN)/python -m benchmarks.viewer

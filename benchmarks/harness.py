@@ -12,6 +12,7 @@ import sys
 import tempfile
 import time
 import urllib.request
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -81,16 +82,15 @@ def measure(url: str, work: Workload, peer: list[str] | None = None, sample_at: 
         process = subprocess.Popen(
             line,
             cwd=folder,
-            env=env | {"XDG_DATA_HOME": name, "XDG_CONFIG_HOME": name},
+            env=env | ({"HOME": name} if peer else {}),  # Inspect starts a login shell for each step
             stdout=log,
             stderr=log,
         )
         watched = psutil.Process(process.pid)
         time.sleep(sample_at)
         with_children = tree_memory(watched) if sample_at else 0
-        os.waitid(
-            os.P_PID, process.pid, os.WEXITED | os.WNOWAIT
-        )  # not reaped yet, so its own times can be read
+        # Not reaped yet, so that its own times can be read.
+        os.waitid(os.P_PID, process.pid, os.WEXITED | os.WNOWAIT)
         seconds, cpu = time.monotonic() - started, sum(watched.cpu_times()[:2])
         _, status, usage = os.wait4(process.pid, 0)
         process.returncode = status
@@ -105,6 +105,10 @@ def measure(url: str, work: Workload, peer: list[str] | None = None, sample_at: 
     return Measure(seconds, 1000 * cpu / work.replies, usage.ru_maxrss / 1000, disk / 1e6, with_children)
 
 
+def middle(samples: Sequence[Measure]) -> Measure:
+    return Measure(*map(statistics.median, zip(*samples, strict=True)))
+
+
 def peers(url: str, options: argparse.Namespace) -> None:
     lines: dict[str, list[str] | None] = {
         "rigsplit": None,
@@ -117,9 +121,7 @@ def peers(url: str, options: argparse.Namespace) -> None:
             "mini-swe-agent": [python, str(HERE / "peers/mini_run.py")],
         }
     rounds = [[measure(url, Workload(), line) for line in lines.values()] for _ in range(options.times)]
-    medians = [
-        Measure(*map(statistics.median, zip(*samples, strict=True))) for samples in zip(*rounds, strict=True)
-    ]
+    medians = [middle(samples) for samples in zip(*rounds, strict=True)]
     print(f"100 runs of 10 steps, 20 at once (median of {options.times})")
     for name, one in zip(lines, medians, strict=True):
         print(f"  {name:15}{one.seconds:6.1f} s{one.cpu_ms:7.2f} ms CPU a step{one.memory_mb:6.0f} MB")
@@ -132,7 +134,8 @@ def peers(url: str, options: argparse.Namespace) -> None:
 
 
 def wide(url: str, options: argparse.Namespace) -> None:
-    one = measure(url, Workload(runs=500, at_once=250, delay=1), sample_at=9)
+    work = Workload(runs=500, at_once=250, delay=1)
+    one = middle([measure(url, work, sample_at=9) for _ in range(options.times)])
     print(
         f"500 runs, 250 at once, 1 s of delay: {one.seconds:.1f} s, {one.seconds / 22:.2f}× ideal (target 1.4); "
         f"{one.memory_mb:.0f} MB (target 300), {one.with_children_mb:.0f} MB with its sandboxes"

@@ -10,7 +10,9 @@ from aiohttp import web
 async def complete(request: web.Request) -> web.Response:
     body = json.loads(await request.read())
     steps, delay = body["model"].split("/")[-1].split("-")
-    step = sum(message["role"] == "assistant" for message in body["messages"])
+    # From the last call's id, since a harness may drop old steps.
+    calls = [call for message in body["messages"] for call in message.get("tool_calls") or ()]
+    step = int(calls[-1]["id"].removeprefix("call_")) + 1 if calls else 0
     await asyncio.sleep(float(delay))
     command = f"echo step {step} >> log.txt; echo written"
     if step >= int(steps):  # mini-swe-agent has no final answer but this command

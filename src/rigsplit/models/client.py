@@ -37,11 +37,12 @@ class Client:
             timeout=httpx2.Timeout(None, connect=CONNECT_SECONDS),
             http_client=http,
         )
+        self._base = str(self._client.base_url)
 
     async def post(self, path: str, data: bytes, headers: Mapping[str, str]) -> Response:
         try:
             response = await self._client.post(
-                path,
+                self._base + path.lstrip("/"),  # a whole address is parsed once, a path twice
                 cast_to=self._response_type,
                 content=data,
                 options={"headers": headers} if headers else {},

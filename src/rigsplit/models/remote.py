@@ -11,7 +11,6 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple, cast
 
 from pydantic_core import to_json
-from tenacity import AsyncRetrying, RetryCallState, retry_if_exception_type
 
 from rigsplit.core.errors import ModelUnusable, Stop
 from rigsplit.core.experiment import ModelSpec
@@ -131,26 +130,17 @@ class RemoteModel(Model):
         client, data = self._connect(), _dump(body)
         deadline = min(self.spec.request_timeout_seconds, float("inf") if seconds is None else seconds)
         started, failures = time.monotonic(), Counter[str]()
-
-        def wait(state: RetryCallState) -> float:
-            backoff = min(60, self.first_wait * 2.5 ** min(state.attempt_number - 1, 20)) * random.uniform(
-                0.5, 1
-            )
-            asked = _fault(state).wait
-            return backoff if asked is None else max(asked, backoff / 10)
-
-        def stop(state: RetryCallState) -> bool:
-            failures[_fault(state).kind] += 1
-            return not self._worth_retrying(_fault(state), failures, started)
-
-        retrying = AsyncRetrying(retry=retry_if_exception_type(Fault), wait=wait, stop=stop, reraise=True)
-        try:
-            sent: Sent = await retrying(
-                self._attempt, client, body, data, {**self.headers(), **(headers or {})}, deadline
-            )
-        except Fault as fault:
-            raise self._verdict(fault, failures.total()) from fault
-        return sent._replace(reply=sent.reply.but(waited=time.monotonic() - started - sent.reply.seconds))
+        headers = {**self.headers(), **(headers or {})}
+        while True:
+            try:
+                reply, response = await self._attempt(client, body, data, headers, deadline)
+                return Sent(reply.but(waited=time.monotonic() - started - reply.seconds), response)
+            except Fault as fault:
+                backoff = min(60, self.first_wait * 2.5 ** min(failures.total(), 20)) * random.uniform(0.5, 1)
+                failures[fault.kind] += 1
+                if not self._worth_retrying(fault, failures, started):
+                    raise self._verdict(fault, failures.total()) from fault
+                await asyncio.sleep(backoff if fault.wait is None else max(fault.wait, backoff / 10))
 
     async def close(self) -> None:
         if client := self._client:
@@ -291,7 +281,3 @@ def _dump(value: Any) -> bytes:
     except ValueError:  # surrogates: join the pairs, and replace the rest
         text = json.dumps(value, ensure_ascii=False)
         return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace").encode()
-
-
-def _fault(state: RetryCallState) -> Fault:
-    return cast(Fault, state.outcome and state.outcome.exception())

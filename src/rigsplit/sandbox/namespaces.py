@@ -168,7 +168,7 @@ class NamespaceSandbox(EnteredSandbox):
         limits = self.task.environment.limits
         folder = f"{self._proc}/root/proc"
         try:
-            pids = [name for name in os.listdir(folder) if name.isdigit()]
+            pids = [name for name in os.listdir(folder) if name.isdigit() and name != "1"]
         except OSError:
             return None
         if len(pids) > limits.processes + 2 * SPARE_PROCESSES:

@@ -1,13 +1,16 @@
 """One run's tools: checks arguments, injects the task's faults, and words each result for the model."""
 
+import json
 import os
 import time
 from collections import Counter
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any
 
 from jsonschema import Draft202012Validator
 from jsonschema.exceptions import best_match
+from jsonschema.protocols import Validator
 from jsonschema.validators import validator_for
 from pydantic_core import to_json
 from referencing import Registry
@@ -47,6 +50,13 @@ def explain(result: ToolResult) -> str | None:
     return next((meaning for wording, meaning in _EXPLANATIONS.items() if wording in text), None)
 
 
+@lru_cache(maxsize=256)
+def _validator(text: bytes) -> Validator:
+    schema = json.loads(text)
+    # An empty registry, or a $ref in someone else's schema would be fetched from the host.
+    return validator_for(schema, Draft202012Validator)(schema, registry=Registry())
+
+
 def find_invalid(tool: str, args: dict[str, Any], specs: Sequence[ToolSpec]) -> tuple[Invalid, str] | None:
     spec = next((spec for spec in specs if spec.name == tool), None)
     if spec is None:
@@ -54,8 +64,7 @@ def find_invalid(tool: str, args: dict[str, Any], specs: Sequence[ToolSpec]) -> 
             "unknown_tool",
             f"there is no tool {brief(tool)!r}; use {', '.join(spec.name for spec in specs)}",
         )
-    # An empty registry, or a $ref in someone else's schema would be fetched from the host.
-    validator = validator_for(spec.parameters, Draft202012Validator)(spec.parameters, registry=Registry())
+    validator = _validator(to_json(spec.parameters))
     try:
         error = best_match(validator.iter_errors(args))
     except Exception:  # a broken schema is no fault of the model's
