@@ -9,7 +9,7 @@ from rigsplit.models import APIS, api_key
 from rigsplit.models.prices import cost
 from rigsplit.models.providers import PROVIDERS, expand, problem
 from tests.support.conversations import ASK
-from tests.support.endpoint import say, script
+from tests.support.endpoint import Endpoint, say, script
 
 
 def spec(name, **entry):
@@ -53,6 +53,14 @@ async def test_the_sdk_does_not_fall_back_on_its_own_key(serve, api, monkeypatch
     model, endpoint = serve(script(say("hi")), api=api, api_key_env="VLLM_API_KEY")
     await model.complete(ASK)
     assert "someone" not in str(endpoint.headers)
+
+
+@pytest.mark.parametrize(("suffix", "query"), [("/", ""), ("?api-version=1", "api-version=1")])
+async def test_an_address_may_end_in_a_slash_or_a_query(serve, api, suffix, query):
+    with Endpoint(script(say("hi"))) as endpoint:
+        model, _ = serve(None, api=api, base_url=endpoint.url + suffix)
+        assert (await model.complete(ASK)).message.content == "hi"
+    assert endpoint.queries == [query]
 
 
 def test_what_is_refused_before_any_request(monkeypatch):

@@ -118,6 +118,7 @@ class Endpoint:
         self.handler = handler
         self.requests = []  # bodies
         self.headers = []
+        self.queries = []
         self._ids = itertools.count(1)
 
     def __enter__(self):
@@ -150,6 +151,7 @@ class Endpoint:
         body = json.loads(data)
         self.requests.append(body)
         self.headers.append(request.headers)
+        self.queries.append(request.query_string)
         _, render, stream = _APIS[request.match_info["api"]]
         problem = history_problem(request.path, body)
         answer = error(400, problem, type="invalid_request_error") if problem else self.handler(body)

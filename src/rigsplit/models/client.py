@@ -22,6 +22,10 @@ class Client:
 
         self._sdk = import_module(sdk)
         self._response_type = httpx2.Response
+        base, mark, query = url.partition("?")
+        # The Anthropic SDK's addresses stop short of /v1, which users often include.
+        self._base = base.rstrip("/").removesuffix("" if sdk == "openai" else "/v1")
+        self._query = mark + query
         local = is_loopback(url)
         http = self._sdk.DefaultAioHttpClient(
             limits=httpx2.Limits(max_connections=100_000, keepalive_expiry=4),  # the gate sets the real limit
@@ -30,19 +34,17 @@ class Client:
             verify=not (local and url.startswith("http:")),  # spares loading certificates that go unused
         )
         self._client: Any = (self._sdk.AsyncOpenAI if sdk == "openai" else self._sdk.AsyncAnthropic)(
-            # The Anthropic SDK's addresses stop short of /v1, which users often include.
-            base_url=url if sdk == "openai" else url.rstrip("/").removesuffix("/v1"),
+            base_url=self._base,
             api_key=key or "none",  # with no value, the SDK would look for another provider's key
             max_retries=0,
             timeout=httpx2.Timeout(None, connect=CONNECT_SECONDS),
             http_client=http,
         )
-        self._base = str(self._client.base_url)
 
     async def post(self, path: str, data: bytes, headers: Mapping[str, str]) -> Response:
         try:
             response = await self._client.post(
-                self._base + path.lstrip("/"),  # a whole address is parsed once, a path twice
+                self._base + path + self._query,  # a whole address is parsed once, a path twice
                 cast_to=self._response_type,
                 content=data,
                 options={"headers": headers} if headers else {},

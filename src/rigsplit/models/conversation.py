@@ -4,6 +4,7 @@ import re
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from pydantic_core import from_json, to_json
@@ -81,7 +82,7 @@ def parts(turn: Turn) -> Iterator[tuple[str | Answered | None, Json]]:
 
     `native["layout"]` lists `{"text": length}`, `{"call": true}` or neither, each with what to `keep`.
     """
-    layout: list[Json] = list(turn.native.get("layout", ()))
+    layout: list[Json] = list(turn.native.get("layout", [{"text": len(turn.text)}]))
     if sum(slot.get("text", 0) for slot in layout) != len(turn.text):  # the scaffold changed the text
         layout = [slot for slot in layout if "text" not in slot]
         first_call = next((index for index, slot in enumerate(layout) if "call" in slot), len(layout))
@@ -121,6 +122,7 @@ def _valid(arguments: str) -> str:
     return arguments if value is not None and len(arguments) <= LONGEST_ARGUMENTS else "{}"
 
 
+@lru_cache(maxsize=1024)
 def _legal(name: str) -> str:
     return _NOT_IN_NAMES.sub("_", name)[:64] or "unnamed"
 
