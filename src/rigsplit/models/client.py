@@ -26,6 +26,7 @@ class Client:
         # The Anthropic SDK's addresses stop short of /v1, which users often include.
         self._base = base.rstrip("/").removesuffix("" if sdk == "openai" else "/v1")
         self._query = mark + query
+        self._timeout = httpx2.Timeout(None, connect=CONNECT_SECONDS)
         local = is_loopback(url)
         http = self._sdk.DefaultAioHttpClient(
             limits=httpx2.Limits(max_connections=100_000, keepalive_expiry=4),  # the gate sets the real limit
@@ -36,8 +37,6 @@ class Client:
         self._client: Any = (self._sdk.AsyncOpenAI if sdk == "openai" else self._sdk.AsyncAnthropic)(
             base_url=self._base,
             api_key=key or "none",  # with no value, the SDK would look for another provider's key
-            max_retries=0,
-            timeout=httpx2.Timeout(None, connect=CONNECT_SECONDS),
             http_client=http,
         )
 
@@ -47,7 +46,8 @@ class Client:
                 self._base + path + self._query,  # a whole address is parsed once, a path twice
                 cast_to=self._response_type,
                 content=data,
-                options={"headers": headers} if headers else {},
+                # Named each time, since the SDK deep-copies the default of every option that is left out.
+                options={"headers": headers, "max_retries": 0, "timeout": self._timeout},
             )
         except self._sdk.APIStatusError as error:
             response = error.response
