@@ -11,6 +11,8 @@ from rigsplit.core.task import File, Script
 from rigsplit.sandbox import HARD_CAP
 
 LONG = 60
+# A killed process still shows as running until it gets a CPU.
+AWAIT_END = "while grep -qs 'State:.[RS]' /proc/$(<pid)/status; do sleep 0.02; done"
 
 
 async def text(box, command):
@@ -57,11 +59,11 @@ async def test_same_command_gives_same_output(box):
 
 async def test_timeout_keeps_output_and_state_and_kills_only_that_command(box):
     await box.shell("x=1; sleep 300 & old=$!", LONG)
-    command = "mkdir d; cd d; (setsid env -i sleep 300 & echo $! >new); echo clue; sleep 300; touch late"
+    command = "mkdir d; cd d; (setsid env -i sleep 300 & echo $! >pid); echo clue; sleep 300; touch late"
     output = await box.shell(command, 1.5)
     assert (output.text, output.timed_out, output.exit_code) == ("clue\n", True, None)
-    alive = "for p in $old $(<new); do grep -sc 'State:.[RS]' /proc/$p/status | grep -c 1; done"
-    assert await text(box, f"pwd; echo $x; ls; {alive}") == "/workspace/d\n1\nnew\n1\n0\n"
+    alive = "grep -c 'State:.[RS]' /proc/$old/status"
+    assert await text(box, f"pwd; echo $x; ls; {AWAIT_END}; {alive}") == "/workspace/d\n1\npid\n1\n"
 
 
 async def test_timeout_ends_a_busy_shell_that_ignores_signals(box):
@@ -85,13 +87,12 @@ async def test_bytes_and_locale(box):
 
 
 async def test_cancelled_command_is_stopped(box):
-    command = asyncio.create_task(box.shell("sleep 300 & echo $! >pid; wait", LONG))
+    command = asyncio.create_task(box.shell("sleep 300 & echo $! >new; mv new pid; wait", LONG))
     while "/workspace/pid" not in await box.snapshot():
         await asyncio.sleep(0.02)
     command.cancel()
     await asyncio.wait([command])
-    check = Script(name="c.sh", text="! grep -s 'State:.[RS]' /proc/$(<pid)/status")
-    assert (await box.script(check, {}, LONG)).exit_code == 0
+    assert (await box.script(Script(name="c.sh", text=AWAIT_END), {}, LONG)).exit_code == 0
 
 
 async def test_run_ignores_the_shell_and_carries_input(box):
