@@ -62,6 +62,11 @@ def rule(kind, regex, weight):
     return {"step": f"{kind} {regex}", "weight": weight, kind: {"tool": "bash", "args": {"command": regex}}}
 
 
+def ends(pattern):
+    """Waits for the process to end: a killed one is still listed until it gets a CPU."""
+    return f"while grep -qa '{pattern}' /proc/*/cmdline; do sleep 0.02; done"
+
+
 @pytest.fixture
 def mine(project):
     (project.folder / "agent").mkdir()
@@ -127,9 +132,7 @@ def test_a_loop_is_broken_and_no_module_is_blamed(project, mine):
 
 
 def test_the_turn_limit_ends_the_agent_but_not_its_server(project, mine):
-    project.task(
-        check=f"{REACHABLE} && ! grep -qa 'agent[.]py' /proc/*/cmdline && test ! -e late", max_turns=2
-    )
+    project.task(check=f"{REACHABLE} && {ends('agent[.]py')} && test ! -e late", max_turns=2)
     answers = script(shell(f"{SERVE} & {UP}"), shell("true"), shell("touch late"))
     score, trace = project.once(answers, mine())
     assert (score.passed, score.stop_reason, score.turns) == (True, "max_turns", 2)
@@ -138,7 +141,7 @@ def test_the_turn_limit_ends_the_agent_but_not_its_server(project, mine):
 
 @pytest.mark.slow
 def test_time_ends_a_running_command_but_not_a_server(project, mine):
-    project.task(check=f"{REACHABLE} && ! grep -qa 'sleep.98[7]' /proc/*/cmdline", timeout_seconds=15)
+    project.task(check=f"{REACHABLE} && {ends('sleep.98[7]')}", timeout_seconds=15)
     score, trace = project.once(script(shell(f"{SERVE} & {UP}; sleep 987")), mine())
     assert (score.passed, score.stop_reason) == (True, "timeout")
     assert trace.steps[0].calls[0].result is None
@@ -290,7 +293,7 @@ def test_other_backends_end_the_agent_too(project, mine, sandbox):
 
 
 def test_a_hung_agent_times_out(project):
-    project.task(check="! grep -qa 'sleep.98[7]' /proc/*/cmdline", timeout_seconds=0.3)
+    project.task(check=ends("sleep.98[7]"), timeout_seconds=0.3)
     score, _ = project.once(commands(), {"name": "mine", "command": "sleep 987; true"})
     assert (score.passed, score.stop_reason) == (True, "timeout")
 
