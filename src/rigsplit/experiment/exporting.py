@@ -37,7 +37,7 @@ def export_otel(
     try:
         from rigsplit.formats import otel
     except ImportError:
-        fix = "pip install 'rigsplit[otel]'"
+        fix = "in rigsplit's clone, pip install '.[otel]'"
         raise InputError(Problem("--format otel needs the OpenTelemetry SDK", fix=fix)) from None
     runs, count = _finished(store, name), 0
     with ExitStack() as stack:

@@ -119,7 +119,7 @@ async def run_experiment(
         await plan.prepare()
         return await _run_plan(plan, db, fresh, watcher)
     if not find_spec("distributed"):
-        raise InputError(Problem("--cluster needs Dask", fix="install rigsplit with its `dask` extra"))
+        raise InputError(Problem("--cluster needs Dask", fix="in rigsplit's clone, pip install '.[dask]'"))
     from rigsplit.experiment.cluster.driver import Cluster
 
     async with Cluster(cluster, watcher) as workers:

@@ -207,7 +207,7 @@ def _server(node: Node, source: ToolSource) -> ToolSource:
 
 def _with_listed_tools(node: Node, source: ToolSource) -> ToolSource:
     if not find_spec("mcp"):
-        node.problem("MCP servers need the mcp package", "pip install 'rigsplit[mcp]'")
+        node.problem("MCP servers need the mcp package", "in rigsplit's clone, pip install '.[mcp]'")
         return source
     from rigsplit.tools.mcp import list_tools
 
