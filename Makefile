@@ -19,7 +19,7 @@ test: .venv/dev
 	$(BIN)/pytest -q -n 3 --dist worksteal -rfEs
 
 test-slow: .venv/dev
-	$(BIN)/pytest -q -n 2 --dist worksteal -rfEs -m 'slow and not live'
+	$(BIN)/pytest -q -n 3 --dist worksteal -rfEs -m 'slow and not live'
 
 test-live: .venv/dev
 	scripts/live-model $(BIN)/pytest -m live
