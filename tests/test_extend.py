@@ -34,7 +34,7 @@ def test_entry_points(project):
     [run] = rigsplit.load_results(project.db).runs
     trace = rigsplit.load_trace(run.id, project.db)
     assert (run.passed, run.score.usage.tokens) == (True, 30)
-    assert [(one.held, one.evidence) for one in run.score.checkpoints] == [(True, "calls made: 1")]
+    assert [(one.held, str(one.evidence)) for one in run.score.checkpoints] == [(True, "calls made: 1")]
     assert "Turns left: 3." in trace.sent(2)[-1].content
     assert (project.folder / "audit.log").read_text() == "hello 'touch hello.txt'\n"
 

@@ -152,7 +152,7 @@ def test_a_failing_user_leaves_the_run_unscored(project, answer):
     project.task(user={"instructions": SECRET})
     score, _ = with_user(project, script(say("Which?")), script(answer))
     assert (score.passed, score.stop_reason, len(project.requests)) == (None, "provider_error", 1)
-    assert "the user's model" in score.detail
+    assert "the user's model" in str(score.detail)
 
 
 def test_a_dead_user_stops_only_the_runs_that_need_it(project):

@@ -202,13 +202,13 @@ def test_a_command_that_cannot_start_is_unscored(project, command, said):
     project.task()
     score, _ = project.once(commands(), {"name": "mine", "command": command})
     assert (score.passed, score.stop_reason) == (None, "setup_error")
-    assert said in score.detail
+    assert said in str(score.detail)
 
 
 def test_a_crash_after_a_reply_is_scored(project, mine):
     project.task()
     score, _ = project.once(commands(), mine(command="python3 -S /agent/agent.py; exit 3"))
-    assert (score.passed, score.detail) == (False, "the agent exited 3")
+    assert (score.passed, str(score.detail)) == (False, "the agent exited 3")
 
 
 def test_mounted_files_count_by_content(project, mine):
@@ -330,4 +330,4 @@ def test_a_scaffold_edits_the_agents_turns_and_leaves_auxiliary_requests_alone(p
     assert trace.sent(2)[0].content == "Be brief.\n\nCheck twice."
     assert [tool.description for tool in trace.ending.tools] == ["Runs sh."]
     warning = "no effect on serch: the agent's requests had no such tool (they had: shell)"
-    assert printed.count(warning) == 1 and warning in trace.ending.notices[0]
+    assert printed.count(warning) == 1 and warning in str(trace.ending.notices[0])

@@ -136,13 +136,13 @@ use("refund", id="A7", cents=1)
 def test_calls_are_kept_when_the_model_is_never_asked(run):
     score, trace = run('use("refund", id="A7", cents=15)')
     assert (score.passed, calls(trace)) == (True, [(1, "refund", True)])
-    assert "no reply from the model" in trace.ending.notices[-1]
+    assert "no reply from the model" in str(trace.ending.notices[-1])
 
 
 def test_an_agent_that_ignores_the_task_gets_notices(run):
     earlier = [{"role": "user", "content": "Earlier."}, {"role": "assistant", "content": "Yes."}]
     _, trace = run('ask([{"role": "user", "content": "Hi."}])', task={"messages": earlier})
-    variables = [notice.partition("$RIGSPLIT_")[2] for notice in trace.ending.notices]
+    variables = [str(notice).partition("$RIGSPLIT_")[2] for notice in trace.ending.notices]
     assert variables == ["USER_URL", "MCP_URL", "MESSAGES_FILE"]
 
 

@@ -249,7 +249,7 @@ async def test_what_cannot_be_translated_is_named():
         stop = await proxy.ended
         asking.cancel()
     assert (stop.reason, endpoint.requests) == ("setup_error", [])
-    assert "content of type image" in stop.detail and "`api: anthropic`" in stop.detail
+    assert "content of type image" in str(stop.detail) and "`api: anthropic`" in str(stop.detail)
 
 
 @pytest.mark.parametrize(

@@ -130,7 +130,7 @@ async def test_a_coding_agents_request_is_translated_where_a_server_of_its_api_r
         for _ in range(2):
             [made] = (await post(f"{url}/v1/responses", input=[ASK], tools=tools))["output"]
     assert (made["namespace"], len(endpoint.requests)) == ("team", 3)
-    assert all("refused the agent's own request" in step.reply.notices[-1] for step in meter.steps)
+    assert all("refused the agent's own request" in str(step.reply.notices[-1]) for step in meter.steps)
 
 
 @pytest.mark.parametrize("path", ["messages/count_tokens", "responses/input_tokens"])

@@ -171,7 +171,7 @@ def test_the_check_is_blamed_only_if_it_was_started(load, kind, verifier, reason
     trial(load.job, reward=None, verifier=verifier, verifier_result=None, exception_info=error)
     load()
     [run] = load.results.runs
-    assert (run.passed, run.score.stop_reason) == (None, reason) and f"{kind}: boom" in run.score.detail
+    assert (run.passed, run.score.stop_reason) == (None, reason) and f"{kind}: boom" in str(run.score.detail)
 
 
 def test_unfinished_trials_are_unscored_in_their_own_cell(load):
@@ -219,7 +219,7 @@ def test_inspect_errors_scorers_and_retries(load, tmp_path):
     with pytest.raises(InputError, match="several rewards: includes, match"):
         load(LOGS / "troubled.json")
     assert load(LOGS / "troubled.json", rewards=["match"]) == {"mockllm/small/adder": [False, None]}
-    assert "the solver broke" in load.results.runs[1].score.detail
+    assert "the solver broke" in str(load.results.runs[1].score.detail)
     first = log(tmp_path / "a.json", eval__dataset__sample_ids=[1, 2, 3])
     mended = {"samples__1__error": None, "samples__1__scores": {"match": {"value": "C"}}}
     retry = log(tmp_path / "b.json", eval__task_id="a", eval__created="2999", **mended)

@@ -96,4 +96,4 @@ def test_spans_without_content_keep_the_calls_and_say_so(tmp_path):
         (2, "refund", False),
         (3, "find", True),
     ]
-    assert "no messages" in run.score.notices[0]
+    assert "no messages" in str(run.score.notices[0])

@@ -82,7 +82,7 @@ async def test_claude_codes_late_system_message(serve, api):
     messages = [{"role": "user", "content": "Hi"}, {"role": "system", "content": "Late."}]
     for _ in range(2):
         reply = await outside(model, "anthropic", {"system": "Own.", "messages": messages, "max_tokens": 9})
-        assert "only one system message" in reply.notices[0]
+        assert "only one system message" in str(reply.notices[0])
     assert len(endpoint.requests) == 3 and "Late." in json.dumps(endpoint.requests[-1])
 
 
@@ -102,7 +102,7 @@ def test_full_passes_on_a_server_like_mistrals(tmp_path):
     project, work = Project(tmp_path), commands(*(f"echo {n}" for n in range(6)), "touch done.txt")
     project.task()
     score, _ = project.once(lambda body: TEMPLATES[0][1] if "tool user" in roles(body) else work(body))
-    assert score.passed and "after a tool's result" in score.notices[0]
+    assert score.passed and "after a tool's result" in str(score.notices[0])
 
 
 async def test_an_empty_reply_is_retried_unless_the_model_chose_it(serve, wire, ask):
@@ -228,7 +228,7 @@ def refusing_temperature(words="`temperature` is deprecated for this model."):
 async def test_the_default_temperature_is_dropped_at_the_first_refusal(serve, api, ask, words):
     model, endpoint = serve(refusing_temperature(words), api=api)
     for _ in range(2):
-        assert "the model samples" in (await ask(model, ASK)).notices[0]
+        assert "the model samples" in str((await ask(model, ASK)).notices[0])
     assert [body.get("temperature") for body in endpoint.requests] == [0, None, None]
 
 
@@ -259,7 +259,7 @@ async def test_known_habits(serve, ask, id, extra_body, sent, notice):
     model, endpoint = serve(script(say("ok")), model=id, extra_body=extra_body)
     notices = (await ask(model, ASK)).notices
     assert [body.get("temperature") for body in endpoint.requests] == [sent]
-    assert [notice in each for each in notices] == ([True] if notice else [])
+    assert [notice in str(each) for each in notices] == ([True] if notice else [])
 
 
 async def test_one_agents_settings_cost_no_other_scaffold_its_temperature(serve):
@@ -336,4 +336,4 @@ async def test_a_server_or_plugin_without_structured_output_is_asked_in_words(se
     )
     for model in (server, Plugin(ModelSpec(name="p", model="p", api="mine"))):
         reply = await outside(model, "anthropic", demanding("anthropic"))
-        assert json.dumps(SCHEMA) in reply.message.content and "the prompt asked" in reply.notices[0]
+        assert json.dumps(SCHEMA) in reply.message.content and "the prompt asked" in str(reply.notices[0])

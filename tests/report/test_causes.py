@@ -76,7 +76,7 @@ def test_only_a_long_list_merges_single_runs_and_only_within_a_kind():
         f"2 runs {CENTS}",
         "1 run failed with `new`",
     ]
-    assert summarize(found).causes[0].merged == [one.diagnosis.cause for one in singles]
+    assert summarize(found).causes[0].merged == [str(one.diagnosis.cause) for one in singles]
 
 
 def test_the_terminal_keeps_the_unknown_group_and_counts_the_rest():

@@ -61,7 +61,7 @@ def test_an_outside_agents_steps_have_their_changes(project):
     scaffold = {"name": "mine", "command": command, "mounts": {"agent": "/agent"}}
     score, trace = project.once(script(shell("ls"), shell("echo cy > list.txt"), say("Done.")), scaffold)
     assert changes(trace) == [[], [("modified", "list.txt")], [("added", "ended")]]
-    assert (score.diagnosis.step, score.diagnosis.cause) == (2, "lost lines that a file had to keep")
+    assert (score.diagnosis.step, str(score.diagnosis.cause)) == (2, "lost lines that a file had to keep")
 
 
 def test_a_bundled_task_whose_list_is_overwritten(project):
@@ -70,7 +70,7 @@ def test_a_bundled_task_whose_list_is_overwritten(project):
     score, _ = project.once(
         script(read, write, say("Done.")), "bare", tasks=["builtin:append-and-keep-source"]
     )
-    assert score.diagnosis.step == 2 and "overwrote attendees.txt" in score.diagnosis.evidence
+    assert score.diagnosis.step == 2 and "overwrote attendees.txt" in str(score.diagnosis.evidence)
 
 
 @pytest.mark.slow
@@ -136,7 +136,7 @@ def test_too_many_files_end_the_record_with_a_notice(project, monkeypatch):
     project.task()
     score, trace = project.once(commands("touch a", "touch {1..30}"), "bare")
     assert [step.file_changes is None for step in trace.steps] == [False, True, True]
-    assert any("not recorded" in notice for notice in score.notices)
+    assert any("not recorded" in str(notice) for notice in score.notices)
 
 
 def test_a_sandbox_that_the_host_cannot_see_records_nothing_and_says_so(project, monkeypatch):
@@ -149,7 +149,7 @@ def test_a_sandbox_that_the_host_cannot_see_records_nothing_and_says_so(project,
     guests(project)
     score, trace = project.once(commands("echo dee >> list.txt"), "bare")
     assert {step.file_changes for step in trace.steps} == {None}
-    assert "file changes were not recorded" in score.diagnosis.evidence
+    assert "file changes were not recorded" in str(score.diagnosis.evidence)
 
 
 @pytest.mark.parametrize(
@@ -167,8 +167,10 @@ def test_a_sandbox_that_the_host_cannot_see_records_nothing_and_says_so(project,
 def test_files_are_compared_with_the_solutions(project, lines, kind, step, words):
     guests(project)
     found = project.once(commands(*lines), "bare")[0].diagnosis
-    assert (found.kind, found.step) == (kind, step) and words in found.evidence
-    assert not any(right in found.safe_evidence + found.cause for right in ('"cy"', '"ann"', "solution"))
+    assert (found.kind, found.step) == (kind, step) and words in str(found.evidence)
+    assert not any(
+        right in str(found.safe_evidence) + str(found.cause) for right in ('"cy"', '"ann"', "solution")
+    )
 
 
 @pytest.mark.parametrize(
@@ -188,8 +190,8 @@ def test_json_is_compared_by_value_and_a_move_as_one_change(project, lines, kind
     test -f old/in.txt || { echo FAIL: old/in.txt; exit 1; }"""
     project.task(check=check, scripts={"setup.sh": "echo hello > in.txt", "solution.sh": solution})
     found = project.once(commands(*lines), "bare")[0].diagnosis
-    assert (found.kind, found.origin_step) == (kind, origin_step) and words in found.evidence
-    assert "a program" not in found.evidence and "`a`, which" not in found.safe_evidence
+    assert (found.kind, found.origin_step) == (kind, origin_step) and words in str(found.evidence)
+    assert "a program" not in str(found.evidence) and "`a`, which" not in str(found.safe_evidence)
 
 
 def test_the_times_in_a_log_are_no_lead(project):
@@ -216,7 +218,7 @@ def test_the_solution_is_not_played_where_it_could_reach_outside(project):
     guests(project, environment={"network": True})
     score, trace = project.once(commands("echo dee >> list.txt"), "bare")
     assert trace.ending.solution_effects is None
-    assert score.diagnosis.cause == "edited a file that the failing check names"
+    assert str(score.diagnosis.cause) == "edited a file that the failing check names"
 
 
 def test_code_that_differs_from_the_solution_is_only_a_lead(project):
@@ -224,7 +226,7 @@ def test_code_that_differs_from_the_solution_is_only_a_lead(project):
     project.task(check=check, scripts={"solution.sh": "echo right > app.py; echo a > util.py"})
     lines = "echo one > app.py", "echo two > app.py", "echo b > util.py"
     found = project.once(commands(*lines), "bare")[0].diagnosis
-    assert (found.step, found.right_value) == (2, None) and "only a lead" in found.evidence
+    assert (found.step, found.right_value) == (2, None) and "only a lead" in str(found.evidence)
 
 
 def test_a_passing_run_stands_in_for_a_solution(project):
@@ -236,4 +238,4 @@ def test_a_passing_run_stands_in_for_a_solution(project):
         models = [{"name": name, "base_url": one.url} for name, one in (("good", good), ("bad", bad))]
         runs = project.run(models=models, scaffolds=["bare"]).runs
     [found] = [run.score.diagnosis for run in runs if not run.passed]
-    assert (found.wrong_value, found.right_value) == ('"d"', '"cy"') and "passing run" in found.evidence
+    assert (found.wrong_value, found.right_value) == ('"d"', '"cy"') and "passing run" in str(found.evidence)

@@ -65,7 +65,7 @@ def test_heavy_work_passes_in_a_crowd_and_no_reply_is_asked_for_twice(project, h
         command = "touch done.txt"
         project.task(scripts={f"{heavy}.sh": f"{BURN} && echo PASS"}, script_timeout_seconds=1.5)
     results, requests = crowd(project, commands(command), scaffold)
-    assert [(run.passed, run.score.detail) for run in results.runs] == [(True, "")] * CROWD
+    assert [(run.passed, str(run.score.detail)) for run in results.runs] == [(True, "")] * CROWD
     assert requests == 2 * CROWD == sql(project.db, "SELECT count(*) FROM model_calls")[0][0]
     replayed = sum(run.score.load_replays > 0 for run in results.runs)
     assert replayed
@@ -108,13 +108,13 @@ def test_calls_to_outside_services_are_not_replayed(project):
             environment={"forward": [f"localhost:{service.port}"]},
         )
     assert (score.passed, score.load_replays) == (None, 0)
-    assert "overloaded" in score.detail and "outside the sandbox" in score.detail
+    assert "overloaded" in str(score.detail) and "outside the sandbox" in str(score.detail)
 
 
 def test_a_check_that_timed_out_is_named(project):
     project.task(check="sleep 100", script_timeout_seconds=0.3)
     score, _ = project.once(commands(), "bare")
-    assert (score.passed, score.detail) == (False, "the check timed out after 0.3 s")
+    assert (score.passed, str(score.detail)) == (False, "the check timed out after 0.3 s")
 
 
 def one_at_a_time(handler, seconds):

@@ -34,7 +34,7 @@ def test_a_failed_setup_calls_no_model_and_is_torn_down(project):
     project.task(scripts={"setup.sh": "echo broken; exit 3", "teardown.sh": "echo cleaned"})
     score, trace = project.once(commands())
     assert (score.passed, score.stop_reason, score.score, project.requests) == (None, "setup_error", None, [])
-    assert "broken" in score.detail and trace.ending.teardown.text == "cleaned\n"
+    assert "broken" in str(score.detail) and trace.ending.teardown.text == "cleaned\n"
 
 
 def test_only_scripts_get_the_seed(project):

@@ -115,7 +115,7 @@ def test_a_solution_that_cannot_run_costs_nothing_and_scores_nothing(project):
     shop(project, [{"tool": "refund", "args": {"order": "A7"}}])
     score, _ = project.once(refunds(), tools=TOOLS)
     assert score.passed is None
-    assert "the solution cannot run" in score.detail
+    assert "the solution cannot run" in str(score.detail)
     assert not project.requests
 
 

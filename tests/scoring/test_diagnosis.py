@@ -106,16 +106,16 @@ SHOP = task(FIND, refund())
 )
 def test_writes_are_compared_with_the_solution(moves, kind, step, cause):
     found = alone(SHOP, *moves)
-    assert (found.kind, found.step, found.cause, found.points_at) == (kind, step, cause, "model")
+    assert (found.kind, found.step, str(found.cause), found.points_at) == (kind, step, cause, "model")
 
 
 def test_the_right_value_is_kept_from_the_advisor():
     found = alone(SHOP, refund(cents=1700))
     assert (found.wrong_value, found.right_value, found.basis) == ("1700", "1500", "contrast")
-    assert "1500" in found.evidence and "1700" in found.safe_evidence
-    assert "1500" not in found.safe_evidence + found.cause
-    assert "refund" not in alone(SHOP, FIND).safe_evidence
-    assert "secret" not in alone(SHOP, refund(), check=Output(exit_code=1, text="secret")).safe_evidence
+    assert "1500" in str(found.evidence) and "1700" in str(found.safe_evidence)
+    assert "1500" not in str(found.safe_evidence) + str(found.cause)
+    assert "refund" not in str(alone(SHOP, FIND).safe_evidence)
+    assert "secret" not in str(alone(SHOP, refund(), check=Output(exit_code=1, text="secret")).safe_evidence)
 
 
 @pytest.mark.parametrize(
@@ -132,7 +132,7 @@ def test_the_right_value_is_kept_from_the_advisor():
 )
 def test_values_are_followed_back(instructions, moves, words, origin_step, points_at):
     found = alone(SHOP.but(user=User(instructions=instructions)), *moves)
-    assert words in found.evidence
+    assert words in str(found.evidence)
     assert (found.step, found.origin_step, found.points_at) == (len(moves), origin_step, points_at)
 
 
@@ -151,18 +151,18 @@ def test_the_agent_is_not_blamed_if_the_users_model_leaves_its_question_open(use
     last = run.steps[-1].but(user_turns=(UserTurn(told=told, ended=True),))
     found = score_run(run.but(steps=(run.steps[0], last)), Rubric(SHOP.but(user=user)), BARE).diagnosis
     assert (found.kind, found.points_at) == ("missing_action", points_at)
-    assert ("left without answering" in found.evidence) == (points_at == "unknown")
+    assert ("left without answering" in str(found.evidence)) == (points_at == "unknown")
 
 
 @pytest.mark.parametrize("result", ["名单\n蒋涛,1\n马骏,2", "VIP蒋涛2号, VIP马骏3号"])
 def test_a_value_is_found_in_escaped_json_and_beside_letters(result):
     found = alone(task(call("invite", name="马骏")), call("get_list", result), call("invite", name="蒋涛"))
-    assert "misread" in found.evidence
+    assert "misread" in str(found.evidence)
 
 
 def test_a_time_may_have_been_worked_out():
     found = alone(task(call("book", at="2025-06-12 13:00")), call("book", at="2025-06-12 14:00"))
-    assert "made up or worked out" in found.evidence
+    assert "made up or worked out" in str(found.evidence)
 
 
 def test_a_required_answer_and_a_cut_off_run():
@@ -170,7 +170,7 @@ def test_a_required_answer_and_a_cut_off_run():
     assert alone(SHOP.but(checkpoints=(told,)), refund()).kind == "missing_answer"
     assert alone(SHOP, refund(), stop_reason="max_turns").kind == "cut_off"
     found = alone(SHOP, FIND, stop_reason="max_turns", detail="it used all 2 turns")
-    assert found.kind == "missing_action" and "all 2 turns" in found.evidence
+    assert found.kind == "missing_action" and "all 2 turns" in str(found.evidence)
 
 
 def test_a_checkpoint_that_was_missed_at_a_step_names_it():
@@ -190,7 +190,7 @@ def test_declared_and_watched_tools_need_no_telling_name():
     watched = SHOP.but(tool_sources=(ToolSource(specs=specs, state="db"),))
     assert alone(watched, *moves).step == 2
     coupon = call("get_coupon", changes=(Change(path=("db", "coupons"), kind="added"),))
-    assert alone(watched, coupon, refund()).cause == "called `get_coupon` when it should not have"
+    assert str(alone(watched, coupon, refund()).cause) == "called `get_coupon` when it should not have"
 
 
 def test_a_difference_in_state_leads_to_the_call_that_made_it():
@@ -202,7 +202,7 @@ def test_a_difference_in_state_leads_to_the_call_that_made_it():
     assert alone(goal, FIND, state_differences=differences).kind == "missing_action"
     absent = Change(path=(*path, "RIGHT_KEY"), kind="removed", before=1)
     found = alone(goal, FIND, wrote, state_differences=(absent,))
-    assert "RIGHT_KEY" in found.evidence and "RIGHT_KEY" not in found.safe_evidence
+    assert "RIGHT_KEY" in str(found.evidence) and "RIGHT_KEY" not in str(found.safe_evidence)
 
 
 @pytest.mark.parametrize("goal", [task(refund()), task()], ids=["solution", "passing runs"])
@@ -226,13 +226,13 @@ def test_differences_that_passing_runs_show_are_harmless(db):
     passing = trace(refund(reason="damaged", items=["y", "x"]), call("notify", id="A7"), passed=True)
     failing = trace(refund(reason="cracked", items=["y", "x"]))
     assert score_run(failing, Rubric(goal), BARE).diagnosis.kind == "wrong_value"
-    assert together(db, goal, passing, failing).cause == "never called `notify`"
+    assert str(together(db, goal, passing, failing).cause) == "never called `notify`"
 
 
 def test_order_counts_only_if_passing_runs_keep_it(db):
     goal, failing = task(refund(items=["x", "y"])), refund(items=["y", "x"])
     found = alone(goal, failing)
-    assert found.kind == "unknown" and "`items` at step 1" in found.evidence
+    assert found.kind == "unknown" and "`items` at step 1" in str(found.evidence)
     passing = trace(refund(items=["x", "y"]), passed=True)
     assert together(db, goal, passing, passing, trace(failing)).kind == "wrong_value"
 
@@ -247,7 +247,7 @@ def test_order_counts_only_if_passing_runs_keep_it(db):
 )
 def test_harmless_errors_are_not_blamed(moves):
     found = alone(task(), *moves)
-    assert found.kind == "unknown" and "rigsplit explain" in found.evidence
+    assert found.kind == "unknown" and "rigsplit explain" in str(found.evidence)
 
 
 def test_a_sign_that_passing_runs_share_is_no_evidence(db):
@@ -261,7 +261,7 @@ def test_an_imported_run_is_read_with_its_own_first_message(tmp_path):
     opening = {"role": "user", "content": "Refund order A7."}
     spoken = tau() | {"traj": [opening, called("c1", "refund", id="A7"), CHAT[7] | {"tool_call_id": "c1"}]}
     [(run, _, _)], _ = imported(tmp_path, [spoken])
-    assert "the wrong value came from the user's request" in run.score.diagnosis.evidence
+    assert "the wrong value came from the user's request" in str(run.score.diagnosis.evidence)
 
 
 def test_the_pass_reads_no_trace_when_nothing_changed(db):

@@ -184,7 +184,7 @@ def test_an_opinion_only_fills_a_gap():
     assert shown_diagnosis(None, opinion.but(verdict="nothing_wrong")) is None
     for gap in (unknown, None):
         shown = shown_diagnosis(gap, opinion)
-        assert (shown.basis, shown.step, shown.cause) == ("advisor", 2, "euros for cents")
+        assert (shown.basis, shown.step, str(shown.cause)) == ("advisor", 2, "euros for cents")
 
 
 def test_groups_use_only_the_causes_that_were_given():

@@ -142,7 +142,7 @@ def test_a_file_that_cannot_be_loaded_leaves_the_run_unscored(project):
     project.task(tools=["add"])
     score, _ = project.once(ADDING, tools=[{"python": "mine.py"}])
     assert (score.passed, score.stop_reason) == (None, "setup_error")
-    assert "No module named 'not_installed'" in score.detail
+    assert "No module named 'not_installed'" in str(score.detail)
 
 
 @pytest.mark.slow

@@ -62,7 +62,7 @@ def test_a_call_that_was_never_recorded_is_not_the_agents_error(shop, replies, p
     assert (score.passed, score.stop_reason) == (passed, stop_reason)
     assert not score.invalid_calls
     assert not score.recovery
-    assert any("never recorded" in one for one in score.notices) == (passed is not False)
+    assert any("never recorded" in str(one) for one in score.notices) == (passed is not False)
 
 
 def test_a_resume_does_not_try_an_unscored_run_until_it_passes(shop):

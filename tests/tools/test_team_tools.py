@@ -150,7 +150,7 @@ async def test_ends_run_needs_success_and_changes_hold_no_secret(project, monkey
 def test_a_broken_tool_leaves_the_run_unscored(project, more, message):
     (project.folder / "shop.py").write_text(SHOP + more)
     score, _ = project.once(script(call("act", how="spoil"), say("Done.")), tools=[ENTRY])
-    assert (score.passed, score.stop_reason, message in score.detail) == (None, "setup_error", True)
+    assert (score.passed, score.stop_reason, message in str(score.detail)) == (None, "setup_error", True)
 
 
 @pytest.mark.parametrize("host", [False, True])

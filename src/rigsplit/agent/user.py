@@ -66,7 +66,7 @@ _UNUSABLE = "the user's model cannot be used"
 
 def user_was_unusable(ending: Ending) -> bool:
     """Return whether the run ended because no run with this user's model can work."""
-    return ending.stop_reason == "provider_error" and ending.detail.startswith(_UNUSABLE)
+    return ending.stop_reason == "provider_error" and str(ending.detail).startswith(_UNUSABLE)
 
 
 def read_answer(told: str, text: str) -> UserTurn:

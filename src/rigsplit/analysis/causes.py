@@ -8,6 +8,7 @@ from rigsplit.analysis.opinions import wording_key
 from rigsplit.analysis.types import Agreement, Cause, MarkCount, Run
 from rigsplit.core.frozen import digest
 from rigsplit.core.language import later, plural, tr
+from rigsplit.core.phrase import Phrase
 from rigsplit.core.retelling import retold
 from rigsplit.core.text import brief
 from rigsplit.scoring.diagnosis.symptom import KINDS
@@ -57,13 +58,13 @@ def _blame(run_id: str, run: Run | Entry) -> Blame:
         )
     known = (run_id, run.task, failed, run.mark.problem if run.mark else None)
     if found := run.diagnosis:
-        return Blame(*known, found.kind, found.cause, found.basis, found.points_at, found.module)
+        return Blame(*known, found.kind, str(found.cause), found.basis, found.points_at, found.module)
     return Blame(*known)
 
 
-def plain_cause(kind: str, cause: str | None = None) -> str:
+def plain_cause(kind: str, cause: Phrase | str | None = None) -> str:
     """Return words that can follow "this run". A diagnosis from an older release has only its kind."""
-    return cause or (KINDS[kind].cause if kind in KINDS else f"failed with `{kind}`")
+    return str(cause or "") or (KINDS[kind].cause if kind in KINDS else f"failed with `{kind}`")
 
 
 class _Key(NamedTuple):

@@ -38,7 +38,7 @@ def instability(grid: Grid, column: int) -> Instability | None:
 
 
 def _sampled(score: Score) -> bool:
-    return any(notice.startswith(SAMPLES) for notice in score.notices)
+    return any(str(notice).startswith(SAMPLES) for notice in score.notices)
 
 
 def _cause(a: Score, b: Score, sampling: bool) -> str:

@@ -7,6 +7,7 @@ from rigsplit.analysis.grid import Grid
 from rigsplit.analysis.types import Report, Run
 from rigsplit.analysis.wording import counted, listed, percent
 from rigsplit.core.language import plural, tr
+from rigsplit.core.phrase import Phrase
 from rigsplit.core.retelling import retold
 from rigsplit.core.score import Results
 from rigsplit.core.task import DRAFT_TAG
@@ -89,7 +90,7 @@ def _no_model_call(results: Results) -> Iterator[str]:
 
 
 def _notices(results: Results) -> Iterator[str]:
-    cells_by_notice: dict[str, list[str]] = {}
+    cells_by_notice: dict[Phrase, list[str]] = {}
     for run in results.runs:
         for notice in run.score.notices if run.score else ():
             cells_by_notice.setdefault(notice, []).append(f"{run.model}/{run.scaffold}")

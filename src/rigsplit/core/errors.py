@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Literal, get_args
 
+from rigsplit.core.phrase import NOTHING, Phrase
+
 # The agent's own doing: the run is checked, scored and stays in the denominator.
 AgentStop = Literal[
     "done",
@@ -29,20 +31,20 @@ UNSCORED: frozenset[str] = frozenset(get_args(OutsideStop) + get_args(NoOutcome)
 class Stop(Exception):
     """Ends one run."""
 
-    def __init__(self, reason: StopReason, detail: str = "") -> None:
+    def __init__(self, reason: StopReason, detail: Phrase | str = NOTHING) -> None:
         super().__init__(reason, detail)
         self.reason: StopReason = reason
-        self.detail = detail
+        self.detail = Phrase.of(detail)
 
     def __str__(self) -> str:
-        return self.detail or self.reason
+        return str(self.detail) or self.reason
 
 
 class Overloaded(Stop):
     """A time limit was met while the run waited for a core, so the agent may not be to blame."""
 
-    def __init__(self, detail: str, may_replay: bool = True) -> None:
-        super().__init__("sandbox_error", f"the machine was overloaded: {detail}")
+    def __init__(self, why: Phrase | str, may_replay: bool = True) -> None:
+        super().__init__("sandbox_error", Phrase("overloaded", why=why))
         self.may_replay = may_replay  # False if a replay would get no more of the machine
 
 

@@ -5,6 +5,7 @@ from typing import Any, Literal
 from pydantic import Field
 
 from rigsplit.core.frozen import Frozen
+from rigsplit.core.phrase import Phrase
 
 
 class ToolSpec(Frozen):
@@ -71,5 +72,5 @@ class Reply(Frozen):
     usage: Usage = Usage()
     seconds: float = 0  # the request that succeeded: the only time charged to the agent
     waited: float = 0  # queueing, failed requests and backoff
-    notices: tuple[str, ...] = ()  # what a reader of the results must know about how it was asked for
+    notices: tuple[Phrase, ...] = ()  # what a reader of the results must know about how it was asked for
     raw: Any = None  # the response body; for a stream, put together again

@@ -7,6 +7,7 @@ from typing import Any
 from rigsplit.core.errors import Stop, StopReason
 from rigsplit.core.frozen import Frozen
 from rigsplit.core.messages import Reply
+from rigsplit.core.phrase import Phrase
 from rigsplit.core.trace import Role
 
 # A server that was starting had the model's thinking time to do so. A replay waits this many seconds of it.
@@ -20,7 +21,7 @@ class RecordedAnswer(Frozen):
     response: dict[str, Any] | None = None  # the body that an outside agent got
     api: str = ""  # the API of that body, if it may not be the one that the agent speaks
     step: int = 0  # the step that was under way in the stored run
-    stop: tuple[StopReason, str] | None = None  # in place of a reply, such as a context overflow
+    stop: tuple[StopReason, Phrase] | None = None  # in place of a reply, such as a context overflow
 
     def given(self) -> Reply:
         """Return the reply, or raise the Stop that came in its place."""

@@ -9,6 +9,7 @@ from string import Formatter
 from typing import NamedTuple
 
 from rigsplit.core.language import catalogue, current_language, tr
+from rigsplit.core.phrase import Phrase
 
 # These slots hold more of rigsplit's own wording. Any other holds a user's or a model's text, which is kept.
 _OUR_SLOTS = ("phrase", "other_phrase", "against", "source")
@@ -61,8 +62,11 @@ def _clause(language: str, text: str) -> str:
     return text
 
 
-def retold(text: str | None) -> str:
+def retold(given: Phrase | str | None) -> str:
     language = current_language()
+    if isinstance(given, Phrase) and given.id:
+        return given.words(language)
+    text = str(given or "")
     if language == "en" or not text:
         return text or ""
     clauses: list[str] = []

@@ -9,6 +9,7 @@ from rigsplit.core.errors import StopReason
 from rigsplit.core.experiment import Experiment
 from rigsplit.core.frozen import Frozen
 from rigsplit.core.messages import Usage
+from rigsplit.core.phrase import NOTHING, Phrase
 from rigsplit.core.trace import Output, Role
 
 Culprit = Literal["model", "scaffold", "task", "user", "infrastructure", "unknown"]
@@ -19,7 +20,7 @@ class Finding(Frozen):
     """Whether a checkpoint held."""
 
     held: bool | None  # None: not judged
-    evidence: str
+    evidence: Phrase
     steps: tuple[int, ...] = ()
     judge_reply: str | None = None
 
@@ -35,21 +36,21 @@ class Diagnosis(Frozen):
     kind: str
     step: int | None  # the first that went wrong
     points_at: Culprit
-    evidence: str
+    evidence: Phrase
     module: str | None = None  # the scaffold module that handles this kind
     origin_step: int | None = None  # an earlier step at which the mistake came in
     basis: Basis = "trace"
-    cause: str = ""  # a phrase with no value of this run, by which failures are grouped
+    cause: Phrase = NOTHING  # holds no value of this run, since failures are grouped by it
     wrong_value: str | None = None
     right_value: str | None = None
     # For an advisor. Unlike `evidence`, `cause` and `right_value`, it quotes no check and no solution.
-    safe_evidence: str = ""
+    safe_evidence: Phrase = NOTHING
 
 
 class Score(Frozen):
     passed: bool | None  # None: unscored, through no fault of the agent's
     stop_reason: StopReason
-    detail: str = ""
+    detail: Phrase = NOTHING
     turns: int = 0
     checkpoints: tuple[CheckpointResult, ...] = ()
     checkpoint_score: float | None = None
@@ -71,7 +72,7 @@ class Score(Frozen):
     diagnosed_among: str = ""  # a hash of the other runs that the diagnosis drew on
     suspect_check: str | None = None  # the line of check output that names something missing
     replayed_check: Output | None = None  # an edited check, run on a replay: `passed` rests on it
-    notices: tuple[str, ...] = ()  # those of the ending and of the replies
+    notices: tuple[Phrase, ...] = ()  # those of the ending and of the replies
     load_replays: int = 0
     start_state: str = ""
     path: tuple[tuple[str, str], ...] = ()  # per step, hashes of its calls and of their results

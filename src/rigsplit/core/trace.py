@@ -10,6 +10,7 @@ from rigsplit.core.changes import Change, FileChange
 from rigsplit.core.errors import UNSCORED, StopReason
 from rigsplit.core.frozen import Frozen
 from rigsplit.core.messages import Message, Reply, ToolSpec, Usage
+from rigsplit.core.phrase import NOTHING, Phrase
 
 Invalid = Literal[
     "unknown_tool",
@@ -69,7 +70,7 @@ class Call(Frozen):
 
 class Intervention(Frozen):
     module: str
-    detail: str
+    detail: Phrase
 
 
 class Request(Frozen):
@@ -134,7 +135,7 @@ class Ending(Frozen):
     """All of a trace but its steps."""
 
     stop_reason: StopReason
-    detail: str = ""
+    detail: Phrase = NOTHING
     tools: tuple[ToolSpec, ...] = ()
     sandbox: str = ""  # the backend that was used
     setup: Output | None = None
@@ -151,7 +152,7 @@ class Ending(Frozen):
     violated: tuple[str, ...] = ()  # protected paths that changed
     usage: Usage = Usage()  # of the calls whose role is in AGENT_ROLES
     seconds: float = 0  # the agent's time
-    notices: tuple[str, ...] = ()  # what a reader of the results must know; reports count each
+    notices: tuple[Phrase, ...] = ()  # what a reader of the results must know; reports count each
     load_replays: int = 0  # how often it was played again because a time limit was met under load
     had_user: bool = False  # a user was listening, so only what reached them counts as said
     opening_turns: tuple[UserTurn, ...] = ()  # what an outside agent told the user before its first step

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from math import isfinite
 
 from rigsplit.core.errors import UNSCORED, InputError, Problem
+from rigsplit.core.phrase import Phrase
 from rigsplit.core.text import brief
 from rigsplit.core.trace import Ending, Output
 from rigsplit.interop.trials import Trial, list_names
@@ -60,7 +61,9 @@ def ending_of(trial: Trial, names: Sequence[str], pass_at: float | None) -> Endi
         )
         raise InputError(Problem(message, trial.file, fix="choose another with --reward NAME")) from None
     if not isfinite(value):
-        return ending.but(stop_reason="checker_error", detail=f"{trial.harness} recorded no usable reward")
+        return ending.but(
+            stop_reason="checker_error", detail=Phrase.literal(f"{trial.harness} recorded no usable reward")
+        )
     if pass_at is None and value not in (0, 1):
         message = f"the reward {name} of {trial.task} is {value}, which is neither a pass (1) nor a fail (0)"
         raise InputError(Problem(message, trial.file, fix="give the least that passes, such as --pass-at 1"))

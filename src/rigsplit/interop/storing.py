@@ -82,5 +82,5 @@ def _imported_score(trace: Trace, spec: RunSpec) -> Score:
         passed=ending.passed,
         score=None if ending.passed is None else float(ending.passed),
         stop_reason=ending.stop_reason,
-        detail=brief(ending.detail, 500),
+        detail=brief(str(ending.detail), 500),
     )

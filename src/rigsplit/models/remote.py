@@ -14,6 +14,7 @@ from rigsplit.core.errors import ModelUnusable, Stop
 from rigsplit.core.experiment import ModelSpec
 from rigsplit.core.frozen import digest
 from rigsplit.core.messages import Message, Reply, ToolCall, ToolSpec, Usage
+from rigsplit.core.phrase import Phrase
 from rigsplit.core.redaction import Redactor
 from rigsplit.core.text import brief, printable
 from rigsplit.models import providers
@@ -172,7 +173,7 @@ class RemoteModel(Model):
                 is_met = error.quirk not in _NOT_LEARNT and (quirks_met is None or error.quirk in quirks_met)
                 if error.quirk == "temperature" and choice.value is not None:
                     if self._temperature.is_users:
-                        raise self.stop_using(stop.detail, _TEMPERATURE_FIX) from None
+                        raise self.stop_using(str(stop.detail), _TEMPERATURE_FIX) from None
                     temperature_refused = True
                 elif is_met and error.quirk not in known:
                     self.quirks.add(error.quirk)
@@ -184,7 +185,9 @@ class RemoteModel(Model):
             self._temperature.remember_refusal(body)
         if choice.notice:
             notices.append(choice.notice)
-        return reply.but(notices=tuple(notices), waited=time.monotonic() - started - reply.seconds)
+        return reply.but(
+            notices=tuple(map(Phrase.of, notices)), waited=time.monotonic() - started - reply.seconds
+        )
 
     async def send(
         self, body: Json, seconds: float | None = None, headers: Mapping[str, str] | None = None

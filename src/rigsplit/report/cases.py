@@ -29,7 +29,7 @@ def story(run: Run) -> Story:
             claim += tr(", ended with {stop_reason}", stop_reason=term(run.stop_reason))
         claims.append((claim, brief(retold(found.evidence if found else run.detail), 300)))
     claims += [
-        (tr('missed "{label}"', label=point.label), brief(retold(without_patterns(point.evidence))))
+        (tr('missed "{label}"', label=point.label), brief(retold(without_patterns(str(point.evidence)))))
         for point in run.missed[:MOST_MISSED]
     ]
     if len(run.missed) > MOST_MISSED:

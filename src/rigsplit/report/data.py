@@ -34,7 +34,7 @@ def flat_runs(report: Report) -> list[dict[str, Any]]:
             "failure_kind": run.diagnosis and run.diagnosis.kind,
             "failure_step": run.diagnosis and run.diagnosis.step,
             "points_at": run.diagnosis and run.diagnosis.points_at,
-            "evidence": run.diagnosis and run.diagnosis.evidence,
+            "evidence": run.diagnosis and str(run.diagnosis.evidence),
             "mark": run.mark and run.mark.problem,
             "note": run.mark and run.mark.note,
             "category": tasks[run.task].category,

@@ -126,7 +126,7 @@ def _diagnosis(found: Diagnosis, length: int) -> Iterator[str]:
     where = f" at step {found.step}" if found.step else ""
     origin = f", from step {found.origin_step}" if found.origin_step else ""
     yield f"{title}: {found.kind}{where}{origin}; points at: {found.points_at}{module}"
-    yield indent(found.evidence, "  ")
+    yield indent(str(found.evidence), "  ")
     yield from _values(found, length)
     if found.kind != "unknown" or found.basis == "advisor":
         yield f"  cause: {brief(plain_cause(found.kind, found.cause), length)}"

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from rigsplit.agent.meter import Meter
 from rigsplit.core.errors import UNSCORED, Overloaded, Stop
+from rigsplit.core.phrase import Phrase
 from rigsplit.core.run_spec import RunSpec
 from rigsplit.core.trace import Ending, Event, Step, Trace
 from rigsplit.run.cpu import shared_cpus
@@ -94,7 +95,7 @@ async def perform(
         if not isinstance(stop, Overloaded):
             if ending.passed is not None and (number := _parts_at(earlier, meter.steps)):
                 detail = f"the machine was overloaded, and the replay went another way at step {number}"
-                ending = ending.but(stop_reason="sandbox_error", detail=detail)
+                ending = ending.but(stop_reason="sandbox_error", detail=Phrase.literal(detail))
             break
         if spec.task.reaches_outside:
             why = "it was not replayed, since that would repeat its calls to services outside the sandbox"
@@ -104,7 +105,7 @@ async def perform(
             spec = spec.but(recorded=(*spec.recorded, *meter.new_answers))
             earlier = max(meter.steps, earlier, key=len)
             continue
-        ending = ending.but(detail=f"{ending.detail}; {why}")
+        ending = ending.but(detail=Phrase.literal(f"{ending.detail}; {why}"))
         break
     latest = {event.number: event for event in events if isinstance(event, Step)}
     for event in events:

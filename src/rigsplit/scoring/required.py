@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from rigsplit.core.errors import OutsideStop
+from rigsplit.core.phrase import Phrase
 from rigsplit.core.score import CheckpointResult
 from rigsplit.core.trace import Ending, Output
 
@@ -20,8 +21,8 @@ def decided(ending: Ending, checkpoints: Sequence[CheckpointResult]) -> Ending:
     for one in required:
         if one.held is None:
             reason: OutsideStop = (
-                "provider_error" if one.evidence.startswith(JUDGE_SILENT) else "checker_error"
+                "provider_error" if str(one.evidence).startswith(JUDGE_SILENT) else "checker_error"
             )
             detail = f"the required checkpoint “{one.label}” could not be judged: {one.evidence}"
-            return ending.but(stop_reason=reason, detail=detail)
+            return ending.but(stop_reason=reason, detail=Phrase.literal(detail))
     return ending

@@ -9,6 +9,7 @@ from math import floor
 
 from rigsplit.core.experiment import Experiment, ModelSpec, Scaffold
 from rigsplit.core.frozen import digest
+from rigsplit.core.phrase import Phrase
 from rigsplit.core.score import CheckpointResult, Finding, Score
 from rigsplit.core.task import Checkpoint, Task
 from rigsplit.core.text import brief
@@ -173,12 +174,12 @@ def score_run(
 
 def _detail(ending: Ending, task: Task) -> str:
     if not (ending.check and ending.check.timed_out):
-        return ending.detail
+        return str(ending.detail)
     said = f"the check timed out after {task.script_timeout_seconds:g} s"
     return f"{ending.detail}; {said}" if ending.detail else said
 
 
-def _notices(trace: Trace) -> tuple[str, ...]:
+def _notices(trace: Trace) -> tuple[Phrase, ...]:
     assert trace.ending
     of_replies = [notice for step in trace.steps for notice in step.reply.notices]
     return tuple(dict.fromkeys([*trace.ending.notices, *of_replies]))

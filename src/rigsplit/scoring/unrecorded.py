@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from rigsplit.core.phrase import Phrase
 from rigsplit.core.score import CheckpointResult
 from rigsplit.core.task import Task
 from rigsplit.core.text import brief
@@ -36,7 +37,7 @@ def excused(ending: Ending, trace: Trace, task: Task, checkpoints: Sequence[Chec
         return ending
     step, call = found[0]
     detail = f"the call at step {step} was never recorded: {brief(str(call), 200)}"
-    return ending.but(stop_reason="unrecorded_call", detail=detail)
+    return ending.but(stop_reason="unrecorded_call", detail=Phrase.literal(detail))
 
 
 def _may_have_done_harm(call: Call, task: Task) -> bool:

@@ -106,7 +106,7 @@ async def _probe(model: Model, with_tools: bool) -> AsyncIterator[Observation]:
     reply = await model.complete(ask, [PROBE_TOOL] if with_tools else [], _SECONDS)
     yield Observation("ok", f"answered in {reply.seconds:.1f} s through the {model.spec.api} API")
     for notice in reply.notices:
-        yield Observation("warning", notice)
+        yield Observation("warning", str(notice))
     if not model.priced:
         yield Observation(
             "warning",

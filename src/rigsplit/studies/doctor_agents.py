@@ -91,7 +91,7 @@ async def _start(experiment: Experiment, scaffold: Scaffold) -> list[Observation
         return [Observation("problem", f"it ran no command: {head_and_tail(shown or steps[0].note, 1000)}")]
     label = f"{scaffold.agent} {scaffold.agent_version}".strip()
     started = Observation("ok", f"{label} started in {ending.sandbox} and ran a command")
-    return [started, *(Observation("warning", notice) for notice in ending.notices)]
+    return [started, *(Observation("warning", str(notice)) for notice in ending.notices)]
 
 
 async def _ask(spec: RunSpec) -> list[Observation]:
@@ -108,11 +108,13 @@ async def _ask(spec: RunSpec) -> list[Observation]:
         fix = "serve the model with a larger window" if ending.stop_reason == "context_overflow" else ""
         return [Observation("problem", f"{name} did not answer it: {_why(ending)}", fix)]
     answered = Observation("ok", f"{name} answered its first request, of {step.reply.usage.input:,} tokens")
-    notices = [notice for notice in step.reply.notices if not notice.startswith(SAMPLES)]
-    return [answered, *(Observation("warning", notice) for notice in notices)]
+    notices = [notice for notice in step.reply.notices if not str(notice).startswith(SAMPLES)]
+    return [answered, *(Observation("warning", str(notice)) for notice in notices)]
 
 
 def _why(ending: Ending) -> str:
     """Return the agent's own words where it has printed any."""
-    _, _, printed = ending.detail.partition("having printed:\n")
-    return head_and_tail(printed if ending.stop_reason == "setup_error" and printed else ending.detail, 1000)
+    _, _, printed = str(ending.detail).partition("having printed:\n")
+    return head_and_tail(
+        printed if ending.stop_reason == "setup_error" and printed else str(ending.detail), 1000
+    )

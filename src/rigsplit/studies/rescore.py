@@ -9,6 +9,7 @@ from rigsplit.core.errors import InputError, Problem
 from rigsplit.core.experiment import Experiment
 from rigsplit.core.frozen import digest
 from rigsplit.core.language import plural
+from rigsplit.core.phrase import NOTHING
 from rigsplit.core.run_spec import RunSpec
 from rigsplit.core.score import Results, RunResult, Score
 from rigsplit.core.task import Task
@@ -102,7 +103,7 @@ async def _checked_again(spec: RunSpec, trace: Trace, was: Ending) -> Ending:
             stop_reason="checker_error", detail=f"the replay differed at {again.drift or 'its end'}"
         )
     # A broken check hid how the agent stopped.
-    return ending.but(stop_reason="done", detail="") if was.passed is None else ending
+    return ending.but(stop_reason="done", detail=NOTHING) if was.passed is None else ending
 
 
 async def _replayed_score(runner: Runner, run_id: str, rubric: Rubric, key: str) -> Score:

@@ -170,7 +170,7 @@ class _Prover:
             self.proofs.warnings.append(
                 f"the run ends at the solution's step {len(trace.steps)}, so its later steps are never taken"
             )
-        self.proofs.warnings += trace.ending.notices if trace.ending else ()
+        self.proofs.warnings += map(str, trace.ending.notices) if trace.ending else ()
 
     async def _prove_solution(self, solution: Solution) -> None:
         fail, lack = self.proofs.failed.append, self.proofs.lacking.append

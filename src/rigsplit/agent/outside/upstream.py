@@ -8,6 +8,7 @@ from rigsplit.agent.outside.requests import AgentRequest
 from rigsplit.agent.outside.steps import same_reply
 from rigsplit.core.errors import Stop
 from rigsplit.core.messages import Message, Reply
+from rigsplit.core.phrase import Phrase
 from rigsplit.models.base import Model
 from rigsplit.models.conversation import Json, without_open_patterns
 from rigsplit.models.output import ANY_OUTPUT
@@ -55,7 +56,7 @@ class Upstream:
         reply = await self._translate(model, request)
         if refused:
             self._refused_by.add(name)
-            reply = reply.but(notices=(*reply.notices, _REWRITTEN))
+            reply = reply.but(notices=(*reply.notices, Phrase.literal(_REWRITTEN)))
         return reply, body_of(request, reply, model.spec.model)
 
     async def _pass_on(
@@ -103,7 +104,7 @@ class Upstream:
                 if getattr(stop.__cause__, "quirk", "") != "output":
                     raise
         reply = await model.complete(output.in_words(messages), tools, seconds)
-        return reply.but(notices=(*reply.notices, _IN_WORDS))
+        return reply.but(notices=(*reply.notices, Phrase.literal(_IN_WORDS)))
 
     def _restore_reasoning(self, theirs: Message) -> Message:
         """Return our own copy of a reply, with its reasoning, if the agent has sent that reply back unchanged."""

@@ -42,7 +42,7 @@ class Timeline:
         if found is None:
             return None
         # The page names the step beside the evidence.
-        evidence = found.evidence.replace(f"was broken: step {found.step}: ", "was broken: ")
+        evidence = str(found.evidence).replace(f"was broken: step {found.step}: ", "was broken: ")
         if found.right_value and evidence.endswith(f"/{found.right_value}/"):
             found = found.but(right_value=pattern_words(found.right_value))
         return found.but(evidence=retold(without_patterns(evidence)))
@@ -81,7 +81,7 @@ class Timeline:
 
     @staticmethod
     def point_evidence(point: CheckpointResult) -> str:
-        return retold(without_patterns(without_steps(point.evidence)))
+        return retold(without_patterns(without_steps(str(point.evidence))))
 
     @staticmethod
     def raw_reply(reply: Reply) -> str:

@@ -18,7 +18,7 @@ from rigsplit.report.html.pages import page
 from rigsplit.report.html.timeline import Timeline
 from rigsplit.report.viewer.forks import read_forks
 from rigsplit.report.viewer.runs import ORDERS, PAGE, Filters, RunList
-from rigsplit.report.viewer.search import Phrase
+from rigsplit.report.viewer.search import Query
 from rigsplit.report.viewer.timelines import read_timeline
 from rigsplit.store import Revision, Store
 from rigsplit.store.browse import Browser
@@ -67,7 +67,7 @@ class Visit:
 
     def _page(self, template: str, **values: Any) -> web.Response:
         frame = self._frame("Review" if self.filters.review else "Runs")
-        sought = Phrase(self.filters.q).pattern
+        sought = Query(self.filters.q).pattern
         return _html(page(template, pulse=self.pulse, problems=PROBLEMS, sought=sought, **frame, **values))
 
     def _timeline(self, run_id: str, prefix: str = "") -> Timeline:

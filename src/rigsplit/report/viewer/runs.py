@@ -16,7 +16,7 @@ from rigsplit.core.language import term
 from rigsplit.core.retelling import retold
 from rigsplit.core.text import printable
 from rigsplit.report.viewer.forks import read_forks
-from rigsplit.report.viewer.search import Match, Phrase
+from rigsplit.report.viewer.search import Match, Query
 from rigsplit.report.viewer.timelines import read_timeline
 from rigsplit.store import Revision
 from rigsplit.store.browse import Browser, Entry
@@ -99,7 +99,7 @@ def _has_mark(run: Entry, wanted: str) -> bool:
 class RunList:
     def __init__(self, store: Browser, revision: Revision, filters: Filters) -> None:
         self._store, self._revision, self._filters = store, revision, filters
-        self._phrase = Phrase(filters.q)
+        self._phrase = Query(filters.q)
         opinions = read_opinions(store, revision)
         self.planned = [_with_opinion(run, opinions.get(run.id or "")) for run in store.planned(revision)]
         self.queue = review_queue(self.planned)

@@ -28,7 +28,7 @@ class Match(NamedTuple):
     after: str = ""
 
 
-class Phrase:
+class Query:
     """What the user typed. Letter case does not count, nor the spaces and line breaks around punctuation."""
 
     def __init__(self, typed: str) -> None:
@@ -134,10 +134,10 @@ def _head_texts(t: Timeline) -> Iterator[str]:
     if found := t.diagnosis:
         # The page shows what stands in backticks as code, without them.
         yield retold(plain_cause(found.kind, found.cause)).replace("`", "")
-        yield from (found.evidence.replace("`", ""), found.wrong_value or "", found.right_value or "")
+        yield from (str(found.evidence).replace("`", ""), found.wrong_value or "", found.right_value or "")
     yield (t.run.score and t.run.score.suspect_check) or ""
 
 
 def _scoring_texts(t: Timeline) -> Iterator[str]:
     for point in t.run.score.checkpoints if t.run.score else ():
-        yield from (point.label, t.point_evidence(point), point.evidence, point.judge_reply or "")
+        yield from (point.label, t.point_evidence(point), str(point.evidence), point.judge_reply or "")

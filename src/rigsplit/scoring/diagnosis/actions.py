@@ -105,7 +105,9 @@ def _refused(symptom: Symptom, call: Call) -> Symptom:
 def missing_write(case: Case, found: Contrast) -> Symptom:
     wanted, ending = found.missing[0], case.ending
     origin = origin_of_omission(case, wanted.args.get(target_name(wanted.args) or ""))
-    stopped = "" if ending.stop_reason == "done" else ending.detail or f"it stopped at {ending.stop_reason}"
+    stopped = (
+        "" if ending.stop_reason == "done" else str(ending.detail) or f"it stopped at {ending.stop_reason}"
+    )
     if any(call.tool == wanted.tool for _, call in case.trace.calls()):
         cause = f"left out one of the calls of `{wanted.tool}`"
     else:

@@ -37,7 +37,7 @@ def diagnose_case(
     ending = case.ending
     if ending.passed is None:
         kind = ending.stop_reason if ending.stop_reason in KINDS else "unknown"
-        return _diagnosis(Symptom(kind, None, ending.detail), scaffold)
+        return _diagnosis(Symptom(kind, None, str(ending.detail)), scaffold)
     telling = (one for one in signs(case, passing, lessons) if one.sign not in lessons.common_signs)
     symptom = _decisive(case, suspect) or next(telling, None) or _unknown(case, passing, lessons)
     return _diagnosis(garbled_name(symptom, case.trace, ending) or symptom, scaffold)
@@ -93,7 +93,7 @@ def signs(case: Case, passing: Sequence[Case], lessons: Lessons) -> Iterator[Sym
     # 4. Weak leads.
     if found and right_writes and ending.stop_reason != "done":
         yield Symptom(
-            "cut_off", len(trace.steps) or None, ending.detail or ending.stop_reason, basis="contrast"
+            "cut_off", len(trace.steps) or None, str(ending.detail) or ending.stop_reason, basis="contrast"
         )
     if found:
         for one in found.in_form:

@@ -54,7 +54,7 @@ def cause_of_stop(trace: Trace, ending: Ending) -> Symptom | None:
                 "outgrew_context", last, f"the history no longer fitted after {plural(len(steps), 'step')}"
             )
         case "refusal" | "resource_limit":
-            return Symptom(ending.stop_reason, last, ending.detail)
+            return Symptom(ending.stop_reason, last, str(ending.detail))
     return None
 
 

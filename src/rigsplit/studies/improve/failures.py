@@ -19,7 +19,7 @@ class Failure:
 
     @property
     def sign(self) -> tuple[str, str]:
-        return self.diagnosis.kind, self.diagnosis.cause
+        return self.diagnosis.kind, str(self.diagnosis.cause)
 
 
 Group = list[Failure]
@@ -36,7 +36,7 @@ def grouped(failures: Iterable[Failure]) -> list[Group]:
 
 def aims_at(groups: Iterable[Group]) -> tuple[Aim, ...]:
     return tuple(
-        Aim(cause=group[0].diagnosis.cause, runs=tuple(one.run_id for one in group))
+        Aim(cause=str(group[0].diagnosis.cause), runs=tuple(one.run_id for one in group))
         for group in groups
         if group
     )

@@ -90,7 +90,7 @@ def request(scaffold: Scaffold, groups: Sequence[Group], earlier: Sequence[Json]
         kind = KINDS.get(group[0].diagnosis.kind, KINDS["unknown"])
         parts.append(f"Group {number + 1}, with {len(group)} of the failed runs: the agent {kind.cause}.")
         for failure in (one for shown_for, one in examples if shown_for == number):
-            seen = {"step": failure.diagnosis.step, "problem": failure.diagnosis.safe_evidence}
+            seen = {"step": failure.diagnosis.step, "problem": str(failure.diagnosis.safe_evidence)}
             run = render_run(failure.task, failure.trace, size // len(examples))
             parts.append(f"A run: {run}\nIts diagnosis: {inert_json(seen)}")
     if earlier:

@@ -114,7 +114,7 @@ class Search:
         if not traces:
             details = [one.score.detail for one in allowance.outcomes.values() if one.score]
             raise Incomplete(
-                f"no run of the unchanged scaffold got a verdict ({brief(' '.join(details[:1]), 300)})"
+                f"no run of the unchanged scaffold got a verdict ({brief(' '.join(map(str, details[:1])), 300)})"
             )
         return failures, traces
 

@@ -94,7 +94,9 @@ class _Measurement:
         ending = await perform(self._spec, [actor], examine=False)
         if ending.stop_reason != "done":
             raise LeftOut(
-                "its tests cannot be run", brief(ending.detail or ending.stop_reason, 300), may_change=True
+                "its tests cannot be run",
+                brief(str(ending.detail) or ending.stop_reason, 300),
+                may_change=True,
             )
         return ending.start_state
 

@@ -107,7 +107,7 @@ class Packages:
         task = Task(id="packages", description="", environment=merge(self._base, Environment(python=lines)))
         ending = await perform(spec_without_model(task, 0, self._sandbox), [look], examine=False)
         if not found:
-            raise InputError(ending.detail or "the installed packages could not be listed")
+            raise InputError(str(ending.detail) or "the installed packages could not be listed")
         return tuple(sorted(f"{name_of(pin)}=={pin.partition('==')[2]}" for pin in found))
 
     def _version_at(self, commit: str) -> str:
