@@ -9,12 +9,12 @@ import pytest
 import rigsplit
 from rigsplit.agent.modules.base import RunState
 from rigsplit.agent.modules.parsing import Parsing
-from rigsplit.agent.speech import read_in_conversation
 from rigsplit.agent.user import read_answer
 from rigsplit.core.experiment import Scaffold
 from rigsplit.core.messages import Message, Reply, ToolSpec
 from rigsplit.core.recording import RecordedAnswer
 from rigsplit.core.trace import Step, Trace
+from rigsplit.parsing.exact import read_in_conversation
 from rigsplit.run.worker import Worker
 from rigsplit.store import Store
 from tests.support.endpoint import Endpoint, call, error, in_order, say, script, think

@@ -6,13 +6,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from rigsplit.agent.modules.corrected import is_read_differently
-from rigsplit.agent.modules.parsing import forgive
-from rigsplit.agent.reading import read_exactly
 from rigsplit.core.experiment import Scaffold
 from rigsplit.core.messages import Message, Reply, ToolCall, ToolSpec
 from rigsplit.core.run_spec import RunSpec
 from rigsplit.core.task import Task
 from rigsplit.core.trace import Call, Ending, Output, Step, ToolResult, Trace
+from rigsplit.parsing.exact import read_exactly
+from rigsplit.parsing.forgiving import forgive
 from rigsplit.scoring.diagnosis import diagnose
 from rigsplit.tools import TOOLS
 
@@ -131,7 +131,7 @@ def said(content="", reasoning="", calls=()):
 def read(reply, protocol="native", tools=SPECS):
     exact = read_exactly(reply, protocol, tools)
     reading = forgive(reply, exact, tools, native=protocol == "native", has_acted=False)
-    return reading.unreadable or [(call.tool, call.args) for call in reading.calls]
+    return str(reading.unreadable or "") or [(call.tool, call.args) for call in reading.calls]
 
 
 def diagnosis(*steps, scaffold=None, **ending):

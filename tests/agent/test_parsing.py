@@ -6,12 +6,12 @@ from hypothesis import strategies as st
 
 from rigsplit.agent.modules.base import RunState
 from rigsplit.agent.modules.parsing import Parsing
-from rigsplit.agent.reading import read_exactly
 from rigsplit.core.experiment import Scaffold
 from rigsplit.core.messages import Message, Reply, ToolCall
 from rigsplit.core.trace import Call, Step
+from rigsplit.parsing.arguments import repair
+from rigsplit.parsing.exact import read_exactly
 from rigsplit.tools import TOOLS
-from rigsplit.tools.markup_bodies import repair
 
 
 def read(text="", protocol="text", tools=("bash",), arguments=None, finish="stop", steps=(), forgiving=True):

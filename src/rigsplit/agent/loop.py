@@ -10,8 +10,6 @@ from rigsplit.agent.modules import MODULES
 from rigsplit.agent.modules.base import RunState, Window
 from rigsplit.agent.opening import goal_of, opening_messages
 from rigsplit.agent.prompts import described_tools, system_prompt
-from rigsplit.agent.reading import Reading, read_exactly
-from rigsplit.agent.speech import read_in_conversation
 from rigsplit.agent.texts import fill_text, join_paragraphs
 from rigsplit.agent.user import SimulatedUser
 from rigsplit.core.conversation import turns_so_far
@@ -21,6 +19,7 @@ from rigsplit.core.run_spec import RunSpec
 from rigsplit.core.text import head_and_tail
 from rigsplit.core.trace import Call, MessageLog, Step
 from rigsplit.models.base import Model
+from rigsplit.parsing.exact import Reading, read_exactly, read_in_conversation
 from rigsplit.tools.toolbox import Toolbox, render
 
 _OLD_SPEECH_CHARACTERS = 600  # of each thing that the agent said in a step that was dropped

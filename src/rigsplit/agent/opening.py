@@ -4,13 +4,13 @@ from collections.abc import Iterator, Sequence
 
 from pydantic_core import to_json
 
-from rigsplit.agent.prompts import shell_only
 from rigsplit.agent.texts import join_paragraphs
 from rigsplit.core.conversation import turns_so_far
 from rigsplit.core.messages import Message, ToolCall, ToolSpec
 from rigsplit.core.task import Task
 from rigsplit.core.trace import Step
-from rigsplit.tools.markup_bodies import json_object
+from rigsplit.parsing.arguments import json_object
+from rigsplit.parsing.exact import shell_only
 
 
 def goal_of(task: Task, steps: Sequence[Step]) -> str:

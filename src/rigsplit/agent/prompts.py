@@ -8,14 +8,11 @@ from rigsplit.agent.texts import fill_text, join_paragraphs
 from rigsplit.core.experiment import Scaffold
 from rigsplit.core.messages import ToolSpec
 from rigsplit.core.task import Task
+from rigsplit.parsing.exact import shell_only
 
 # This is part of every run's identity. Raise it with any change to what models are sent,
 # whether in texts.yaml, in a module or in a tool.
 VERSION = 1
-
-
-def shell_only(tools: Sequence[ToolSpec]) -> bool:
-    return [tool.name for tool in tools] == ["bash"]
 
 
 def described_tools(scaffold: Scaffold, tools: Sequence[ToolSpec]) -> tuple[ToolSpec, ...]:

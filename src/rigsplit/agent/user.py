@@ -6,7 +6,6 @@ from itertools import groupby
 from typing import NamedTuple
 
 from rigsplit.agent.meter import Meter
-from rigsplit.agent.speech import without_thinking
 from rigsplit.agent.texts import join_paragraphs
 from rigsplit.core.conversation import STOP_MARK, user_turn
 from rigsplit.core.errors import ModelUnusable, Stop
@@ -14,6 +13,7 @@ from rigsplit.core.messages import Message, Reply
 from rigsplit.core.task import Task
 from rigsplit.core.trace import Ending, UserTurn
 from rigsplit.models.base import Model
+from rigsplit.parsing.exact import without_thinking
 
 
 class _Wording(NamedTuple):

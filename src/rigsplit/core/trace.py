@@ -92,7 +92,7 @@ class Step(Frozen):
     number: int  # from 1
     request: Request = Request()
     reply: Reply
-    unreadable: str | None = None  # why the reply could not be read
+    unreadable: Phrase | None = None  # why the reply could not be read
     calls: tuple[Call, ...] = ()
     user_turns: tuple[UserTurn, ...] = ()  # only an outside agent can have several in one step
     note: str = ""  # what the scaffold said after the results

@@ -81,7 +81,7 @@ def _written_steps(spec: RunSpec, trace: Trace) -> Iterator[Json]:
                 user_turns=[turn.model_dump() for turn in step.user_turns],
                 finish=reply.finish,
                 seconds=reply.seconds or None,
-                unreadable=step.unreadable,
+                unreadable=step.unreadable and str(step.unreadable),
                 calls_as_written=step.unreadable and [call.model_dump() for call in reply.message.calls],
                 interventions=[one.model_dump() for one in step.interventions],
                 dropped_steps=step.dropped or None,

@@ -37,7 +37,7 @@ def step_data(step: Step) -> Json:
     fields = {
         "step": step.number,
         "agent_said": "" if any(turn.told == said for turn in step.user_turns) else said,
-        "reply_was_unreadable": step.unreadable,
+        "reply_was_unreadable": str(step.unreadable or ""),
         "calls": [_call_data(call) for call in step.calls],
         "conversation": _turns_data(step.user_turns),
         "scaffold_said": step.note,

@@ -2,7 +2,7 @@
 
 import re
 
-from rigsplit.tools.markup_bodies import json_object
+from rigsplit.parsing.arguments import json_object
 
 # Only the start counts, since a result that went well may quote an error further on.
 _FAILURE = re.compile(

@@ -4,11 +4,12 @@ from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from rigsplit.agent.reading import Reading
 from rigsplit.core.experiment import Scaffold
 from rigsplit.core.frozen import Frozen
 from rigsplit.core.messages import Message, Reply, ToolSpec
+from rigsplit.core.phrase import Phrase
 from rigsplit.core.trace import Call, Intervention, Step
+from rigsplit.parsing.exact import Reading
 
 
 @dataclass
@@ -43,9 +44,9 @@ class Module:
         self.name, self.run = name, run
         self.settings: Any = self.Settings.model_validate(settings)
 
-    def intervene(self, detail: str) -> None:
+    def intervene(self, detail: Phrase | str) -> None:
         """Record in the trace that the module changed something."""
-        self.run.interventions.append(Intervention(module=self.name, detail=detail))
+        self.run.interventions.append(Intervention(module=self.name, detail=Phrase.of(detail)))
 
     async def choose_window(self, window: Window, overflowed: bool) -> Window:
         """Choose which steps to send. This is asked before each request, and again if it was too long."""

@@ -1,9 +1,9 @@
 """Tells whether a stored run holds a reply that would be read differently today."""
 
-from rigsplit.agent.modules.parsing import forgive
-from rigsplit.agent.reading import read_exactly
 from rigsplit.core.run_spec import RunSpec
 from rigsplit.core.trace import Trace
+from rigsplit.parsing.exact import read_exactly
+from rigsplit.parsing.forgiving import forgive
 
 
 def is_read_differently(spec: RunSpec, trace: Trace) -> bool:

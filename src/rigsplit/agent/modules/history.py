@@ -9,8 +9,8 @@ from rigsplit.agent.modules.base import Module, Window
 from rigsplit.agent.texts import fill_text
 from rigsplit.core.errors import Stop
 from rigsplit.core.frozen import Frozen
-from rigsplit.core.language import plural
 from rigsplit.core.messages import Message
+from rigsplit.core.phrase import Phrase
 from rigsplit.core.text import clipped, head_and_tail
 from rigsplit.core.trace import Step
 
@@ -38,8 +38,11 @@ class History(Module):
         summary = window.summary
         if self.settings.mode == "summary":
             summary = await self._summarise(steps[window.dropped : dropped], summary)
-        verb = "dropped" if summary == window.summary else "summarised"
-        self.intervene(f"{verb} {plural(kept - keep, 'step')}" + (" after an overflow" if overflowed else ""))
+        if summary == window.summary:
+            action = Phrase("dropped_steps", count=kept - keep)
+        else:
+            action = Phrase("summarised_steps", count=kept - keep)
+        self.intervene(Phrase("after_overflow", action=action) if overflowed else action)
         return Window(dropped, summary)
 
     async def _summarise(self, steps: Sequence[Step], earlier: str | None) -> str | None:

@@ -7,6 +7,7 @@ from pydantic import StringConstraints
 from rigsplit.agent.modules.base import Module
 from rigsplit.agent.texts import fill_text
 from rigsplit.core.frozen import Frozen
+from rigsplit.core.phrase import Phrase
 from rigsplit.core.trace import Call
 from rigsplit.tools.shell_line import DANGEROUS, Command, blocked_by, commands, functions
 
@@ -28,12 +29,13 @@ class Policy(Module):
             return None
         scaffold, allow = self.run.scaffold, self.settings.allow
         if rule := blocked_by(call.command, self.settings.block):
+            self.intervene(Phrase("blocked_by_rule", rule=rule))
             reason = fill_text(scaffold, "policy_blocked", rule=rule)
         elif allow is not None and (program := self._first_not_allowed(call.command)):
+            self.intervene(Phrase("blocked_not_allowed", program=program, allowed=allow))
             reason = fill_text(scaffold, "policy_not_allowed", program=program, allowed=", ".join(allow))
         else:
             return None
-        self.intervene(f"blocked: {reason}")
         return fill_text(scaffold, "policy_refusal", reason=reason)
 
     def _first_not_allowed(self, line: str) -> str | None:

@@ -5,6 +5,7 @@ from typing import Any
 from rigsplit.agent.modules.base import Module
 from rigsplit.agent.texts import fill_text
 from rigsplit.core.frozen import Frozen
+from rigsplit.core.phrase import Phrase
 from rigsplit.core.trace import Call
 from rigsplit.tools.calls import only_looks
 
@@ -36,10 +37,10 @@ class Recovery(Module):
     def show(self, call: Call, view: dict[str, Any]) -> dict[str, Any]:
         scaffold = self.run.scaffold
         if self.settings.hints and not call.succeeded and (name := self._choose_hint(call, view)):
-            self.intervene("gave a hint")
+            self.intervene(Phrase("gave_hint"))
             view = view | {"hint": fill_text(scaffold, "hint", advice=fill_text(scaffold, name))}
         if self.settings.repeat_warnings and self._repeats(call):
-            self.intervene("warned of a repeat")
+            self.intervene(Phrase("warned_of_repeat"))
             view = view | {"warning": fill_text(scaffold, "repeat_warning")}
         return view
 

@@ -6,6 +6,7 @@ from pydantic import PositiveFloat
 
 from rigsplit.agent.modules.base import Module
 from rigsplit.core.frozen import Frozen
+from rigsplit.core.phrase import Phrase
 from rigsplit.core.trace import Call
 
 
@@ -19,5 +20,5 @@ class Timeout(Module):
 
     def show(self, call: Call, view: dict[str, Any]) -> dict[str, Any]:
         if call.result and call.result.timed_out and self._is_shorter_limit:
-            self.intervene(f"interrupted after {self.settings.seconds:g} s")
+            self.intervene(Phrase("interrupted_call", seconds=self.settings.seconds))
         return view

@@ -5,6 +5,7 @@ from pydantic import PositiveInt
 from rigsplit.agent.modules.base import Module
 from rigsplit.agent.texts import fill_text
 from rigsplit.core.frozen import Frozen
+from rigsplit.core.phrase import Phrase
 from rigsplit.core.text import clipped, file_names, head_and_tail
 from rigsplit.core.trace import Call, Step, Trace
 from rigsplit.tools.calls import unresolved
@@ -19,7 +20,7 @@ class Tracking(Module):
         if step.number % self.settings.every_steps != 0 or not step.calls:
             return None
         calls = Trace(steps=(*self.run.steps, step)).calls()
-        self.intervene("restated the goal")
+        self.intervene(Phrase("restated_goal"))
         progress = fill_text(
             self.run.scaffold,
             "progress",

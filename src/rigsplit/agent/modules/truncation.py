@@ -8,6 +8,7 @@ from pydantic_core import to_json
 from rigsplit.agent.modules.base import Module
 from rigsplit.agent.texts import fill_text
 from rigsplit.core.frozen import Frozen
+from rigsplit.core.phrase import Phrase
 from rigsplit.core.trace import Call
 
 
@@ -19,7 +20,7 @@ class Truncation(Module):
         for key in ("data", "error"):
             text = view[key] if isinstance(view[key], str) else to_json(view[key] or "").decode()
             if view[key] and len(text) > self.settings.max_chars:
-                self.intervene(f"cut {len(text):,} characters to {self.settings.max_chars:,}")
+                self.intervene(Phrase("cut_output", count=len(text), kept=self.settings.max_chars))
                 view = view | {key: self._shorten(text)}
         return view
 

@@ -5,10 +5,10 @@ import shlex
 from posixpath import basename
 from typing import Any
 
-from rigsplit.agent.reading import is_prose
 from rigsplit.core.trace import Call, ToolResult
+from rigsplit.parsing.arguments import json_object
+from rigsplit.parsing.exact import is_prose
 from rigsplit.tools.failure_text import looks_failed
-from rigsplit.tools.markup_bodies import json_object
 
 SCRIPT_TOOL = "exec"  # With free text, this is Codex's tool that runs JavaScript.
 _SHELL_TOOL = re.compile(

@@ -14,13 +14,13 @@ from rigsplit.agent.outside.outcomes import (
 )
 from rigsplit.agent.outside.scripts import command_outcome, script_commands
 from rigsplit.agent.outside.tool_names import may_name, served_name
-from rigsplit.agent.reading import read_exactly, shell_call
 from rigsplit.agent.texts import join_paragraphs
 from rigsplit.core.conversation import spoken
 from rigsplit.core.messages import Message, Reply, ToolSpec
 from rigsplit.core.task import Task
 from rigsplit.core.text import head_and_tail
 from rigsplit.core.trace import Call, MessageLog, Step, ToolResult, UserTurn
+from rigsplit.parsing.exact import read_exactly, shell_call
 from rigsplit.sandbox.base import HARD_CAP
 from rigsplit.tools import TOOLS
 from rigsplit.tools.arguments import find_invalid

@@ -101,7 +101,7 @@ def _side_texts(sides: Iterable[SideCall]) -> Iterator[str]:
 def _step_texts(t: Timeline, step: Step) -> Iterator[str]:
     yield from (step.reply.message.content, step.reply.reasoning)
     if step.unreadable:
-        yield step.unreadable
+        yield str(step.unreadable)
         yield from (f"{call.name} {call.arguments}" for call in step.reply.message.calls)
     for call in step.calls:
         yield from _call_texts(t, call)

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 
 from rigsplit.core.text import brief, brief_end
 from rigsplit.core.trace import Ending, Step, Trace
+from rigsplit.parsing.markup import RESULT
+from rigsplit.parsing.written_calls import read_written, real_name, starts_with_call
 from rigsplit.scoring.diagnosis.symptom import Symptom
-from rigsplit.tools.markup import RESULT
-from rigsplit.tools.written_calls import read_written, real_name, starts_with_call
 
 _MADE_UP_RESULT = re.compile(rf"{RESULT.pattern}|^exit code: \d", re.M)
 _CALL_AS_JSON = re.compile(r'"(?:name|tool)": ?"\w+", ?"arg')

@@ -5,10 +5,10 @@ from itertools import takewhile
 from rigsplit.core.language import plural
 from rigsplit.core.text import brief
 from rigsplit.core.trace import Ending, Step, Trace
+from rigsplit.parsing.written_calls import read_written
 from rigsplit.scoring.diagnosis.errors import failure
 from rigsplit.scoring.diagnosis.replies import call_as_text, made_up_result, ran_markup, reply_text
 from rigsplit.scoring.diagnosis.symptom import Symptom
-from rigsplit.tools.written_calls import read_written
 
 _FLOOD = 16_000  # characters
 

@@ -5,11 +5,10 @@ from typing import Any
 
 from rigsplit.agent.modules import MODULES
 from rigsplit.agent.modules.base import Module, RunState
-from rigsplit.agent.reading import read_exactly
-from rigsplit.agent.speech import read_in_conversation
 from rigsplit.core.messages import Message, Reply
 from rigsplit.core.run_spec import RunSpec
 from rigsplit.core.trace import Step, Trace
+from rigsplit.parsing.exact import read_exactly, read_in_conversation
 
 
 async def _no_model(messages: Sequence[Message]) -> Reply:

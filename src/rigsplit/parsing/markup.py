@@ -5,7 +5,7 @@
 import re
 from typing import NamedTuple
 
-from rigsplit.tools.markup_bodies import (
+from rigsplit.parsing.arguments import (
     MINIMAX_MARK,
     NAME,
     BodyReader,

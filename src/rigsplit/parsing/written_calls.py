@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 from rigsplit.core.messages import Reply, ToolSpec
 from rigsplit.core.trace import Call
-from rigsplit.tools.markup import HARMONY_CLOSES, MARKUPS, RESULT, THINKING_CLOSES, THINKING_OPENS
-from rigsplit.tools.markup_bodies import literal
+from rigsplit.parsing.arguments import literal
+from rigsplit.parsing.markup import HARMONY_CLOSES, MARKUPS, RESULT, THINKING_CLOSES, THINKING_OPENS
 
 _OPENINGS = [(re.compile(markup.opening, re.M), markup) for markup in MARKUPS]
 _ANY_OPENING = re.compile("|".join(f"(?:{markup.opening})" for markup in MARKUPS), re.M)

@@ -1,23 +1,24 @@
-"""Reads a reply by the exact format of its protocol. The `parsing` module forgives more."""
+"""Reads a reply by the exact format of its protocol."""
 
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from rigsplit.agent.prompts import shell_only
-from rigsplit.core.conversation import SAY
+from rigsplit.core.conversation import SAY, spoken
 from rigsplit.core.messages import Reply, ToolSpec
+from rigsplit.core.phrase import Phrase
 from rigsplit.core.trace import Call
-from rigsplit.tools.markup_bodies import json_object
+from rigsplit.parsing.arguments import json_object
+from rigsplit.parsing.written_calls import split_thinking
 
-# Why a reply could not be read, as the trace states it. What the model is told is in texts.yaml.
-CUT_OFF = "the reply was cut off by the length limit"
-BAD_ARGUMENTS = "the arguments are not a JSON object"
-NO_COMMAND = "the reply is neither a bare shell command nor DONE"
-NO_OBJECT = 'the reply is neither one {"tool", "args"} object nor DONE'
-NO_SPEECH = "the reply is neither a call nor words for the user"
-BROKEN_CALL = "it holds a broken call"
-MADE_UP_RESULT = "it holds a result that no tool gave"
+# Why a reply could not be read. Each id also names what the model is told, in agent/texts.yaml.
+CUT_OFF = Phrase("reason_cut_off")
+BAD_ARGUMENTS = Phrase("reason_bad_arguments")
+NO_COMMAND = Phrase("reason_no_command")
+NO_OBJECT = Phrase("reason_no_object")
+NO_SPEECH = Phrase("reason_no_speech")
+BROKEN_CALL = Phrase("reason_broken_call")
+MADE_UP_RESULT = Phrase("reason_made_up_result")
 
 # This matches the start of a sentence, Markdown, a tag or JSON. No shell command starts like that.
 _PROSE = re.compile(
@@ -25,6 +26,10 @@ _PROSE = re.compile(
     r"""[A-Z][a-z']*(?:[,:.!]|\s+[a-zA-Z`]|$)|(?:OK|DONE)\b|[^\x00-\x7f](?![^\s=]*=)"""
     r"""|```|<[a-zA-Z|｜/]|\{\s*"|\*\*|\d+\. |[-$] """
 )
+_CLOSING_DONE = re.compile(r"(?:\A|(?<=[\n.!?。！？]))[ \t]*[*`]*DONE[*`.!。\s]*\Z")
+_OPENING_DONE = re.compile(r"\A[*`]*DONE\b[*`.!:。：\s-]*")
+_STARTS_AS_CALL = re.compile(r"```|[{<]")
+_CALL_OBJECT = re.compile(r"""\{\s*["']tool["']\s*:""")
 
 
 @dataclass(frozen=True)
@@ -32,9 +37,13 @@ class Reading:
     """What a reply asks for. If it is readable and has neither calls nor speech, the model is done."""
 
     calls: tuple[Call, ...] = ()
-    unreadable: str | None = None
+    unreadable: Phrase | None = None
     ask_again: str | None = None  # If the reply is unreadable, the model is told this and the run goes on.
     speech: str | None = None  # words for the user, in a conversation
+
+
+def shell_only(tools: Sequence[ToolSpec]) -> bool:
+    return [tool.name for tool in tools] == ["bash"]
 
 
 def is_prose(line: str) -> bool:
@@ -78,3 +87,31 @@ def _read_text(reply: Reply, tools: Sequence[ToolSpec]) -> Reading:
         case {"tool": str(tool), "args": dict(args)}:
             return Reading((Call(tool=tool, args=args),))
     return Reading(unreadable=NO_OBJECT)
+
+
+def without_thinking(text: str) -> str:
+    return spoken(split_thinking(text)[1])
+
+
+def read_in_conversation(reply: Reply, protocol: str, tools: Sequence[ToolSpec]) -> Reading:
+    """Read a reply in a conversation, where what is not a call is meant for the user."""
+    exact, text = read_exactly(reply, protocol, tools), reply.message.content.strip()
+    if protocol == "native":
+        return exact if exact.calls else Reading(speech=without_thinking(text))
+    if exact.unreadable == CUT_OFF:
+        return exact
+    if not exact.unreadable and not SAY.match(text):
+        return exact
+    # A call that missed the format must not reach the user.
+    if _STARTS_AS_CALL.match(text) or (not shell_only(tools) and _CALL_OBJECT.search(text)):
+        return Reading(unreadable=NO_SPEECH)
+    return text_speech(text)
+
+
+def text_speech(text: str) -> Reading:
+    """Return the words for the user without the protocol's own. If only DONE was said, the agent is done."""
+    words = SAY.sub("", without_thinking(text))
+    if not words:
+        return Reading(unreadable=NO_SPEECH)
+    words = _OPENING_DONE.sub("", _CLOSING_DONE.sub("", words)).strip()
+    return Reading(speech=words or None)

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from itertools import takewhile
 
-from rigsplit.agent.reading import is_prose
+from rigsplit.parsing.exact import is_prose
 
 _QUOTED = re.compile(r"""\\.|'[^']*+'|"(?:[^"\\]|\\.)*+"|`[^`]*+`|(?<!\S)#[^\n]*+""", re.S)
 _HEREDOC = re.compile(r"""<<-?[ \t]*+\\?["']?([^\s"';|&<>)]*+)""")
