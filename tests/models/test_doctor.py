@@ -75,4 +75,4 @@ def test_the_command(tmp_path):
         (tmp_path / "eval.json").write_text(json.dumps(config))
         both = doctor("--config", "eval.json")
     model, judge = both.stdout.split("judge b")
-    assert both.returncode == 1 and "tool calls work" in model and "$OPENAI_API_KEY" in judge
+    assert both.returncode == 1 and "tool calls work" in model and "api_key_env: OPENAI_API_KEY" in judge

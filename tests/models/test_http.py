@@ -16,8 +16,7 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
 from rigsplit.core.errors import ModelUnusable
-from rigsplit.core.experiment import ModelSpec
-from rigsplit.models.headers import ANTHROPIC_VERSION, standard_headers
+from rigsplit.models.providers import ANTHROPIC_VERSION
 from rigsplit.models.proxies import proxy_for
 from tests.support.conversations import ASK
 from tests.support.endpoint import Endpoint, Raw, say, script
@@ -126,25 +125,6 @@ async def test_a_callers_header_replaces_ours_for_one_request(serve):
         [ANTHROPIC_VERSION],
     ]
     assert endpoint.headers[0].getall("anthropic-beta") == ["mine"]
-
-
-@pytest.mark.parametrize(
-    ("url", "account", "custom"),
-    [
-        ("https://api.openai.com/v1", True, True),
-        ("https://eu.api.openai.com/v1", True, True),
-        ("https://api.openai.com.invalid/v1", False, True),
-        ("https://api.deepseek.com/v1", False, False),
-    ],
-)
-def test_who_is_sent_the_headers_from_variables(monkeypatch, url, account, custom):
-    monkeypatch.setenv("OPENAI_ORG_ID", "org-1")
-    monkeypatch.setenv("OPENAI_PROJECT_ID", "proj-1")
-    monkeypatch.setenv("OPENAI_CUSTOM_HEADERS", "X-Team: a:b\r\n\nno colon")
-    headers = standard_headers(ModelSpec(name="m", model="m", base_url=url), "openai", None)
-    sent = headers.get("openai-organization"), headers.get("openai-project")
-    assert sent == (("org-1", "proj-1") if account else (None, None))
-    assert headers.get("x-team") == ("a:b" if custom else None)
 
 
 async def test_a_login_comes_from_the_address_and_never_from_netrc(serve, monkeypatch, tmp_path):

@@ -5,12 +5,14 @@ from typing import Any
 from urllib.parse import parse_qsl, urlsplit
 
 from rigsplit.config.environment import names_a_variable
+from rigsplit.config.keys import model_keys
 from rigsplit.config.node import CREDENTIAL, Node
 from rigsplit.core.experiment import ModelSpec
 from rigsplit.models import APIS
-from rigsplit.models.providers import expand
+from rigsplit.models.providers import HEADER_VARIABLE, expand
 
 MODEL_KEYS = [key for key in ModelSpec.model_fields if key != "temperature_is_set"]
+_SECRET_NAME = re.compile("(?i)key|token|secret|sig|pass|auth|cookie|credential")
 
 
 def model_name(node: Node) -> str:
@@ -35,6 +37,8 @@ def read_model(node: Node, allow_sampling: bool) -> ModelSpec | None:
             "api_key_env is not the name of a variable",
             "give a name such as MY_API_KEY: no $, and not the key",
         )
+    if node["headers"]:
+        entries["headers"] = _headers(node["headers"])
     if node["api"] and node["api"].choice("api", APIS.names()) is None:
         del entries["api"]
     temperature = node["temperature"].read(float) if node["temperature"] else None
@@ -56,6 +60,33 @@ def read_model(node: Node, allow_sampling: bool) -> ModelSpec | None:
     return node.build(ModelSpec, expanded | {"temperature_is_set": temperature == 0})
 
 
+def _headers(node: Node) -> dict[str, str]:
+    """No message shows what was written, since it may be a key."""
+    example = "write `headers: {api-key: '${MY_KEY}'}`, and put the key in that variable"
+    if not node.is_table:
+        node.problem("headers is not a table of names and values", example)
+        return {}
+    headers: dict[str, str] = {}
+    for name, item in node.table().items():
+        value = item.text() if item and not isinstance(item.value, dict | list) else ""
+        written_out = HEADER_VARIABLE.sub("", value)
+        if not re.fullmatch(r"[\w.-]+", name, re.ASCII) or not (
+            value and value.isascii() and value.isprintable()
+        ):
+            item.problem("a header needs a name, and one line of ASCII text as its value", example)
+        elif "${" in written_out:
+            item.problem(f"the header {name} has a variable that is not written as ${{NAME}}", example)
+        elif (_SECRET_NAME.search(name) and written_out == value) or any(
+            key in value for key in model_keys(())
+        ):
+            item.problem(
+                f"the header {name} holds credentials, which would be stored with the results", example
+            )
+        else:
+            headers[name] = value
+    return headers
+
+
 def safe_url(node: Node) -> bool:
     """Return whether the URL may be used. No message shows it, since it may hold a key."""
     if not node:
@@ -67,9 +98,7 @@ def safe_url(node: Node) -> bool:
         is_http = False
     if not is_http:
         node.problem(f"{node.name} is not an http or https URL", "write it like http://localhost:8000/v1")
-    elif "@" in url.netloc or any(
-        re.search("(?i)key|token|secret|sig|pass", key) for key, _ in parse_qsl(url.query)
-    ):
+    elif "@" in url.netloc or any(_SECRET_NAME.search(key) for key, _ in parse_qsl(url.query)):
         node.problem(
             f"{node.name} holds credentials, which would be stored with the results",
             "put the key in an environment variable, and name that variable in api_key_env",

@@ -23,7 +23,7 @@ from rigsplit.config.verdicts import refuse_undecidable
 from rigsplit.core.experiment import Experiment, ModelSpec, Scaffold
 from rigsplit.core.task import Task
 from rigsplit.core.text import path_text
-from rigsplit.models.providers import key_variable
+from rigsplit.models.providers import secret_variables
 from rigsplit.sandbox.private import keep_private
 
 _FIELDS = [key for key in Experiment.model_fields if key not in ("ablation_of", "skipped", "notes", "source")]
@@ -97,7 +97,7 @@ def read_experiment(
     auxiliaries = [one for cell in cells for one in cell.auxiliary_models if isinstance(one, ModelSpec)]
     scaffold_entries = [item for item in node["scaffolds"].items() if item.is_table]
     models = [*listed.values(), *chosen, *others.values(), *auxiliaries]
-    key_variables = {name for model in models if model and (name := key_variable(model))}
+    key_variables = {name for model in models if model for name in secret_variables(model)}
     for place in (node["environment"], allowed, *scaffold_entries, *node["tools"].items()):
         _keep_keys_out(place, key_variables)
     sources = read_tool_sources(node["tools"])

@@ -136,7 +136,7 @@ class Node:
 
     def warn_of_variables(self) -> None:
         """Warn of each ${NAME}. It is never expanded, since that could put a key in a sandbox."""
-        if self.name == "command":  # a shell reads it
+        if self.name in ("command", "headers"):  # A shell reads the one, and a model's client the other.
             return
         if isinstance(self.value, dict | list):
             for item in self.table().values() if self.is_table else self.items():

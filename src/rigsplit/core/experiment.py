@@ -26,6 +26,7 @@ class ModelSpec(Frozen):
     api: str = "openai"
     base_url: str | None = None
     api_key_env: str | None = None
+    headers: dict[str, str] = Field(default={})  # as written: a ${VARIABLE} is read only for sending
     temperature: float | None = 0.0
     temperature_is_set: bool = False  # The user wrote a 0, so it is not dropped if the model refuses it.
     stream: bool | None = None  # None: the API's default

@@ -18,7 +18,6 @@ _FINISHES: dict[str, Literal["length", "refusal"]] = {
 
 
 class AnthropicMessages(RemoteModel):
-    vendor = "anthropic"
     streams_by_default = True
     path = "/v1/messages"
 

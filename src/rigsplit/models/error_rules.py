@@ -43,7 +43,7 @@ _LITELLM = "litellm, exception_mapping_utils.py"
 _MISTRAL = "mistral-common, protocol/instruct/validator.py"
 _VLLM = "vLLM, renderers/params.py"
 
-_KEY = "check the key in ${key}"
+KEY_FIX = "check the key"  # The model puts advice in its place that names the variable.
 _LOWER = "lower `max_tokens`"
 _MEMORY = "free some of the server's memory, or use a smaller model or context"
 _MODEL = "check the model's id"
@@ -139,9 +139,9 @@ RULES = (
     Rule("200|403|5..", "loading model", "busy", "mostlygeek/llama-swap#146"),
     Rule("200|5..", "maximum pending requests exceeded", "busy", "ollama#4159"),
     # The key or the server is not set up for this.
-    Rule("401|403", "", "unusable", _HTTP, f"{_KEY}, and that it may use this model"),
-    Rule("200|400", "api.key not valid|valid api key", "unusable", "google-gemini/gemini-cli#4690", _KEY),
-    Rule("200|400", "(invalid|incorrect).api.key|authentication_error", "unusable", _KIMI, _KEY),
+    Rule("401|403", "", "unusable", _HTTP, KEY_FIX),
+    Rule("200|400", "api.key not valid|valid api key", "unusable", "google-gemini/gemini-cli#4690", KEY_FIX),
+    Rule("200|400", "(invalid|incorrect).api.key|authentication_error", "unusable", _KIMI, KEY_FIX),
     Rule("...", "does not support tools", "unusable", "ollama#5967", TOOLS_FIX),
     Rule("...", "support tool use", "unusable", "lastmile-ai/mcp-agent#237", TOOLS_FIX),
     Rule("...", "enable-auto-tool-choice", "unusable", "vllm#9986", TOOLS_FIX),

@@ -1,9 +1,12 @@
-"""Short names such as deepseek/deepseek-flash, and where each model's address and key come from."""
+"""Short names such as deepseek/deepseek-flash, and where each model's address, key and headers come from."""
 
 import os
+import re
+from base64 import b64encode
+from importlib.metadata import version
 from ipaddress import ip_address
 from typing import TYPE_CHECKING, Any, NamedTuple
-from urllib.parse import urlsplit
+from urllib.parse import unquote, urlsplit
 
 if TYPE_CHECKING:
     from rigsplit.core.experiment import ModelSpec
@@ -43,6 +46,10 @@ PROVIDERS = {
 }
 # The maker of each API gives it its default address and the names of its variables.
 VENDORS = {"openai": "openai", "openai-responses": "openai", "anthropic": "anthropic"}
+HEADER_VARIABLE = re.compile(r"\$\{([A-Za-z_]\w*)\}", re.ASCII)
+# The next version, 2026-10-21, refuses every request that has a temperature, and older models take one.
+ANTHROPIC_VERSION = "2023-06-01"
+_OPENAI_ACCOUNT = {"openai-organization": "OPENAI_ORG_ID", "openai-project": "OPENAI_PROJECT_ID"}
 
 
 def expand(entry: dict[str, Any]) -> dict[str, Any]:
@@ -53,8 +60,11 @@ def expand(entry: dict[str, Any]) -> dict[str, Any]:
         return filled
     prefix, _, rest = model.partition("/")
     if not rest or prefix.lower() not in PROVIDERS:
-        url = url_from_environment(api)
-        return filled | {"base_url": url} if url else filled
+        if url := url_from_environment(api):
+            variable = PROVIDERS[VENDORS[api]].api_key_env
+            # The key is named here, since a cluster's workers may have it without the address's variable.
+            return ({"api_key_env": variable} if _variable(variable) else {}) | filled | {"base_url": url}
+        return filled
     provider = PROVIDERS[prefix.lower()]
     url = provider.base_url
     if prefix.lower() in VENDORS and (gateway := url_from_environment(provider.api)):
@@ -65,28 +75,99 @@ def expand(entry: dict[str, Any]) -> dict[str, Any]:
     )
 
 
+def _variable(name: str) -> str:
+    return os.environ.get(name, "").strip()
+
+
 def url_from_environment(api: str) -> str:
     """Return $OPENAI_BASE_URL or $ANTHROPIC_BASE_URL, whichever goes with this API."""
-    return os.environ.get(f"{VENDORS[api].upper()}_BASE_URL", "").strip()
+    return _variable(f"{VENDORS[api].upper()}_BASE_URL")
 
 
 def base_url(spec: "ModelSpec") -> str:
     return spec.base_url or url_from_environment(spec.api) or PROVIDERS[VENDORS[spec.api]].base_url
 
 
+def _owner(url: str) -> str:
+    """Return the hosted provider whose credentials may go to this address with no word from the user."""
+    if not host(url) or urlsplit(url).scheme != "https" or urlsplit(url).port not in (None, 443):
+        return ""
+    return "openai" if host(url).endswith(".api.openai.com") else provider_at(url)  # OpenAI has regions.
+
+
+def _is_vendors(spec: "ModelSpec") -> bool:
+    """Tell whether the model is at the maker of its API, or where that maker's address variable points."""
+    url, named = (
+        one.rstrip("/").removesuffix("/v1") for one in (base_url(spec), url_from_environment(spec.api))
+    )
+    return url == named or _owner(url) == VENDORS[spec.api]
+
+
 def key_variable(spec: "ModelSpec") -> str | None:
-    """Name the variable that holds the key. A known provider is never sent another's key by default."""
+    """Name the variable that holds the key. Unless the user names one, a key goes only to its own provider."""
     if spec.api_key_env or spec.api not in VENDORS:
         return spec.api_key_env
-    default = PROVIDERS[VENDORS[spec.api]].api_key_env
-    url = base_url(spec)
-    known = PROVIDERS.get(provider_at(url))
-    # Whoever sets the vendor's address variable means the vendor's key variable to go with it.
-    return known.api_key_env if known and url != url_from_environment(spec.api) else default
+    owner = VENDORS[spec.api] if _is_vendors(spec) else _owner(base_url(spec))
+    return PROVIDERS[owner].api_key_env if owner else None
 
 
 def api_key(spec: "ModelSpec") -> str | None:
-    return os.environ.get(key_variable(spec) or "", "").strip() or None
+    return _variable(key_variable(spec) or "") or None
+
+
+def header_variables(spec: "ModelSpec") -> list[str]:
+    return [name for value in spec.headers.values() for name in HEADER_VARIABLE.findall(value)]
+
+
+def secret_variables(spec: "ModelSpec") -> set[str]:
+    """Name the variables that no agent or trace may see. The vendor's key is one even where it is not sent."""
+    vendors_key = PROVIDERS[VENDORS[spec.api]].api_key_env if spec.api in VENDORS else None
+    return {*filter(None, [key_variable(spec) or vendors_key]), *header_variables(spec)}
+
+
+def secrets_sent(spec: "ModelSpec") -> list[str]:
+    values = map(_variable, [key_variable(spec) or "", *header_variables(spec)])
+    return [value for value in values if not is_placeholder(value)]
+
+
+def request_headers(spec: "ModelSpec") -> dict[str, str]:
+    """Return the headers of every request to this model, with their names in lower case."""
+    url, vendor, key = base_url(spec), VENDORS[spec.api], api_key(spec)
+    headers = {
+        "accept": "application/json",
+        "content-type": "application/json",
+        "user-agent": f"rigsplit/{version('rigsplit')}",
+    }
+    if key or not header_variables(spec):
+        headers["authorization"] = f"Bearer {key or 'none'}"  # Some servers want the header even with no key.
+    if vendor == "anthropic":
+        headers["anthropic-version"] = ANTHROPIC_VERSION
+    if _owner(url) == "openai":
+        headers |= {
+            name: _variable(variable) for name, variable in _OPENAI_ACCOUNT.items() if _variable(variable)
+        }
+    if _is_vendors(spec):
+        lines = (line.partition(":") for line in _variable(f"{vendor.upper()}_CUSTOM_HEADERS").splitlines())
+        headers |= {name.strip().lower(): value.strip() for name, colon, value in lines if colon}
+    parts = urlsplit(url)
+    if parts.username or parts.password:
+        login = unquote(f"{parts.username or ''}:{parts.password or ''}")
+        headers["authorization"] = f"Basic {b64encode(login.encode()).decode()}"
+    for name, value in spec.headers.items():
+        headers[name.lower()] = HEADER_VARIABLE.sub(lambda found: _variable(found[1]), value)
+    return headers
+
+
+def key_advice(spec: "ModelSpec") -> str:
+    """Say what to do about a server that does not let us in."""
+    if variables := [*filter(None, [key_variable(spec)]), *header_variables(spec)]:
+        names = " and ".join(f"${name}" for name in variables)
+        return f"check the key in {names}, and that it may use this model{_region_hint(base_url(spec))}"
+    usual = PROVIDERS[provider_at(base_url(spec)) or VENDORS[spec.api]].api_key_env
+    return (
+        f"no key was sent, since ${usual} goes only to its own provider; if this server is to have it, "
+        f"add `api_key_env: {usual}` to the model, or name another variable there or in `headers`"
+    )
 
 
 def is_placeholder(key: str) -> bool:
@@ -96,13 +177,17 @@ def is_placeholder(key: str) -> bool:
 
 def problem(spec: "ModelSpec") -> tuple[str, str] | None:
     """Return what stops every request from being sent, with its fix."""
-    url, key, variable = base_url(spec), api_key(spec), key_variable(spec)
+    url = base_url(spec)
     if not host(url) or not url.lower().startswith(("http://", "https://")) or not url.isprintable():
         return "this is not an HTTP address", "write `base_url` as http://HOST:PORT/v1"
-    if key and not (key.isascii() and key.isprintable()):
-        return f"${variable} holds a line break or a character outside ASCII", "copy the key again"
-    if not key and not is_loopback(url) and (spec.api_key_env or provider_at(url)):
-        return f"${variable} is not set", f"export {variable}=YOUR_KEY"
+    required = header_variables(spec)
+    for variable in filter(None, [key_variable(spec), *required]):
+        value = _variable(variable)
+        if not (value.isascii() and value.isprintable()):
+            return f"${variable} holds a line break or a character outside ASCII", "copy the key again"
+        needs_key = not is_loopback(url) and (spec.api_key_env or (provider_at(url) and not required))
+        if not value and (variable in required or needs_key):
+            return f"${variable} is not set", f"export {variable}=YOUR_KEY"
     return None
 
 
@@ -120,7 +205,7 @@ def maker_at(url: str) -> str:
     return name and (PROVIDERS[name].region_of or name)
 
 
-def region_hint(url: str) -> str:
+def _region_hint(url: str) -> str:
     """Name the provider's other regions, to follow advice about a key. Return no text if it has none."""
     others = [
         f"{name}/ ({host(known.base_url)})"

@@ -21,9 +21,9 @@ from rigsplit.models import providers
 from rigsplit.models.base import Model
 from rigsplit.models.conversation import Json, Turn, turns, wire_names, without_open_patterns
 from rigsplit.models.dropped import DroppedMessages
+from rigsplit.models.error_rules import KEY_FIX
 from rigsplit.models.errors import RequestError, classify
 from rigsplit.models.first_requests import FirstRequests
-from rigsplit.models.headers import standard_headers
 from rigsplit.models.limiter import RequestLimiter
 from rigsplit.models.output import ANY_OUTPUT, Output
 from rigsplit.models.prices import cost
@@ -46,7 +46,6 @@ class Sent(NamedTuple):
 
 
 class RemoteModel(Model):
-    vendor: ClassVar[str] = "openai"  # The maker of the API decides which headers are sent.
     path: ClassVar[str]
     streams_by_default: ClassVar[bool] = False
     valid_call_id = re.compile(r"[a-zA-Z0-9_-]{1,64}")
@@ -65,10 +64,7 @@ class RemoteModel(Model):
         self._first_requests = FirstRequests(self)
         self._dropped = DroppedMessages()
         self._limiter = RequestLimiter(spec.concurrency)
-        self._key = providers.api_key(spec)
-        self._redactor = Redactor()
-        if self._key and not providers.is_placeholder(self._key):
-            self._redactor = Redactor([self._key])
+        self._redactor = Redactor(providers.secrets_sent(spec))
         self._client: Client | None = None
         self._has_answered = False
         self._last_success: float | None = None
@@ -227,7 +223,7 @@ class RemoteModel(Model):
             try:
                 if problem := providers.problem(self.spec):
                     raise RequestError("unusable", *problem)
-                self._client = Client(self._address(), standard_headers(self.spec, self.vendor, self._key))
+                self._client = Client(self._address(), providers.request_headers(self.spec))
             except RequestError as error:
                 raise self._give_up(error, 0) from None
         return self._client
@@ -308,9 +304,8 @@ class RemoteModel(Model):
     def stop_using(self, detail: str, fix: str) -> ModelUnusable:
         """Send no more requests, and return the exception that says why."""
         address = re.sub(r"(?<=//).*@|\?.*", "", self.url)  # The whole address may hold a password.
-        if "{key}" in fix:
-            fix = fix.replace("{key}", providers.key_variable(self.spec) or "")
-            fix += providers.region_hint(self.url)
+        if fix == KEY_FIX:
+            fix = providers.key_advice(self.spec)
         self._why_unusable = self._why_unusable or f"{address}: {detail} (fix: {fix})"
         return ModelUnusable(self._why_unusable)
 

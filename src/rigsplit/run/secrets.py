@@ -7,11 +7,11 @@ from rigsplit.config.keys import model_keys
 from rigsplit.core.experiment import ModelSpec
 from rigsplit.core.redaction import Redactor
 from rigsplit.core.run_spec import RunSpec
-from rigsplit.models.providers import key_variable
+from rigsplit.models.providers import secret_variables
 
 
 def key_variables(models: Iterable[ModelSpec]) -> tuple[str, ...]:
-    return tuple(sorted({name for model in models if (name := key_variable(model))}))
+    return tuple(sorted({name for model in models for name in secret_variables(model)}))
 
 
 def redactor_for(spec: RunSpec) -> Redactor:
