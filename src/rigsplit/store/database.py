@@ -160,7 +160,7 @@ class Database:
                 for migration in MIGRATIONS[version:]:
                     for statement in migration.split(";\n"):
                         self.query(statement)
-                if version in (1, 2):
+                if version == 1:
                     move_contents_out_of_specs(self)
                 self.query(f"PRAGMA application_id = {APPLICATION_ID}")
                 self.query(f"PRAGMA user_version = {len(MIGRATIONS)}")

@@ -147,4 +147,8 @@ MIGRATIONS = [
         finding TEXT NOT NULL, verdict TEXT  -- NULL until all its runs are made
     );
     """,
+    """
+    -- Paid questions that a command is asking now, so that another waits for the answer.
+    CREATE TABLE claims (key TEXT PRIMARY KEY, owner TEXT NOT NULL);
+    """,
 ]

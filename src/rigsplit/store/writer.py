@@ -24,6 +24,7 @@ from rigsplit.store.reader import SPEC_TYPES, Revision, Slot, Store, plan_digest
 HARNESS_VERSION = 2
 Purpose = Literal["experiment", "fork", "adaptive", "improve"]
 # One insert into this view stores a call and adds it to its run's totals. Neither is kept in the file.
+# The budget of `run` counts those totals, so what `explain` asks about a run stays out of them.
 _COUNTED_CALLS = "CREATE TEMP VIEW counted_calls AS SELECT * FROM model_calls"
 _ADD_TO_TOTALS = """CREATE TEMP TRIGGER add_to_totals INSTEAD OF INSERT ON counted_calls BEGIN
     INSERT INTO model_calls
@@ -31,7 +32,7 @@ _ADD_TO_TOTALS = """CREATE TEMP TRIGGER add_to_totals INSTEAD OF INSERT ON count
     UPDATE attempts SET input_tokens = input_tokens + new.input_tokens,
         output_tokens = output_tokens + new.output_tokens, cost_usd = cost_usd + new.cost_usd,
         known_cost_usd = known_cost_usd + coalesce(new.cost_usd, json_extract(new.json, '$.usage.priced_part_usd'), 0)
-    WHERE id = new.run_id;
+    WHERE id = new.run_id AND (new.role != 'advisor' OR purpose = 'improve');
 END"""
 
 
@@ -130,6 +131,17 @@ class Writer(Store):
             (task.exclusive or (other_key == key and started >= not_before)) and is_alive(owner)
             for other_key, started, owner in running
         )
+
+    def claim(self, key: str) -> bool:
+        """Become the one command that does this work, unless a live one has it."""
+        with self.transaction():
+            if any(is_alive(owner) for (owner,) in self.query("SELECT owner FROM claims WHERE key = ?", key)):
+                return False
+            self.query("REPLACE INTO claims VALUES (?, ?)", key, self._owner)
+        return True
+
+    def release(self, key: str) -> None:
+        self.query("DELETE FROM claims WHERE key = ?", key)
 
     def begin(
         self,
