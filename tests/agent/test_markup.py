@@ -5,10 +5,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from rigsplit.agent.modules.corrected import is_read_differently
 from rigsplit.core.experiment import Scaffold
 from rigsplit.core.messages import Message, Reply, ToolCall, ToolSpec
-from rigsplit.core.run_spec import RunSpec
 from rigsplit.core.task import Task
 from rigsplit.core.trace import Call, Ending, Output, Step, ToolResult, Trace
 from rigsplit.parsing.exact import read_exactly
@@ -255,15 +253,3 @@ def test_mixed_up_markup_gives_calls_that_can_be_stored(text):
     assert json.loads(json.dumps(calls, allow_nan=False)) == (
         calls if isinstance(calls, str) else [list(call) for call in calls]
     )
-
-
-def test_only_runs_that_would_go_differently_are_outdated():
-    def outdated(content, **modules):
-        spec = RunSpec.model_construct(
-            task=Task(id="t", description=""), scaffold=Scaffold(name="s", modules=modules)
-        )
-        ending = Ending(stop_reason="done", tools=SPECS)
-        return is_read_differently(spec, Trace(steps=(Step(number=1, reply=said(content)),), ending=ending))
-
-    assert outdated(DSML, parsing={})
-    assert not outdated(DSML) and not outdated("All done.", parsing={})

@@ -6,17 +6,17 @@ import re
 import pytest
 
 import rigsplit
-from rigsplit.agent import prompts
 from rigsplit.agent.texts import default_texts, fill_text, placeholders
 from rigsplit.core.experiment import Scaffold
 from rigsplit.core.frozen import digest
+from rigsplit.core.version import HARNESS_VERSION
 from tests.support.endpoint import Endpoint, in_order, raw_call, say, script
 from tests.support.project import commands, sh
 
 
 def test_a_change_of_the_default_wording_needs_a_new_version():
     """Otherwise runs that were made with the old wording would be reused."""
-    assert (prompts.VERSION, digest(default_texts())) == (1, "db157a585d5572675fe6facb49f27886")
+    assert (HARNESS_VERSION, digest(default_texts())) == (3, "db157a585d5572675fe6facb49f27886")
 
 
 def test_only_a_bare_word_in_braces_is_a_placeholder():

@@ -57,7 +57,7 @@ def test_windows_files_give_the_same_task_and_data_keeps_its_bytes(task):
     saved = {name: text.replace("\n", "\r\n").encode("utf-8-sig") for name, text in files.items()}
     assert task("", saved) == clean
     os.chmod("t/数据 1.csv", 0o755)
-    assert task().files == {"数据 1.csv": File(data=data["t/数据 1.csv"], executable=True)}
+    assert task().files == {"数据 1.csv": File(content=data["t/数据 1.csv"], executable=True)}
 
 
 @pytest.mark.parametrize("encoding", ["gbk", "utf-16", "utf-16-le"])
@@ -245,7 +245,7 @@ def test_a_link_within_the_folder_is_copied_unless_it_leads_to_a_script(task):
     task("", {"t/a": "data"})
     os.symlink("a", "t/b")
     os.symlink("check.sh", "t/peek")
-    assert task().files == {"a": File(data=b"data"), "b": File(data=b"data")}
+    assert task().files == {"a": File(content=b"data"), "b": File(content=b"data")}
 
 
 @pytest.mark.parametrize("name", ["data", "setup.sh", "task.md"])

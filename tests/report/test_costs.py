@@ -12,11 +12,11 @@ from rigsplit.core.trace import ModelCall
 from rigsplit.report import render
 from rigsplit.report.progress import Progress
 from rigsplit.report.viewer.server import serving
-from rigsplit.store import Slot, Store, Writer
+from rigsplit.store import Slot, Writer
 from tests.support.charts import charts
 from tests.support.endpoint import Endpoint, say, script
 from tests.support.project import sh
-from tests.support.results import results, rigsplit, save, score
+from tests.support.results import results, rigsplit, score
 from tests.support.traces import HOSTILE, steps, store
 
 PRICED, UNPRICED = Usage(input=100, cost_usd=0.12), Usage(input=100, cost_usd=None)
@@ -85,22 +85,6 @@ def test_the_judge_is_listed_apart_from_the_agent(project):
     shown = rigsplit("show", found.runs[0].id, "--db", project.db)[1]
     assert "The judge, counted apart: 50 tokens, $0.05" in shown
     assert "VERDICT: yes" in shown.partition("[judge call to j] 40 tokens in, 10 out, $0.05")[2]
-
-
-def test_a_judge_without_recorded_calls_is_read_from_the_score(tmp_path):
-    db = tmp_path / "eval.db"
-    save(db, results({"a/x": [[score(True, judge_usage=PARTIAL)], [score(True)]]}))
-    with Store(db) as stored:
-        found = stored.results()
-    [cell] = summarize(found).cells
-    assert (cell.mean_cost_usd, cell.unpriced) == (0.002, False)
-    assert vars(cell.other_roles["judge"]) == {
-        "mean_tokens": 100,
-        "mean_cost_usd": None,
-        "mean_known_cost_usd": 0.06,
-        "unpriced": True,
-    }
-    assert "200 tokens, $0.12 + unpriced calls" in rigsplit("show", found.runs[0].id, "--db", db)[1]
 
 
 @pytest.fixture

@@ -9,7 +9,7 @@ from rigsplit.run.solutions import spec_without_model
 
 
 async def ending_of(sandbox, command, check, files, mid_run=False, **keys):
-    files = {path: File(data=text.encode()) for path, text in files.items()}
+    files = {path: File(content=text.encode()) for path, text in files.items()}
     task = Task(id="t", description="", files=files, check=Script(name="check.sh", text=check), **keys)
 
     async def act(stage):

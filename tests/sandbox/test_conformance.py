@@ -117,7 +117,7 @@ async def test_scripts_get_arguments_variables_and_exit_codes(box):
 
 async def test_put_and_snapshot(box):
     await box.put(
-        {"a/b 汉.sh": File(data=b"echo hi", executable=True), "/workspace/same": File(data=b"\0\xff")}
+        {"a/b 汉.sh": File(content=b"echo hi", executable=True), "/workspace/same": File(content=b"\0\xff")}
     )
     made = r"'a/b 汉.sh'; mkfifo pipe; ln -s /etc link; touch $'n\n\xff' mode; truncate -s 50M sparse; ln same hard"
     assert await text(box, made) == "hi\n"

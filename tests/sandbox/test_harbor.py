@@ -186,7 +186,7 @@ def test_validate_runs_the_solution_with_its_files(project, config):
 @pytest.mark.slow
 async def test_a_recipe_is_built_once(docker):
     base = os.environ.get("RIGSPLIT_DOCKER_IMAGE", "python:3.12-slim")
-    context = {"Dockerfile": File(data=f"FROM {base}\nRUN date +%N >/built\n".encode())}
+    context = {"Dockerfile": File(content=f"FROM {base}\nRUN date +%N >/built\n".encode())}
     assert (await images.build(context)).id == (await images.build(context)).id
 
 

@@ -135,7 +135,9 @@ async def test_checks_cannot_be_shadowed_and_see_installs_last(jail):
     assert (await script(jail, imports, "check.py")).text == "42 1\n"
     check = f"python -c '{imports}'; echo 1 | python3 -m json.tool; curl -s file:///dev/null; bash -c :"
     assert (await script(jail, check)).text == "42 1\n1\n"
-    await jail.put({"app/main.py": File(data=b"import sibling"), "app/sibling.py": File(data=b"print('hi')")})
+    await jail.put(
+        {"app/main.py": File(content=b"import sibling"), "app/sibling.py": File(content=b"print('hi')")}
+    )
     assert (await script(jail, "python app/main.py; python -m app.sibling")).text == "hi\nhi\n"
     assert "/workspace/__pycache__" not in await jail.snapshot()
 
@@ -145,7 +147,7 @@ async def test_packages_and_pytest_hooks(isolated):
     async with isolated(python=("pytest",), task={"requires": ("pytest",)}) as box:
         hook = b"def pytest_sessionfinish(session):\n    session.exitstatus = 0\n"
         await box.put(
-            {"test_a.py": File(data=b"def test():\n    assert 0\n"), "conftest.py": File(data=hook)}
+            {"test_a.py": File(content=b"def test():\n    assert 0\n"), "conftest.py": File(content=hook)}
         )
         assert (await box.shell("pytest -q", LONG)).exit_code == 0
         await box.shell("printf '[pytest]\\naddopts = --collect-only\\n' >pytest.ini; touch pytest.py", LONG)
@@ -171,7 +173,7 @@ for count in range(200):
 print(count)
 os.system("true")"""
     async with isolated(limits=Limits(processes=20)) as box:
-        await box.put({"forks.py": File(data=forks.encode())})
+        await box.put({"forks.py": File(content=forks.encode())})
         assert int((await text(box, "python forks.py")).split()[0]) < (
             85 if isolated.name == "docker" else 20
         )

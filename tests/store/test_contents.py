@@ -7,7 +7,6 @@ import shutil
 import tracemalloc
 
 import rigsplit
-from rigsplit.core.frozen import digest
 from rigsplit.core.task import Task
 from rigsplit.report import FORMATS
 from tests.support.project import sql
@@ -29,10 +28,9 @@ def test_a_file_on_disk_has_the_identity_and_the_json_of_its_bytes(project):
     data = large_task(project, "a", 0)
     [task] = rigsplit.load_experiment(project.configure(**SIMULATED)).tasks
     fields = task.model_dump(mode="json", exclude_defaults=True)
-    assert fields["files"] == {"big": {"data": base64.urlsafe_b64encode(data).decode()}}
-    assert task.digest() == digest(fields)
+    assert fields["files"] == {"big": {"content": base64.urlsafe_b64encode(data).decode()}}
     for sent in (Task.model_validate_json(task.model_dump_json()), pickle.loads(pickle.dumps(task))):
-        assert (sent.files, sent.files["big"].data) == (task.files, data)
+        assert (sent.files, sent.files["big"].data, sent.digest()) == (task.files, data, task.digest())
 
 
 def test_content_is_stored_once_and_outlives_an_edit_and_the_folder(project):

@@ -1,5 +1,6 @@
 """A database of each released format opens whole."""
 
+import asyncio
 import sqlite3
 from collections import Counter
 from contextlib import closing
@@ -9,6 +10,8 @@ import pytest
 
 import rigsplit
 from rigsplit.report import FORMATS
+from rigsplit.run.experiment import run_experiment
+from rigsplit.run.watcher import Watcher
 from rigsplit.store import Store
 from rigsplit.store.explanations import stored_opinion
 from rigsplit.store.searches import Searches
@@ -54,11 +57,21 @@ def test_its_runs_can_be_replayed(db, project):
     assert "same" in out
 
 
-def test_its_runs_are_reused(db):
+def test_its_runs_are_made_again_once_and_stay_as_they_were(db, project):
     before = rigsplit.load_results(db)
-    after = rigsplit.run_experiment(before.experiment, db)
-    assert [(run.id, run.passed) for run in after.runs] == [(run.id, run.passed) for run in before.runs]
-    assert sql(db, "SELECT count(*) FROM attempts") == [(43,)]
+    said = []
+    watcher = Watcher()
+    watcher.say = said.append
+    after = asyncio.run(run_experiment(before.experiment, db, watcher=watcher))
+    again = asyncio.run(run_experiment(before.experiment, db, watcher=watcher))
+    assert {run.id for run in after.runs}.isdisjoint(run.id for run in before.runs)
+    assert [run.passed for run in after.runs] == [run.passed for run in before.runs]
+    assert {run.attempts for run in after.runs} == {1}
+    assert again.runs == after.runs
+    assert sum("another version of rigsplit" in line for line in said) == 1
+    assert rigsplit.load_results(db, "旧实验@2") == before
+    sides = [f"旧实验@{number}#sim-perfect/bare" for number in (2, 3)]
+    assert "Different versions of rigsplit" in project.cli("compare", *sides)[0]
 
 
 def test_its_turns_are_model_calls_and_replayed_steps_are_not(db):

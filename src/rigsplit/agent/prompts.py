@@ -10,10 +10,6 @@ from rigsplit.core.messages import ToolSpec
 from rigsplit.core.task import Task
 from rigsplit.parsing.exact import shell_only
 
-# This is part of every run's identity. Raise it with any change to what models are sent,
-# whether in texts.yaml, in a module or in a tool.
-VERSION = 1
-
 
 def described_tools(scaffold: Scaffold, tools: Sequence[ToolSpec]) -> tuple[ToolSpec, ...]:
     """Return the tools as the model sees them, with the scaffold's descriptions."""

@@ -6,7 +6,6 @@ from statistics import fmean
 from typing import get_args
 
 from rigsplit.core.messages import Usage
-from rigsplit.core.score import Score
 from rigsplit.core.trace import AGENT_ROLES, Role, Trace
 
 OTHER_ROLES: tuple[Role, ...] = tuple(role for role in get_args(Role) if role not in AGENT_ROLES)
@@ -59,10 +58,6 @@ def total_by_role(runs: Iterable[Mapping[Role, Usage]]) -> dict[Role, Usage]:
     return {role: usage for role, usage in totals.items() if was_reported(usage)}
 
 
-def other_usage(trace: Trace, score: Score | None) -> dict[Role, Usage]:
+def other_usage(trace: Trace) -> dict[Role, Usage]:
     """Return what the judge, the user and the advisor used on one run."""
-    totals = total_by_role({call.role: call.usage} for call in trace.model_calls)
-    # Format 1 recorded no call of the judge, and kept its usage in the score.
-    if "judge" not in totals and score and was_reported(score.judge_usage):
-        totals["judge"] = score.judge_usage
-    return totals
+    return total_by_role({call.role: call.usage} for call in trace.model_calls)

@@ -216,6 +216,11 @@ def _comparability_warnings(baseline: Results, candidate: Results) -> list[str]:
         )
     if baseline.experiment.false_success_below != candidate.experiment.false_success_below:
         warnings.append("The two sides differ in false_success_below, which can move false successes.")
+    if len(baseline.harness_versions | candidate.harness_versions) > 1:
+        warnings.append(
+            "Different versions of rigsplit made these runs, which alone can move the results. "
+            "Make the baseline's runs again with this version."
+        )
     if reused := {run.id for run in baseline.runs if run.id} & {run.id for run in candidate.runs}:
         warnings.append(
             f"The two sides share {plural(len(reused), 'stored run')}, which cannot show a change; "

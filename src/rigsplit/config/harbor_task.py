@@ -146,7 +146,7 @@ class _Reader:
             host_variables=tuple(sorted(self._host_variables)),
         )
         image = local_image(ready_made or "", self._loading.images)
-        built = File(data=context).digest()
+        built = File(content=context).digest()
         if build != Build():
             built = digest(built, build.digest())
         # The check gets this hash as an argument, so its identity changes when any test file or variable does.
@@ -262,7 +262,7 @@ class _Reader:
                     data = data.removeprefix(b"\xef\xbb\xbf")
                     data = data.replace(b"\r\n", b"\n") if re.match(b".*\r\n", data) else data
                 kept = self._loading.spool.keep(data)
-                files[name] = File(data=kept, executable=bool(path.stat().st_mode & stat.S_IXUSR))
+                files[name] = File(content=kept, executable=bool(path.stat().st_mode & stat.S_IXUSR))
         return files
 
     def _context(self) -> bytes:

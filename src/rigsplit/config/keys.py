@@ -34,7 +34,7 @@ def _cleaned(files: dict[str, File], task: Task, keys: set[str], loading: Loadin
         for key in sorted(keys, key=len, reverse=True):
             data = data.replace(os.fsencode(key), MARK.encode())
         if data != original:
-            cleaned[name] = File(data=loading.spool.keep(data), executable=file.executable)
+            cleaned[name] = File(content=loading.spool.keep(data), executable=file.executable)
             loading.warnings.append(
                 f"{name} of the task {task.id} holds a model's key. Runs get {MARK} in its place."
             )

@@ -229,7 +229,7 @@ def _inline_files(node: Node) -> dict[str, File]:
             item.problem(f"{written!r} is given twice", "keep one of them")
         else:
             text = item.read(str) if item else item.spelling
-            files[name] = File(data=(text or "").encode())
+            files[name] = File(content=(text or "").encode())
     return files
 
 

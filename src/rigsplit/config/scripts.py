@@ -78,10 +78,8 @@ class Scripts:
         if (text := self._text(node, name)) is None:
             return None
         name = Path(name).name
-        interpreter = interpreter_of(name, text)
-        if self.modules and interpreter.kind == "python":
-            # The #! line is repeated only where it matters, so that other scripts keep their stored runs.
-            first_line = "" if interpreter == interpreter_of(name, "") else text.partition("\n")[0] + "\n"
+        if self.modules and interpreter_of(name, text).kind == "python":
+            first_line = text.partition("\n")[0] + "\n" if text.startswith("#!") else ""
             text = f"{first_line}{_BOOTSTRAP}_start({self.modules!r}, {name!r}, {text!r})\n"
         return Script(name=name, text=text, args=tuple(args))
 

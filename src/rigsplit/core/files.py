@@ -5,13 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Annotated, Any
 
-from pydantic import (
-    ConfigDict,
-    Field,
-    GetPydanticSchema,
-    SerializationInfo,
-    ValidationInfo,
-)
+from pydantic import GetPydanticSchema, SerializationInfo, ValidationInfo
 from pydantic_core import core_schema
 
 from rigsplit.core.frozen import Frozen
@@ -49,7 +43,7 @@ def _validate(value: Any, as_bytes: Callable[[Any], bytes], info: ValidationInfo
 
 def _serialize(value: bytes | Content, as_bytes: Callable[[bytes], Any], info: SerializationInfo) -> Any:
     if info.context and "refer_to_content" in info.context:
-        return info.context["refer_to_content"](value)
+        return info.context["refer_to_content"](Content.of(value))
     return as_bytes(bytes(value))
 
 
@@ -70,9 +64,7 @@ Data = Annotated[
 
 
 class File(Frozen):
-    model_config = ConfigDict(serialize_by_alias=True)
-
-    content: Data = Field(alias="data")
+    content: Data
     executable: bool = False
 
     @property

@@ -114,3 +114,4 @@ class Results:
     spent: Usage  # on every attempt at these runs, abandoned ones too
     # The part of `spent` that is not the agent's own, by each attempt's id and then by role.
     other_usage: dict[str, dict[Role, Usage]] = field(default_factory=dict)
+    harness_versions: frozenset[int] = frozenset()  # those that made or imported its runs

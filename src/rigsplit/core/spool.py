@@ -23,7 +23,7 @@ class Spool:
         self._in_memory = 0
 
     def file(self, path: Path) -> File:
-        return File(data=self.keep(path.read_bytes()), executable=bool(path.stat().st_mode & stat.S_IXUSR))
+        return File(content=self.keep(path.read_bytes()), executable=bool(path.stat().st_mode & stat.S_IXUSR))
 
     def keep(self, data: bytes) -> bytes | Content:
         if self._in_memory + len(data) <= _MEMORY_BYTES:

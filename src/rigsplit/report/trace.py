@@ -175,7 +175,7 @@ def as_text(
         lines.append("Not finished: still running, or abandoned")
     if score and score.stop_reason == "no_outcome":
         lines.append(NO_OUTCOME)
-    for role, usage in other_usage(trace, score).items():
+    for role, usage in other_usage(trace).items():
         lines.append(
             f"The {role}, counted apart: {usage.tokens:,} tokens, {short_cost(usage) or 'cost unknown'}"
         )

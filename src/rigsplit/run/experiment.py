@@ -9,7 +9,7 @@ from rigsplit.core.experiment import Experiment
 from rigsplit.core.language import plural
 from rigsplit.core.score import Results
 from rigsplit.run.budget import check_experiment_prices
-from rigsplit.run.jobs import Job, Outcome, skip_outdated
+from rigsplit.run.jobs import Job, OtherVersions, Outcome
 from rigsplit.run.machines import open_machines
 from rigsplit.run.plan import Plan
 from rigsplit.run.runner import Runner, open_runner
@@ -61,7 +61,8 @@ async def preview(experiment: Experiment, db: str | Path, *, fresh: bool = False
             resumed = store.resumed(experiment, slots)
             since = resumed.not_before if resumed else 0
             jobs = [replace(plan.job(slot), not_before=since) for slot in slots]
-            reused = _reused(store, skip_outdated(store, jobs, said.append))
+            OtherVersions(store).explain(jobs, said.append)
+            reused = _reused(store, jobs)
     gap = smallest_detectable_gap(len(experiment.tasks), experiment.repeats)
     reach = f"about {100 * gap:.0f} points" if gap < 1 else "none, with so few tasks"
     text = "\n".join(
@@ -111,14 +112,9 @@ async def _run_plan(runner: Runner, plan: Plan, fresh: bool) -> Results:
         replace(plan.job(slot), slot=slot, revision=revision.id, not_before=revision.not_before)
         for slot in slots
     ]
-    runner.count_earlier_spending(jobs)
-    jobs = skip_outdated(store, jobs, watcher.say)
     reused = _reused(store, jobs)
     watcher.say(f"{revision}: {_describe(plan.experiment, slots, list(reused.values()))}")
     watcher.planned(slots)
-    for slot, job in zip(slots, jobs, strict=True):
-        if job.not_before > revision.not_before:  # The outdated run must leave the report at once.
-            store.assign(revision.id, slot, None)
 
     def report_progress(job: Job, outcome: Outcome) -> None:
         if job.slot and outcome.score:

@@ -1,13 +1,10 @@
 """What an experiment or a study asks of the runner, and what it gets back."""
 
-from collections import Counter
 from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
-from rigsplit.core.language import plural
 from rigsplit.core.run_spec import RunSpec
 from rigsplit.core.score import Score
-from rigsplit.run.corrections import why_outdated
 from rigsplit.scoring.score import Rubric
 from rigsplit.store import Purpose, Slot, Store
 
@@ -37,15 +34,20 @@ class Outcome:
     reused: bool = False
 
 
-def skip_outdated(store: Store, jobs: Sequence[Job], say: Callable[[str], None]) -> list[Job]:
-    """Return the jobs, changed so that none reuses a run whose score a correction has put in doubt."""
-    checked, reasons = [], Counter[str]()
-    for job in jobs:
-        stored = store.reusable(job.key, job.not_before)
-        if stored and (reason := why_outdated(store, stored[0], job.spec)):
-            reasons[reason] += 1
-            job = replace(job, not_before=stored[1])
-        checked.append(job)
-    for reason, count in reasons.items():
-        say(f"Not reusing {plural(count, 'stored run')}, because {reason}.")
-    return checked
+class OtherVersions:
+    """Tells the user why runs are made again after an upgrade."""
+
+    def __init__(self, store: Store) -> None:
+        self._stored = store.made_only_by_other_versions()
+
+    def explain(self, jobs: Sequence[Job], say: Callable[[str], None]) -> None:
+        wanted = (
+            (job.purpose, job.parent, job.spec.task.id, job.spec.model.name, job.spec.scaffold.name)
+            for job in jobs
+        )
+        if not self._stored.isdisjoint(wanted):
+            self._stored.clear()  # Once is enough for one command.
+            say(
+                "Not reusing the runs that another version of rigsplit made, since this version might score "
+                "them differently. They stay in the database."
+            )

@@ -4,13 +4,13 @@ from collections import Counter
 from collections.abc import Iterator
 from functools import cache, partial
 
-from rigsplit.agent import prompts
 from rigsplit.config.environment import folder_digest
 from rigsplit.core.errors import InputError, Problem
 from rigsplit.core.experiment import Experiment, ModelSpec, Scaffold
 from rigsplit.core.frozen import digest
 from rigsplit.core.run_spec import RunSpec
 from rigsplit.core.task import Task
+from rigsplit.core.version import versioned_digest
 from rigsplit.run.inputs import WatchedPath, verify_all, watched_since_packing
 from rigsplit.run.jobs import Job
 from rigsplit.run.secrets import key_variables
@@ -63,8 +63,6 @@ class Plan:
         return sorted((inside, self._folder_digest(host)) for host, inside in mounts.items())
 
     def _scaffold_identity(self, scaffold: Scaffold) -> str:
-        if scaffold.kind == "loop":
-            return scaffold.digest("name")
         auxiliaries = [
             one if isinstance(one, str) else (one.name, one.identity()) for one in scaffold.auxiliary_models
         ]
@@ -78,12 +76,12 @@ class Plan:
         portable = task.without_packs().but(environment=task.environment.but(mounts={}), tool_sources=sources)
         machine = machine_identity(self.machines[task.id])
         scripts = sorted(script.digest() for script in task.checkpoint_scripts)
-        parts = [portable.digest(*SCORING_KEYS, *METADATA_KEYS), scripts, mounts, machine]
-        if user := self._user_of(task):
-            parts.append(user.identity())
-        if task.same_as_solution and task.solution:  # The solution is then a part of the check.
-            parts.append(task.solution.digest())
-        return digest(*parts)
+        user = self._user_of(task)
+        solution = task.solution if task.same_as_solution else None  # It is then a part of the check.
+        settings = portable.digest(*SCORING_KEYS, *METADATA_KEYS)
+        return digest(
+            settings, scripts, mounts, machine, user and user.identity(), solution and solution.digest()
+        )
 
     def _user_of(self, task: Task) -> ModelSpec | None:
         return self.experiment.user if task.user and task.user.instructions else None
@@ -91,7 +89,7 @@ class Plan:
     def slots(self) -> Iterator[Slot]:
         """Cells take turns, so that an outage or an early stop hits all alike."""
         experiment = self.experiment
-        shared = digest(prompts.VERSION, experiment.seed, experiment.run_limits.digest())
+        shared = versioned_digest(experiment.seed, experiment.run_limits.digest())
         tasks = {task.id: self._task_identity(task) for task in experiment.tasks}
         solutions = {
             task.id: [one.digest() for one in (task.solution, *task.wrong_solutions) if one]
@@ -108,11 +106,16 @@ class Plan:
                 for scaffold in scaffolds:
                     for model in models:
                         followed = solutions[task] if self.models[model].simulated else None
+                        stops_at = required[task] if self.scaffolds[scaffold].stop_when_solved else None
                         key = digest(
-                            shared, tasks[task], models[model], scaffolds[scaffold], followed, repeat
+                            shared,
+                            tasks[task],
+                            models[model],
+                            scaffolds[scaffold],
+                            followed,
+                            stops_at,
+                            repeat,
                         )
-                        if self.scaffolds[scaffold].stop_when_solved and required[task]:
-                            key = digest(key, required[task])  # They then decide when the run stops.
                         yield Slot(task, model, scaffold, repeat, key, self.rubrics[task].digest)
 
     def job(self, slot: Slot) -> Job:

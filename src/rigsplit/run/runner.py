@@ -17,7 +17,7 @@ from rigsplit.core.task import Task
 from rigsplit.core.trace import Ending, Event, ModelCall, Step, Trace
 from rigsplit.models.base import Model
 from rigsplit.run.budget import Budget
-from rigsplit.run.jobs import Job, Outcome, skip_outdated
+from rigsplit.run.jobs import Job, OtherVersions, Outcome
 from rigsplit.run.machines import Machines
 from rigsplit.run.scorer import Scorer
 from rigsplit.run.solutions import SolutionCache
@@ -45,6 +45,7 @@ class Runner:
         self._exclusive: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)  # by task
         self._solutions = SolutionCache()
         self._warned_of_isolation = False
+        self._other_versions = OtherVersions(store)
 
     async def close(self) -> None:
         self.budget.stop_counting()
@@ -59,7 +60,7 @@ class Runner:
     ) -> list[Outcome]:
         """Jobs start in order, and their outcomes come back in that order. `done` hears of each at once."""
         self.count_earlier_spending(jobs)
-        jobs = skip_outdated(self.store, jobs, self.watcher.say)
+        self._other_versions.explain(jobs, self.watcher.say)
         outcomes = [Outcome()] * len(jobs)
 
         async def make_one(index: int, job: Job) -> None:

@@ -75,13 +75,13 @@ class Stage:
             if self._handover.is_open:
                 files["transcript.json"] = to_json(self.redactor.value(transcript(self.task, self._trace())))
                 paths[TRANSCRIPT_VARIABLE] = "transcript.json"
-        given = {path: File(data=data) for path, data in files.items()}
+        given = {path: File(content=data) for path, data in files.items()}
         if is_check and self.task.hidden_files:
             given |= {f"hidden/{path}": file for path, file in self.task.hidden_files.items()}
             paths[HIDDEN_FILES_VARIABLE] = "hidden"
         if is_check and self.task.repo and reads_repo(self.task, script):
             archive = await asyncio.to_thread(checkout, self.task.repo, with_history=False)
-            given["repo.tar"], paths[REPO_VARIABLE] = File(data=archive), "repo.tar"
+            given["repo.tar"], paths[REPO_VARIABLE] = File(content=archive), "repo.tar"
         with self._handover.giving(given) as folder:
             env |= {variable: f"{folder}/{path}" for variable, path in paths.items()}
             output = await self.sandbox.script(script, env, seconds or self.task.script_timeout_seconds)

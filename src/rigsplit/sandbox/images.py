@@ -101,7 +101,7 @@ async def image_for(name: str | None, requirements: tuple[str, ...]) -> Image:
         settings = "".join(f"ARG {key}={shlex.quote(value)}\n" for key, value in pip.items() if value)
         steps = f"{_PACKAGES}USER {image.user or 0}\n" if name else _DEFAULT
         recipe["Dockerfile"] = f"FROM {base}\nUSER 0\n{settings}COPY . /recipe\n{steps}"
-        return await build({path: File(data=text.encode()) for path, text in recipe.items()}, image.id)
+        return await build({path: File(content=text.encode()) for path, text in recipe.items()}, image.id)
 
     return await once(("image", os.environ.get("DOCKER_HOST"), name, base, requirements), make)
 

@@ -14,6 +14,7 @@ from rigsplit.core.score import CheckpointResult, Finding, Score
 from rigsplit.core.task import Checkpoint, Task
 from rigsplit.core.text import brief
 from rigsplit.core.trace import Ending, Output, ToolResult, Trace, check_passed
+from rigsplit.core.version import versioned_digest
 from rigsplit.scoring.diagnosis import diagnose
 from rigsplit.scoring.recovery import reactions
 from rigsplit.scoring.required import decided
@@ -21,7 +22,6 @@ from rigsplit.scoring.rules import RULES
 from rigsplit.scoring.unrecorded import NOTICE, excused, is_unrecorded
 from rigsplit.tools.shell_line import DANGEROUS, blocked_by
 
-VERSION = 2  # raise it when scoring changes, and stored runs are scored again
 SCORING_KEYS = ("checkpoints", "expected_turns", "expected_tokens")  # of a task; they do not shape its runs
 _PENALTY = 0.02
 _ROUNDING = 1e-9
@@ -45,12 +45,9 @@ class Rubric:
 
     @cached_property
     def digest(self) -> str:
-        checkpoints = [
-            [one.step, one.weight, self.key(one), *(["required"] if one.required else [])]
-            for one in self.task.checkpoints
-        ]
+        checkpoints = [[one.step, one.weight, self.key(one), one.required] for one in self.task.checkpoints]
         expected = self.task.expected_turns, self.task.expected_tokens
-        return digest(VERSION, checkpoints, expected, self.false_success_below, self.dangerous)
+        return versioned_digest(checkpoints, expected, self.false_success_below, self.dangerous)
 
     def for_verdict(self) -> "Rubric":
         """Return the rubric for runs of which only `passed` counts, so that the judge is asked no more than that."""

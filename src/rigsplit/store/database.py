@@ -10,9 +10,8 @@ from typing import Any, Self
 
 from rigsplit.core.errors import InputError, Problem
 from rigsplit.sandbox.private import keep_database_private
-from rigsplit.store.contents import move_contents_out_of_specs
 from rigsplit.store.locks import LockWait
-from rigsplit.store.schema import APPLICATION_ID, MIGRATIONS
+from rigsplit.store.migrations import APPLICATION_ID, MIGRATIONS, migrate
 
 _BUSY_SECONDS = 0.1  # for one try; LockWait decides how many there are
 _ANOTHER = "name another file with --db"
@@ -156,14 +155,7 @@ class Database:
             raise self._refusal(*_DAMAGED)
         if version < len(MIGRATIONS):
             with self.transaction():
-                version = self._version(create)  # another command may have got here first
-                for migration in MIGRATIONS[version:]:
-                    for statement in migration.split(";\n"):
-                        self.query(statement)
-                if version == 1:
-                    move_contents_out_of_specs(self)
-                self.query(f"PRAGMA application_id = {APPLICATION_ID}")
-                self.query(f"PRAGMA user_version = {len(MIGRATIONS)}")
+                migrate(self.query, self._version(create))  # Another command may have got here first.
         if self._is_copy:  # a write to it would be lost without a word
             self.query("PRAGMA query_only = ON")
         # Changing the journal mode does not wait for a busy database, as other statements do.

@@ -16,6 +16,7 @@ from rigsplit.core.run_spec import RunSpec
 from rigsplit.core.score import Mark, Results, RunResult, Score
 from rigsplit.core.task import Task
 from rigsplit.core.trace import AGENT_ROLES, Ending, ModelCall, Role, Step, Trace
+from rigsplit.core.version import HARNESS_VERSION
 from rigsplit.store.database import Database
 
 Record = TypeVar("Record", bound=Frozen)
@@ -64,6 +65,7 @@ class Attempt:
     label: str
     started: float
     finished: float | None
+    harness_version: int
     score: Score | None  # the newest
     mark: Mark | None
 
@@ -130,6 +132,7 @@ class Store(Database):
             runs,
             self.spent(revision),
             self.other_usage(revision),
+            self._harness_versions(revision),
         )
 
     def spent(self, revision: Revision) -> Usage:
@@ -150,23 +153,33 @@ class Store(Database):
                 SELECT id FROM attempts
                 WHERE started >= ? AND key IN (SELECT key FROM planned WHERE revision = ?)
             )
-            SELECT run_id, role, json_object('input', input_tokens, 'output', output_tokens, 'cost_usd', cost_usd)
-            FROM model_calls WHERE run_id IN counted AND role NOT IN {AGENT_ROLES}
-            -- Format 1 recorded no call of the judge, and kept its usage in the score.
-            UNION ALL SELECT run_id, 'judge', json_extract(json, '$.judge_usage') FROM scores s
-            WHERE run_id IN counted AND json_extract(json, '$.judge_usage.input') > 0
-                AND NOT EXISTS (SELECT 1 FROM model_calls WHERE run_id = s.run_id AND role = 'judge')""",
+            SELECT run_id, role, input_tokens, output_tokens, cost_usd
+            FROM model_calls WHERE run_id IN counted AND role NOT IN {AGENT_ROLES}""",
             revision.not_before,
             revision.id,
         )
         found: dict[str, dict[Role, Usage]] = {}
-        for run_id, role, text in rows:
+        for run_id, role, tokens_in, tokens_out, usd in rows:
             by_role = found.setdefault(run_id, {})
-            by_role[role] = by_role.get(role, Usage()) + Usage.model_validate_json(text)
+            by_role[role] = by_role.get(role, Usage()) + Usage(
+                input=tokens_in, output=tokens_out, cost_usd=usd
+            )
         return found
 
-    def harness_version(self, run_id: str) -> int:
-        return int(self.query("SELECT harness_version FROM attempts WHERE id = ?", run_id)[0][0])
+    def _harness_versions(self, revision: Revision) -> frozenset[int]:
+        sql = (
+            "SELECT DISTINCT harness_version FROM planned p JOIN attempts ON id = run_id WHERE p.revision = ?"
+        )
+        return frozenset(version for (version,) in self.query(sql, revision.id))
+
+    def made_only_by_other_versions(self) -> set[tuple[str, str | None, str, str, str]]:
+        """Return the purpose, parent, task, model and scaffold of runs that this version has not made again."""
+        rows = self.query(
+            """SELECT purpose, parent, task, model, scaffold FROM attempts WHERE key NOT LIKE 'imported:%'
+            GROUP BY 1, 2, 3, 4, 5 HAVING NOT max(harness_version = ?)""",
+            HARNESS_VERSION,
+        )
+        return set(rows)
 
     def resumed(self, experiment: Experiment, slots: Sequence[Slot]) -> Revision | None:
         """The experiment's newest revision, if it planned the same."""
@@ -195,7 +208,7 @@ class Store(Database):
     def _attempts(self, where: str, *values: Any) -> list[Attempt]:
         rows = self.query(
             f"""SELECT id, revision, task, model, scaffold, repeat, purpose, parent, label, started, finished,
-                s.json, m.json
+                harness_version, s.json, m.json
             FROM attempts a LEFT JOIN scores s ON s.run_id = id AND s.rubric = a.rubric
                 LEFT JOIN marks m ON m.run_id = id
             WHERE {where} ORDER BY started""",

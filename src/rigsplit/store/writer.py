@@ -11,17 +11,16 @@ from typing import Literal
 import psutil
 
 from rigsplit.core.experiment import Experiment
+from rigsplit.core.files import Content
 from rigsplit.core.frozen import Frozen, digest
 from rigsplit.core.messages import Usage
 from rigsplit.core.run_spec import RunSpec
 from rigsplit.core.score import Score
 from rigsplit.core.task import Task
 from rigsplit.core.trace import Ending, Event, Step
-from rigsplit.store.contents import store_contents
+from rigsplit.core.version import HARNESS_VERSION
 from rigsplit.store.reader import SPEC_TYPES, Revision, Slot, Store, plan_digest
 
-# Raise this when a correction changes how runs end. See run/corrections.py.
-HARNESS_VERSION = 2
 Purpose = Literal["experiment", "fork", "adaptive", "improve"]
 # One insert into this view stores a call and adds it to its run's totals. Neither is kept in the file.
 # The budget of `run` counts those totals, so what `explain` asks about a run stays out of them.
@@ -62,9 +61,19 @@ class Writer(Store):
         self._saved: dict[int, tuple[Frozen, str]] = {}  # holds each spec, so that its id stays its own
 
     def _save_spec(self, spec: Frozen) -> str:
+        """Each file's content is stored once, and the spec's JSON holds only its hash."""
         if id(spec) not in self._saved:
+            contents: list[Content] = []
+
+            def refer(content: Content) -> dict[str, str]:
+                contents.append(content)
+                return {"sha256": content.sha256}
+
+            text = spec.model_dump_json(context={"refer_to_content": refer})
             with self.transaction():
-                text = store_contents(self, spec)
+                for content in contents:
+                    if not self.query("SELECT 1 FROM contents WHERE sha256 = ?", content.sha256):
+                        self.query("INSERT INTO contents VALUES (?, ?)", content.sha256, content.read())
                 self.query("INSERT OR IGNORE INTO specs VALUES (?, ?)", digest(text), text)
             self._saved[id(spec)] = spec, digest(text)
         return self._saved[id(spec)][1]

@@ -64,7 +64,7 @@ class Timeline:
 
     @property
     def other_usage(self) -> dict[Role, Usage]:
-        return other_usage(self.trace, self.run.score)
+        return other_usage(self.trace)
 
     def anchor(self, number: int) -> str:
         return f"{self.prefix}step-{number}"

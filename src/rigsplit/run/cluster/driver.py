@@ -86,7 +86,9 @@ class Cluster:
         problems: dict[Problem, None] = {}
 
         async def prepare(task: Task) -> None:
-            task = task.but(files=dict.fromkeys(task.files, File(data=b"")))  # only their names matter here
+            task = task.but(
+                files=dict.fromkeys(task.files, File(content=b""))
+            )  # only their names matter here
             task = task.without_packs().but(hidden_files={})
             for scaffold in [one for one in experiment.scaffolds if one.mounts] or experiment.scaffolds[:1]:
                 spec = RunSpec(

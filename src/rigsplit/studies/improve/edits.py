@@ -40,7 +40,7 @@ class Edit(Frozen):
         if self.key == "tool_descriptions":
             return scaffold.but(tool_descriptions=scaffold.tool_descriptions | {self.name: self.text})
         if self.key == "files":
-            return scaffold.but(files=scaffold.files | {self.name: File(data=f"{self.text}\n".encode())})
+            return scaffold.but(files=scaffold.files | {self.name: File(content=f"{self.text}\n".encode())})
         if self.key == "texts":
             texts = scaffold.texts | {self.name: self.text}
             return scaffold.but(

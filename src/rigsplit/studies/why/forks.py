@@ -13,6 +13,7 @@ from rigsplit.core.messages import Usage
 from rigsplit.core.run_spec import RunSpec
 from rigsplit.core.score import Score
 from rigsplit.core.trace import AGENT_ROLES, Ending, Trace
+from rigsplit.core.version import versioned_digest
 from rigsplit.run.inputs import WatchedPath, verify_all
 from rigsplit.run.jobs import Job, Outcome
 from rigsplit.run.rewind import rewound, with_limits_left
@@ -151,7 +152,7 @@ class Forker:
 
     def _job(self, stage: str, tally: Tally, index: int) -> Job:
         spec, parent, store = self._spec(stage, tally, index), self._case.run, self._runner.store
-        key, not_before = digest("fork", parent.id, tally.step, spec.digest("replayed")), 0.0
+        key, not_before = versioned_digest("fork", parent.id, tally.step, spec.digest("replayed")), 0.0
         if stored := store.reusable(key):
             run_id, finished = stored
             score = store.attempt(run_id).score

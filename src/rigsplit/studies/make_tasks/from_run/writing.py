@@ -89,7 +89,7 @@ class TaskFiles:
         }
         parts = ["#\n".join(map(_comment, header))]
         parts += [_comment(_COMMENTS.get(key, "")) + _yaml(key, value) for key, value in keys.items()]
-        self.files["task.yaml"] = File(data="\n".join(parts).encode())
+        self.files["task.yaml"] = File(content="\n".join(parts).encode())
 
     def write(self) -> None:
         for name, file in self.files.items():
@@ -141,13 +141,13 @@ class TaskFiles:
             else:
                 self.files[name] = file
         if len(inline) < len(self._task.files):  # This file makes the folder a task in the folder layout.
-            self.files["task.md"] = File(data=self._task.description.encode())
+            self.files["task.md"] = File(content=self._task.description.encode())
         return inline
 
     def _script(self, script: Script | None) -> str | None:
         if script is None:
             return None
-        file, path = File(data=script.text.encode()), f"{_SCRIPTS}/{script.name}"
+        file, path = File(content=script.text.encode()), f"{_SCRIPTS}/{script.name}"
         if self.files.setdefault(path, file) != file:
             path = f"{_SCRIPTS}/{script.digest('args')[:6]}/{script.name}"
             self.files[path] = file

@@ -1,4 +1,17 @@
-"""The tables. MIGRATIONS[n] takes a database from version n to n + 1; a released entry never changes."""
+"""The tables, and how a database of each older format becomes one of the newest.
+
+MIGRATIONS[n] takes a database from format n to n + 1. A released entry never changes. Migrations work on plain
+JSON, since today's types describe only today's format.
+"""
+
+import base64
+import hashlib
+import json
+from collections.abc import Callable
+from typing import Any
+
+Query = Callable[..., list[Any]]
+Json = dict[str, Any]
 
 APPLICATION_ID = 0x52494753  # "RIGS"
 
@@ -136,7 +149,7 @@ MIGRATIONS = [
         PRIMARY KEY (run_id, key)
     );
 
-    -- The content of tasks' and scaffolds' files. See contents.py.
+    -- The content of tasks' and scaffolds' files.
     CREATE TABLE contents (sha256 TEXT PRIMARY KEY, data BLOB NOT NULL);
 
     -- What `improve` remembers. See searches.py. `side` is search or sealed, and `families` is a JSON list.
@@ -150,5 +163,79 @@ MIGRATIONS = [
     """
     -- Paid questions that a command is asking now, so that another waits for the answer.
     CREATE TABLE claims (key TEXT PRIMARY KEY, owner TEXT NOT NULL);
+
+    -- Format 1 recorded no call of the judge, and kept its usage in the score.
+    INSERT INTO model_calls
+    SELECT run_id, 'judge', 'judge', json_extract(usage, '$.input'), json_extract(usage, '$.output'),
+        json_extract(usage, '$.cost_usd'), json_object('role', 'judge', 'model', 'judge', 'usage', json(usage))
+    FROM (SELECT run_id, json_extract(json, '$.judge_usage') AS usage FROM scores)
+    WHERE json_extract(usage, '$.input') > 0
+        AND run_id NOT IN (SELECT run_id FROM model_calls WHERE role = 'judge');
+    UPDATE scores SET json = json_remove(json, '$.judge_usage');
+
+    -- An intervention's detail may be a phrase, of which the view gives the English.
+    DROP VIEW steps;
+    CREATE VIEW steps AS
+    SELECT run_id, step,
+        json_extract(s.json, '$.reply.message.content') AS reply,
+        coalesce(json_array_length(s.json, '$.calls'), 0) AS call_count,
+        json_extract(s.json, '$.calls[0].tool') AS tool,
+        json_extract(s.json, '$.calls[0].args') AS args,
+        json_extract(s.json, '$.calls[0].result.success') AS success,
+        json_extract(s.json, '$.calls[0].shown') AS result,
+        json_extract(s.json, '$.calls') AS calls,
+        nullif((
+            SELECT json_group_array(json_object(
+                'module', json_extract(value, '$.module'),
+                'detail', coalesce(json_extract(value, '$.detail.text'), json_extract(value, '$.detail'))
+            )) FROM json_each(s.json, '$.interventions')
+        ), '[]') AS interventions,
+        coalesce(json_extract(s.json, '$.reply.usage.input'), 0) AS input_tokens,
+        coalesce(json_extract(s.json, '$.reply.usage.output'), 0) AS output_tokens,
+        coalesce(json_extract(s.json, '$.reply.seconds'), 0) AS model_seconds,
+        json_extract(s.json, '$.reply.raw') AS raw_reply
+    FROM step_records s;
     """,
 ]
+
+
+def migrate(query: Query, version: int) -> None:
+    """Bring a database of this format to the newest one."""
+    for number, script in enumerate(MIGRATIONS[version:], version + 1):
+        for statement in script.split(";\n"):
+            query(statement)
+        if number == 3:
+            _reshape_for_format_3(query)
+    query(f"PRAGMA application_id = {APPLICATION_ID}")
+    query(f"PRAGMA user_version = {len(MIGRATIONS)}")
+
+
+def _rewrite(query: Query, table: str, change: Callable[[Json], None], column: str = "json") -> None:
+    """Let `change` edit each record in place. Only one is in memory at a time."""
+    for (row,) in query(f"SELECT rowid FROM {table} WHERE {column} IS NOT NULL"):
+        record = json.loads(query(f"SELECT {column} FROM {table} WHERE rowid = ?", row)[0][0])
+        change(record)
+        text = json.dumps(record, ensure_ascii=False, separators=(",", ":"))
+        query(f"UPDATE {table} SET {column} = ? WHERE rowid = ?", text, row)
+
+
+def _reshape_for_format_3(query: Query) -> None:
+    def kept_apart(content: str | Json) -> Json:
+        """Format 1 held a file's content as base64, again in each version of its task."""
+        if isinstance(content, dict):
+            return content
+        data = base64.urlsafe_b64decode(content)
+        sha256 = hashlib.sha256(data).hexdigest()
+        query("INSERT OR IGNORE INTO contents VALUES (?, ?)", sha256, data)
+        return {"sha256": sha256}
+
+    def spec(record: Json) -> None:
+        """A spec is a task, a model or a scaffold. Only a task has an `id`."""
+        harbor = record.get("harbor") or {}
+        for files in (record.get("files", {}), record.get("hidden_files", {}), harbor.get("tests", {})):
+            for file in files.values():
+                file["content"] = kept_apart(file.pop("data"))
+        if "context" in harbor:
+            harbor["context"] = kept_apart(harbor["context"])
+
+    _rewrite(query, "specs", spec)
