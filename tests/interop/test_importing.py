@@ -15,7 +15,7 @@ from rigsplit.interop.importing import import_results
 from rigsplit.interop.trials import Trial, Variant
 from rigsplit.interop.variants import cell_names
 from rigsplit.report import render
-from rigsplit.report.trace import as_text
+from rigsplit.report.text.trace import as_text
 from rigsplit.store import Store
 from tests.support.foreign import JOB, LOGS, log, trial, write
 from tests.support.project import sql

@@ -13,8 +13,9 @@ from rigsplit.analysis.summary import summarize
 from rigsplit.core.explanation import Opinion
 from rigsplit.core.score import Diagnosis, Mark
 from rigsplit.report import render
-from rigsplit.report.causes import agreement_text, for_terminal
+from rigsplit.report.text import terminal
 from rigsplit.report.viewer.server import serving
+from rigsplit.report.wording.causes import agreement_text
 from rigsplit.store import Store
 from rigsplit.store.explanations import save_opinion
 from tests.support.results import results, rigsplit, score
@@ -81,7 +82,7 @@ def test_only_a_long_list_merges_single_runs_and_only_within_a_kind():
 
 def test_the_terminal_keeps_the_unknown_group_and_counts_the_rest():
     known = [failed("loop", f"did {n}") for n in range(7)] * 2
-    text = for_terminal(summarize(one_cell(*known, UNKNOWN)).causes)
+    text = terminal.failures(summarize(one_cell(*known, UNKNOWN)).causes)
     assert ("did 4" in text, "did 5" in text, "rigsplit explain" in text) == (True, False, True)
     assert text.endswith("2 more groups, with 4 runs.")
 

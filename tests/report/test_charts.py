@@ -5,10 +5,10 @@ import random
 import pytest
 
 from rigsplit.report import render
-from rigsplit.report.blocks import Table
 from rigsplit.report.html.figures import Axis
 from rigsplit.report.html.names import distinct
 from rigsplit.report.html.tables import Entry, pieces
+from rigsplit.report.wording.blocks import Table
 from rigsplit.stats.estimates import Estimate
 from tests.support.charts import charts
 from tests.support.results import results

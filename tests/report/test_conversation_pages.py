@@ -7,7 +7,7 @@ from rigsplit.core.messages import Message
 from rigsplit.core.task import Task, User
 from rigsplit.core.trace import UserTurn
 from rigsplit.report import render
-from rigsplit.report.trace import as_text
+from rigsplit.report.text.trace import as_text
 from rigsplit.report.viewer.runs import Filters, RunList
 from rigsplit.store.browse import Browser
 from tests.support.results import results, score

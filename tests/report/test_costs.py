@@ -10,7 +10,7 @@ from rigsplit.analysis.summary import summarize
 from rigsplit.core.messages import Message, Reply, Usage
 from rigsplit.core.trace import ModelCall
 from rigsplit.report import render
-from rigsplit.report.progress import Progress
+from rigsplit.report.text.progress import Progress
 from rigsplit.report.viewer.server import serving
 from rigsplit.store import Slot, Writer
 from tests.support.charts import charts

@@ -7,7 +7,8 @@ import pytest
 from rigsplit.analysis.summary import summarize
 from rigsplit.core.experiment import Scaffold
 from rigsplit.core.messages import Usage
-from rigsplit.report import first_screen, render
+from rigsplit.report import render
+from rigsplit.report.text import terminal
 from tests.support.results import results, rigsplit, score
 
 
@@ -121,7 +122,7 @@ def test_an_ablation_is_answered_by_module(on, off, answer):
 
 def test_every_format_opens_with_the_same_rows_and_none_says_as_good():
     found = results(DEAR_AND_CHEAP)
-    for text in (first_screen.for_terminal(summarize(found)), render(found, "md"), render(found, "html")):
+    for text in (terminal.first_screen(summarize(found)), render(found, "md"), render(found, "html")):
         labels = [
             "Use the scaffold",
             "How sure",

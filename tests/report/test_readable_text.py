@@ -8,7 +8,7 @@ import pytest
 from rigsplit.core.task import CallPattern
 from rigsplit.core.text import brief, brief_end
 from rigsplit.report.evidence import without_patterns, without_steps
-from rigsplit.report.json_text import readable_json
+from rigsplit.report.html.json_text import readable_json
 
 
 def test_json_within_json_is_opened_and_its_numbers_stay_as_written():

@@ -10,10 +10,11 @@ from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
 from rigsplit.core.experiment import ModelSpec, Scaffold
+from rigsplit.core.phrase import Phrase
 from rigsplit.core.score import Diagnosis, Mark
 from rigsplit.core.task import Task
 from rigsplit.report import render
-from rigsplit.report.markup import paragraph
+from rigsplit.report.text.markup import paragraph
 from tests.support.results import checkpoint, results, score
 
 HOSTILE = "=cmd|<script>x</script> \x1b[2J![a](b) `c` *d* 任务\n# e"
@@ -129,3 +130,18 @@ def test_any_ragged_grid_can_be_reported(grid, ablation_of):
     assert len(json.loads(texts["json"])["runs"]) == len(found.runs)
     assert "nan" not in texts["md"]
     assert "None" not in texts["md"]
+
+
+def test_every_phrase_is_written_as_text_for_programs():
+    said = Phrase("gave_hint")
+    found = Diagnosis(kind="loop", step=1, points_at="model", evidence=said, cause=said, safe_evidence=said)
+    failed = score(False, diagnosis=found, detail=said, checkpoints=(checkpoint("rule", 1, False, said),))
+    failure = results({"a/x": [[failed]]})
+    for language in ("en", "zh"):
+        words, report = said.words(language), json.loads(render(failure, "json", language=language))
+        (run,) = report["runs"]
+        texts = [run["diagnosis"][name] for name in ("evidence", "cause", "safe_evidence")]
+        assert {*texts, run["detail"], run["missed"][0]["evidence"]} == {words}
+        assert render(failure, "csv", language=language).count(words) == 3
+        case = ElementTree.fromstring(render(failure, "junit", language=language)).find(".//failure")
+        assert case.get("message") == words and words in case.text

@@ -4,7 +4,7 @@ import json
 import pytest
 
 from rigsplit import InputError
-from rigsplit.report.why import replay_text
+from rigsplit.report.text.why import replay_text
 from rigsplit.run.replay import replay_run
 from rigsplit.run.watcher import Watcher
 from tests.support.endpoint import Endpoint, say, script

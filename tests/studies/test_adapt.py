@@ -6,7 +6,7 @@ import pytest
 
 import rigsplit
 from rigsplit import InputError
-from rigsplit.report.adapt import as_text
+from rigsplit.report.text.adapt import as_text
 from rigsplit.store import Store
 from rigsplit.studies.adapt.adaptation import Adaptation
 from rigsplit.studies.adapt.calibration import Calibration

@@ -15,7 +15,7 @@ from rigsplit.core.messages import Message, Reply
 from rigsplit.core.score import Diagnosis
 from rigsplit.core.task import Action, Solution, Task, User
 from rigsplit.core.trace import Call, Ending, Output, Step, Trace, UserTurn
-from rigsplit.report.explain import explain_data, explain_text
+from rigsplit.report.text.explain import explain_data, explain_text
 from rigsplit.store import Store, Writer
 from rigsplit.store.explanations import read_opinions
 from rigsplit.studies.advisor import json_object, render_run

@@ -10,7 +10,7 @@ import pytest
 from rigsplit.core.errors import InputError, ModelUnusable
 from rigsplit.core.experiment import ModelSpec, Scaffold
 from rigsplit.core.task import Task
-from rigsplit.report.improve import as_text, plan_data, plan_text, sentence
+from rigsplit.report.text.improve import as_text, plan_data, plan_text, sentence
 from rigsplit.stats.confirmation import fewest_tasks, level_of, paired_gain, sign_flip_p
 from rigsplit.store import Store
 from rigsplit.store.searches import Placement, Searches

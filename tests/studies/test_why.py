@@ -9,7 +9,7 @@ import rigsplit
 from benchmarks.why import AGENT, CAUSES, Plant, by_chance, explain, study
 from rigsplit import InputError
 from rigsplit.analysis.fixes import ranked_fixes
-from rigsplit.report.why import all_text, why_text
+from rigsplit.report.text.why import all_text, why_text
 from rigsplit.store import Store, Writer
 from rigsplit.studies.rescore import rescore
 from rigsplit.studies.why.changes import Edits

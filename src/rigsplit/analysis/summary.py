@@ -128,7 +128,7 @@ def _run(run: RunResult, opinion: Opinion | None) -> Run:
         unpriced=cost.unpriced,
         seconds=score.seconds or None,
         attempts=run.attempts,
-        detail=str(score.detail) or None,
+        detail=score.detail or None,
         suspect_check=score.suspect_check,
         diagnosis=shown_diagnosis(score.diagnosis, opinion),
         missed=tuple(point for point in score.checkpoints if point.held is False),

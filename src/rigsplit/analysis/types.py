@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from rigsplit.core.phrase import Phrase
 from rigsplit.core.score import CheckpointResult, Diagnosis, Mark
 from rigsplit.core.trace import Role
 from rigsplit.stats.attribution import Split
@@ -237,7 +238,7 @@ class Run:
     unpriced: bool | None = None
     seconds: float | None = None
     attempts: int | None = None
-    detail: str | None = None
+    detail: Phrase | None = None
     suspect_check: str | None = None
     diagnosis: Diagnosis | None = None
     missed: tuple[CheckpointResult, ...] = ()

@@ -38,9 +38,9 @@ def command(
     """Predict a model's score, and find its limit, from a few well-chosen tasks."""
     import asyncio
 
-    from rigsplit.report import adapt as report
     from rigsplit.report.data import as_json
-    from rigsplit.report.progress import Progress
+    from rigsplit.report.text import adapt as report
+    from rigsplit.report.text.progress import Progress
     from rigsplit.run.load import load_experiment
     from rigsplit.run.skips import with_images
     from rigsplit.studies.adapt.adaptation import Adaptation

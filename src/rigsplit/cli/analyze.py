@@ -31,7 +31,8 @@ def command(
     """
     from rigsplit.analysis.summary import summarize
     from rigsplit.interop.outcomes import COLUMNS, load_outcomes
-    from rigsplit.report import choose_format, first_screen, write
+    from rigsplit.report import choose_format, write
+    from rigsplit.report.text import terminal
 
     renamed: dict[str, str] = {}
     for pair in column or ():
@@ -49,4 +50,4 @@ def command(
         report = summarize(outcomes, gap)
         deliver(write(report, format), output)
         if output:
-            say(f"\n{first_screen.for_terminal(report)}")
+            say(f"\n{terminal.first_screen(report)}")

@@ -39,8 +39,8 @@ def command(
     import asyncio
     import math
 
-    from rigsplit.report import explain as report
     from rigsplit.report.data import as_json
+    from rigsplit.report.text import explain as report
     from rigsplit.store import Store, Writer
     from rigsplit.studies.explain.asking import explain
     from rigsplit.studies.explain.plan import Options, make_plan

@@ -28,7 +28,7 @@ def command(
     experiment: ExperimentName = None,
 ) -> None:
     """Write an experiment's traces for other tools."""
-    from rigsplit.core.language import plural
+    from rigsplit.core.text import plural
     from rigsplit.interop.exporting import export_atif, export_otel
     from rigsplit.store import Store
 

@@ -50,7 +50,7 @@ def command(
     Exits with 3 if some records of a log could not be read. The rest are stored.
     """
     from rigsplit.core.errors import Problem
-    from rigsplit.core.language import plural
+    from rigsplit.core.text import plural
     from rigsplit.interop.importing import import_results
 
     def warn(text: str) -> None:
@@ -70,8 +70,7 @@ def command(
         reject=rejected.append,
     )
     from rigsplit.analysis.summary import summarize
-    from rigsplit.report import first_screen
-    from rigsplit.report.causes import for_terminal
+    from rigsplit.report.text import terminal
     from rigsplit.store import Store
 
     with Store(db) as store:
@@ -82,10 +81,10 @@ def command(
         unscored = f", {cell.planned - cell.scored:,} unscored" if cell.scored < cell.planned else ""
         counts = f"{cell.passed:,}/{cell.scored:,} passed{unscored}"
         emit(f"{cell}: {counts if has_outcomes else plural(cell.planned, 'run') + ', unscored'}")
-    emit(f"\n{first_screen.for_terminal(report)}")
+    emit(f"\n{terminal.first_screen(report)}")
     if report.causes:
-        emit(f"\n{for_terminal(report.causes)}\n")
-    for warning in report.warnings:
+        emit(f"\n{terminal.failures(report.causes)}\n")
+    for warning in terminal.warnings(report):
         warn(warning)
     where = "" if db == DEFAULT_DB else f" --db {shlex.quote(str(db))}"
     say(f"The report: rigsplit report{where} --output report.html\nThe traces: rigsplit view{where}")

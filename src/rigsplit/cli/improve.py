@@ -61,9 +61,9 @@ def command(
     import math
 
     from rigsplit.core.output import write_file
-    from rigsplit.report import improve as report
     from rigsplit.report.data import as_json
-    from rigsplit.report.progress import Progress
+    from rigsplit.report.text import improve as report
+    from rigsplit.report.text.progress import Progress
     from rigsplit.run.load import load_experiment
     from rigsplit.run.machines import open_machines
     from rigsplit.run.skips import with_images

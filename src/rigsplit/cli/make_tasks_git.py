@@ -9,7 +9,7 @@ from typer import Exit, Option
 
 from rigsplit.cli.shared import FAILED, emit, say
 from rigsplit.core.errors import InputError, Problem
-from rigsplit.core.language import plural
+from rigsplit.core.text import plural
 
 Git = Annotated[
     Path | None, Option("--git", metavar="REPO", help="Make a task of each suitable commit of this clone.")

@@ -19,8 +19,8 @@ def command(
     import asyncio
 
     from rigsplit.report.data import as_json
-    from rigsplit.report.progress import Progress
-    from rigsplit.report.why import replay_data, replay_text
+    from rigsplit.report.text.progress import Progress
+    from rigsplit.report.text.why import replay_data, replay_text
     from rigsplit.run.replay import replay_run
 
     replay = asyncio.run(replay_run(db, run_id, outside=outside, watcher=Progress()))

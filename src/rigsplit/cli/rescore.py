@@ -22,7 +22,7 @@ def command(
     """Score stored runs again under edited checkpoints."""
     import asyncio
 
-    from rigsplit.report.progress import Progress
+    from rigsplit.report.text.progress import Progress
     from rigsplit.studies.rescore import rescore
 
     job = rescore(

@@ -22,7 +22,7 @@ def execute(experiment: "Experiment", db: Path, *, fresh: bool, cluster: str | N
     """Runs with a progress display, and prints the verdict."""
     import asyncio
 
-    from rigsplit.report.progress import Progress
+    from rigsplit.report.text.progress import Progress
     from rigsplit.run.experiment import run_experiment
 
     try:
@@ -34,16 +34,15 @@ def execute(experiment: "Experiment", db: Path, *, fresh: bool, cluster: str | N
         say("Interrupted. Finished runs are stored; the same command, without --fresh, goes on from here.")
         raise Exit(INTERRUPTED) from None
     from rigsplit.analysis.summary import summarize
-    from rigsplit.report import first_screen
-    from rigsplit.report.causes import for_terminal
+    from rigsplit.report.text import terminal
     from rigsplit.store import Store
 
     with Store(db) as store:
         report = summarize(results, store=store)
-    emit(f"\n{first_screen.for_terminal(report)}\n")
+    emit(f"\n{terminal.first_screen(report)}\n")
     if report.causes:
-        emit(f"{for_terminal(report.causes)}\n")
-    for warning in report.warnings:
+        emit(f"{terminal.failures(report.causes)}\n")
+    for warning in terminal.warnings(report):
         say(f"warning: {warning}")
     return results
 
@@ -52,7 +51,7 @@ def _show_plan(experiment: "Experiment", db: Path, *, fresh: bool) -> None:
     import asyncio
 
     from rigsplit.analysis.forecast import forecast
-    from rigsplit.report.forecast import as_text
+    from rigsplit.report.text.forecast import as_text
     from rigsplit.run.experiment import preview
     from rigsplit.store import Store
     from rigsplit.store.past_runs import past_runs

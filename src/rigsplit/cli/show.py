@@ -13,7 +13,7 @@ def command(
     full: Annotated[bool, Option("--full", help="Shorten no text.")] = False,
 ) -> None:
     """Show one run step by step, with the evidence for its scores."""
-    from rigsplit.report.trace import as_text
+    from rigsplit.report.text.trace import as_text
     from rigsplit.store import Store
     from rigsplit.store.browse import opinion_of
 

@@ -16,7 +16,7 @@ def command(
     """Work in a task's sandbox by hand, then see its check."""
     import asyncio
 
-    from rigsplit.report.trace import ending_as_text
+    from rigsplit.report.text.trace import ending_as_text
     from rigsplit.run.load import load_experiment
     from rigsplit.studies.by_hand import by_hand
 

@@ -36,9 +36,9 @@ def command(
     import asyncio
     import math
 
-    from rigsplit.report import why as report
     from rigsplit.report.data import as_json
-    from rigsplit.report.progress import Progress
+    from rigsplit.report.text import why as report
+    from rigsplit.report.text.progress import Progress
     from rigsplit.studies.why.changes import Edits
     from rigsplit.studies.why.inquiry import Options, all_failures, answer, one_run
 

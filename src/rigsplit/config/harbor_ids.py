@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from rigsplit.config.node import Loading
-from rigsplit.core.language import plural
 from rigsplit.core.task import Task
+from rigsplit.core.text import plural
 
 
 def with_distinct_ids(tasks: Sequence[Task], loading: Loading) -> list[Task]:

@@ -15,6 +15,11 @@ def printable(text: str) -> str:
     return _CONTROLS.sub(lambda found: ascii(found[0])[1:-1], text.replace("\r\n", "\n"))
 
 
+def plural(count: int, noun: str) -> str:
+    """Count in English, for errors and the terminal. A report has its own `plural`, which translates."""
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
 def clipped(text: str, length: int = 120) -> str:
     """Return the text as one line of at most `length` characters, for a model. People get `brief`."""
     line = " ".join(text[: length * 8].split())

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from rigsplit.core.errors import InputError, Problem
 from rigsplit.core.frozen import digest
-from rigsplit.core.language import plural
+from rigsplit.core.text import plural
 from rigsplit.interop import harbor_job, inspect_log
 from rigsplit.interop.logs import SIGNS, read_log
 from rigsplit.interop.outcomes import MOST_PROBLEMS

@@ -5,10 +5,10 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 
 from rigsplit.core.errors import InputError, Problem
-from rigsplit.core.language import plural
 from rigsplit.core.output import write_file, writing
 from rigsplit.core.run_spec import RunSpec
 from rigsplit.core.score import RunResult
+from rigsplit.core.text import plural
 from rigsplit.core.trace import Trace
 from rigsplit.interop.atif_writer import as_atif
 from rigsplit.store import Store

@@ -4,9 +4,8 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from rigsplit.core.frozen import digest
-from rigsplit.core.language import plural
 from rigsplit.core.task import Task
-from rigsplit.core.text import path_text
+from rigsplit.core.text import path_text, plural
 from rigsplit.interop.trials import Trial, Warn, list_names
 
 

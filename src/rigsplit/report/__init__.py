@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 # Each is a function `(report, store) -> str`, imported on use. The store, if any, has the traces.
 FORMATS = {
-    "md": "rigsplit.report.markdown:as_markdown",
+    "md": "rigsplit.report.text.markdown:as_markdown",
     "html": "rigsplit.report.html:as_html",
     "json": "rigsplit.report.data:as_json",
     "csv": "rigsplit.report.data:as_csv",

@@ -9,6 +9,8 @@ from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from rigsplit.analysis.causes import plain_cause
 from rigsplit.analysis.types import Report, Run
+from rigsplit.core.language import current_language
+from rigsplit.core.phrase import Phrase
 from rigsplit.core.text import printable
 
 FORMULA_STARTS = tuple("=+-@＝＋－＠")
@@ -21,7 +23,16 @@ COLUMNS = (
 
 def as_json(report: object, store: object = None) -> str:
     """Write JSON in ASCII, so that it stays valid under any locale."""
-    return json.dumps(report, default=vars, indent=1, allow_nan=False) + "\n"
+    return json.dumps(report, default=_plain, indent=1, allow_nan=False) + "\n"
+
+
+def _words(text: Phrase | str) -> str:
+    return Phrase.of(text).words(current_language())
+
+
+def _plain(value: object) -> object:
+    """Give a record's fields, and a phrase's words. `model_dump` would give a phrase's stored form."""
+    return _words(value) if isinstance(value, Phrase) else vars(value)
 
 
 def flat_runs(report: Report) -> list[dict[str, Any]]:
@@ -31,10 +42,11 @@ def flat_runs(report: Report) -> list[dict[str, Any]]:
     return [
         {column: getattr(run, column) for column in COLUMNS}
         | {
+            "detail": run.detail and _words(run.detail),
             "failure_kind": run.diagnosis and run.diagnosis.kind,
             "failure_step": run.diagnosis and run.diagnosis.step,
             "points_at": run.diagnosis and run.diagnosis.points_at,
-            "evidence": run.diagnosis and str(run.diagnosis.evidence),
+            "evidence": run.diagnosis and _words(run.diagnosis.evidence),
             "mark": run.mark and run.mark.problem,
             "note": run.mark and run.mark.note,
             "category": tasks[run.task].category,
@@ -42,7 +54,7 @@ def flat_runs(report: Report) -> list[dict[str, Any]]:
             "simulated": run.model in simulated,
             "known_cost_usd": run.known_cost_usd,
             "unpriced": run.unpriced,
-            "cause": run.diagnosis and plain_cause(run.diagnosis.kind, run.diagnosis.cause),
+            "cause": run.diagnosis and _words(run.diagnosis.cause or plain_cause(run.diagnosis.kind)),
             "basis": run.diagnosis and run.diagnosis.basis,
             "origin_step": run.diagnosis and run.diagnosis.origin_step,
         }
@@ -84,11 +96,11 @@ def as_junit(report: Report, store: object = None) -> str:
             notes = _notes(run)
             if run.passed is None:
                 kind = run.stop_reason or "not run"
-                holder = _element(case, "error", type=kind, message=run.detail or kind)
+                holder = _element(case, "error", type=kind, message=_words(run.detail or kind))
             elif not run.passed:
                 kind = run.diagnosis.kind if run.diagnosis else "failed"
                 why = run.diagnosis.evidence if run.diagnosis else run.detail
-                holder = _element(case, "failure", type=kind, message=why or kind)
+                holder = _element(case, "failure", type=kind, message=_words(why or kind))
             elif notes:
                 holder = _element(case, "system-out")
             else:
@@ -100,7 +112,7 @@ def as_junit(report: Report, store: object = None) -> str:
 
 def _notes(run: Run) -> list[str]:
     notes = [f"rigsplit show {run.id}"] if run.id else []
-    notes += [f"missed {point.label}: {point.evidence}" for point in run.missed]
+    notes += [f"missed {point.label}: {_words(point.evidence)}" for point in run.missed]
     if run.false_success:
         notes.append("false success")
     if run.suspect_check:

@@ -9,8 +9,7 @@ from typing import Any
 from pydantic_core import from_json, to_json
 
 from rigsplit.core.changes import Change, KeyPath, diff
-from rigsplit.core.language import plural
-from rigsplit.core.text import brief
+from rigsplit.core.text import brief, plural
 from rigsplit.core.trace import Output
 from rigsplit.run.end_state import EndState
 from rigsplit.tools.normalise import Normaliser

@@ -7,8 +7,8 @@ from contextlib import suppress
 from rigsplit.core.concurrency import together
 from rigsplit.core.errors import InputError
 from rigsplit.core.experiment import Experiment, Skip
-from rigsplit.core.language import plural
 from rigsplit.core.task import Task
+from rigsplit.core.text import plural
 from rigsplit.sandbox import choose_backend
 from rigsplit.sandbox.images import ImageError
 

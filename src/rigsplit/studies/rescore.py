@@ -8,11 +8,11 @@ from rigsplit.core.concurrency import together
 from rigsplit.core.errors import InputError, Problem
 from rigsplit.core.experiment import Experiment
 from rigsplit.core.frozen import digest
-from rigsplit.core.language import plural
 from rigsplit.core.phrase import NOTHING
 from rigsplit.core.run_spec import RunSpec
 from rigsplit.core.score import Results, RunResult, Score
 from rigsplit.core.task import Task
+from rigsplit.core.text import plural
 from rigsplit.core.trace import Ending, Trace
 from rigsplit.run.load import load_experiment
 from rigsplit.run.machines import open_machines

@@ -10,12 +10,12 @@ from rigsplit.analysis.review import outcome, review_queue
 from rigsplit.analysis.types import Report, Run
 from rigsplit.analysis.wording import counted
 from rigsplit.core.language import plural, tr
-from rigsplit.report import first_screen, sections
-from rigsplit.report.blocks import Block, Cases, CauseGroup, Heading
 from rigsplit.report.html.charts import charts, statistics_charts
 from rigsplit.report.html.pages import page, policy
 from rigsplit.report.html.task_grid import TaskGrid
 from rigsplit.report.html.timeline import Timeline
+from rigsplit.report.wording import decision, sections
+from rigsplit.report.wording.blocks import Block, Cases, CauseGroup, Heading
 from rigsplit.store import Store
 from rigsplit.store.browse import as_planned, opinion_of
 
@@ -54,7 +54,7 @@ def _page(report: Report, blocks: list[Block], link: Callable[[Run], str], **val
         "report.html",
         report=report,
         sections=sections,
-        first_screen=first_screen,
+        decision=decision,
         parts=parts,
         charts=charts(report),
         statistics_charts=statistics_charts(report),

@@ -2,19 +2,41 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from dataclasses import replace
 from statistics import median_high
 
-from rigsplit.analysis.ranking import leaders_first
-from rigsplit.analysis.types import Cell, Report
-from rigsplit.analysis.wording import SCORE, UNKNOWN, cost_text, number, percent, points, rate
-from rigsplit.core.language import term, tr
-from rigsplit.report.html import effect_charts
-from rigsplit.report.html.figures import RATES, Bars, Chart, Interval, Intervals, Lines, Row, Tiles, Value
-from rigsplit.report.html.names import Names
-from rigsplit.stats.estimates import Estimate
+from rigsplit.analysis.conflicts import effects_against_pairs
+from rigsplit.analysis.ranking import leaders_first, leading_pairs
+from rigsplit.analysis.types import Cell, Comparison, Factor, Report
+from rigsplit.analysis.wording import SCORE, UNKNOWN, change, cost_text, number, percent, points, rate, span
+from rigsplit.core.language import later, term, tr
+from rigsplit.report.html.figures import (
+    RATES,
+    Axis,
+    Bars,
+    Chart,
+    Interval,
+    Intervals,
+    Lines,
+    Row,
+    Tiles,
+    Value,
+)
+from rigsplit.report.html.names import Names, distinct
+from rigsplit.report.wording.statistics import PAIRING, factor_lead
+from rigsplit.stats.estimates import ALPHA, Estimate
 
 MOST_ROWS, MOST_COLUMNS, MOST_PANELS = 12, 6, 6
 FEW_CELLS = 4  # tiles alone show the order of this many
+MOST_PAIRS = 8
+_FILLED = later(
+    "Bars are 95% intervals. A filled dot is a clear difference. A hollow one could be chance, "
+    "given how many comparisons were made."
+)
+_TITLES: dict[Factor, str] = {
+    "scaffold": later("Changing the scaffold, for each model"),
+    "model": later("Changing the model, for each scaffold"),
+}
 
 
 def charts(report: Report) -> list[Chart]:
@@ -24,7 +46,7 @@ def charts(report: Report) -> list[Chart]:
         return []
     tiles = list(_pairings(cells, names))
     ranking = [] if tiles and len(cells) <= FEW_CELLS else [_ranking(report, cells, names)]
-    return [*ranking, *tiles, *_costs(cells, names), *effect_charts.modules(report, names)]
+    return [*ranking, *tiles, *_costs(cells, names), *_modules(report, names)]
 
 
 def statistics_charts(report: Report) -> list[Chart]:
@@ -34,8 +56,8 @@ def statistics_charts(report: Report) -> list[Chart]:
     if not cells:
         return []
     return [
-        *effect_charts.factors(report),
-        *effect_charts.comparisons(report, names),
+        *_factors(report),
+        *_comparisons(report, names),
         *_difficulty(report, cells, names),
         *_reliability(cells, names),
         *_failures(report),
@@ -166,3 +188,75 @@ def _failures(report: Report) -> Iterator[Chart]:
         else []
     )
     yield Chart(tr("Failed runs by kind"), Bars([tr("Runs")], rows), notes)
+
+
+def _figure(rows: list[Interval]) -> Intervals:
+    labels = distinct(row.label for row in rows)
+    rows = [replace(row, label=label) for row, label in zip(rows, labels, strict=True)]
+    return Intervals(rows, Axis.around([row.estimate for row in rows], tr("Points of pass rate")))
+
+
+def _modules(report: Report, names: Names) -> Iterator[Chart]:
+    for model in dict.fromkeys(effect.model for effect in report.modules):
+        effects = sorted((e for e in report.modules if e.model == model), key=lambda e: -e.effect.value)
+        rows = [Interval(e.module, e.effect, change(e.effect), e.p_holm < ALPHA) for e in effects]
+        yield Chart(
+            tr("What each module adds, with {model}", model=names.models[model]),
+            _figure(rows),
+            [tr(_FILLED)],
+        )
+
+
+def _factors(report: Report) -> Iterator[Chart]:
+    split = report.attribution
+    if not split or report.modules:
+        return
+    named = {
+        tr("Changing the model"): split.model,
+        tr("Changing the scaffold"): split.scaffold,
+        tr("The pairing"): split.pairing,
+    }
+    rows = [Interval(label, effect, span(effect), effect.low > 0) for label, effect in named.items()]
+    label, gap = factor_lead(split.gap)
+    rows.append(Interval(label, gap, change(gap), gap.low > 0))
+    note = tr(
+        "Bars are 95% intervals. The model or the scaffold matters more only if the last bar is clear of 0."
+    )
+    yield Chart(
+        tr("What moves the pass rate"), _figure(rows), [note, tr(PAIRING), *effects_against_pairs(report)]
+    )
+
+
+def _comparisons(report: Report, names: Names) -> Iterator[Chart]:
+    if report.modules:
+        return
+    for factor, title in _TITLES.items():
+        pairs = leading_pairs(report, factor)
+        notes = [tr(_FILLED)]
+        if len(pairs) > MOST_PAIRS:
+            notes.append(
+                tr(
+                    "{most_pairs} of {pairs:,} comparisons are drawn, those of the leaders.",
+                    most_pairs=MOST_PAIRS,
+                    pairs=len(pairs),
+                )
+            )
+        if pairs:
+            yield Chart(tr(title), _figure([_lead(pair, names) for pair in pairs[:MOST_PAIRS]]), notes)
+
+
+def _lead(pair: Comparison, names: Names) -> Interval:
+    """Each difference runs from the one ahead to the one behind, as sentences tell it."""
+    ahead, behind, lead = pair.a, pair.b, pair.difference
+    if pair.factor == "model":
+        first, second = names.models[ahead.model], names.models[behind.model]
+        shared, choices = names.scaffolds[ahead.scaffold], names.scaffolds
+    else:
+        first, second = names.scaffolds[ahead.scaffold], names.scaffolds[behind.scaffold]
+        shared, choices = names.models[ahead.model], names.models
+    label = (
+        tr("{first} minus {second}, with {shared}", first=first, second=second, shared=shared)
+        if len(choices) > 1
+        else tr("{first} minus {second}", first=first, second=second)
+    )
+    return Interval(label, lead, change(lead), pair.p_holm < ALPHA)

@@ -19,10 +19,10 @@ from rigsplit.core.language import HTML_TAGS, current_language, joined, plural, 
 from rigsplit.core.messages import Usage
 from rigsplit.core.retelling import retold
 from rigsplit.core.text import brief, head_and_tail, printable
-from rigsplit.report import causes, changes, conversation
 from rigsplit.report.evidence import without_patterns
+from rigsplit.report.html.json_text import readable_json
 from rigsplit.report.html.tables import pieces
-from rigsplit.report.json_text import readable_json
+from rigsplit.report.wording import causes, run
 
 # Each outcome has a sign of its own, so that colour is never needed.
 SIGNS = {
@@ -125,8 +125,7 @@ def _templates() -> Environment:
         "asset": _asset,
         "SIGNS": SIGNS,
         "causes": causes,
-        "changes": changes,
-        "conversation": conversation,
+        "run_words": run,
         "plain_cause": plain_cause,
     }
     return templates

@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 
-from rigsplit.report.blocks import Table
+from rigsplit.report.wording.blocks import Table
 
 MOST_COLUMNS = 9
 LONGEST_WORD = 11  # This many letters fit on paper in each of the most columns. A longer word may be broken.

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from rigsplit.analysis.ranking import hardest_first, leaders_first
 from rigsplit.analysis.review import outcome
 from rigsplit.analysis.types import Cell, Report, Run, TaskRow
-from rigsplit.report import sections
 from rigsplit.report.html.names import Names
+from rigsplit.report.wording import sections
 
 MOST_ENTRIES = 25_000  # runs, or tasks × cells
 MOST_COLUMNS = 24  # in a band, if each holds one sign or a count as short as `3/5`

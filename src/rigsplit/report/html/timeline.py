@@ -17,8 +17,8 @@ from rigsplit.core.task import Task
 from rigsplit.core.text import head_and_tail
 from rigsplit.core.trace import Call, Role, Step, Trace
 from rigsplit.report.evidence import pattern_words, without_patterns, without_steps
-from rigsplit.report.json_text import readable_json
-from rigsplit.report.side_calls import SideCall
+from rigsplit.report.html.json_text import readable_json
+from rigsplit.report.wording.run import SideCall
 from rigsplit.store import Attempt
 
 

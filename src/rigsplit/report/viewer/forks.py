@@ -36,7 +36,7 @@ def read_forks(store: Browser, run_id: str) -> Forks | None:
     if not runs:
         return None
     # The studies are slow to import, and most runs have no fork.
-    from rigsplit.report.why import headline, warnings
+    from rigsplit.report.text.why import headline, warnings
     from rigsplit.studies.why.conclusion import load_conclusion
     from rigsplit.studies.why.forks import Tally
 

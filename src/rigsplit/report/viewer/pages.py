@@ -17,9 +17,8 @@ from rigsplit.report.html import as_served_page
 from rigsplit.report.html.pages import page
 from rigsplit.report.html.timeline import Timeline
 from rigsplit.report.viewer.forks import read_forks
-from rigsplit.report.viewer.runs import ORDERS, PAGE, Filters, RunList
+from rigsplit.report.viewer.runs import ORDERS, PAGE, Filters, RunList, read_timeline
 from rigsplit.report.viewer.search import Query
-from rigsplit.report.viewer.timelines import read_timeline
 from rigsplit.store import Revision, Store
 from rigsplit.store.browse import Browser
 

@@ -1,4 +1,4 @@
-"""The list of a revision's runs: its order, filters and search."""
+"""A revision's runs: their list, with its order, filters and search, and one run's timeline."""
 
 import time
 from collections import Counter
@@ -15,11 +15,12 @@ from rigsplit.core.explanation import Opinion
 from rigsplit.core.language import term
 from rigsplit.core.retelling import retold
 from rigsplit.core.text import printable
+from rigsplit.report.html.timeline import Timeline
 from rigsplit.report.viewer.forks import read_forks
 from rigsplit.report.viewer.search import Match, Query
-from rigsplit.report.viewer.timelines import read_timeline
+from rigsplit.report.wording.run import side_calls
 from rigsplit.store import Revision
-from rigsplit.store.browse import Browser, Entry
+from rigsplit.store.browse import Browser, Entry, as_planned, opinion_of
 from rigsplit.store.explanations import read_opinions
 
 PAGE = 100  # runs
@@ -32,6 +33,7 @@ ORDERS: dict[str, Callable[[Entry], Any]] = {
     "most tokens": lambda run: -(run.tokens or 0),
     "slowest": lambda run: -(run.seconds or 0),
 }
+TEXT_LENGTH = 12_000  # characters of each text in a timeline; a step's own page cuts nothing
 
 
 @dataclass(frozen=True)
@@ -204,3 +206,19 @@ class RunList:
         earlier = [run for run in self.filtered(self.runs[:place]) if run.id not in kept]
         start = len(earlier) - len(earlier) % PAGE
         return str(start) if start else ""
+
+
+def read_timeline(store: Browser, revision: Revision, run_id: str) -> Timeline:
+    run = as_planned(store, revision, store.attempt(run_id))
+    spec, trace = store.run_spec(run.id), store.trace(run.id)
+    return Timeline(
+        run,
+        trace,
+        spec.task,
+        spec.model.simulated,
+        TEXT_LENGTH,
+        url=f"/runs/{run.id}",
+        running=store.running(run.id),
+        side_calls=side_calls(trace),
+        opinion=opinion_of(store, run),
+    )

@@ -9,15 +9,16 @@ from rigsplit.core.language import term
 from rigsplit.core.retelling import is_our_wording, retold
 from rigsplit.core.text import brief, brief_end, printable
 from rigsplit.core.trace import Call, Step
-from rigsplit.report import changes, conversation, evidence
+from rigsplit.report import evidence
+from rigsplit.report.html.json_text import readable_json
 from rigsplit.report.html.timeline import Timeline
-from rigsplit.report.json_text import readable_json
-from rigsplit.report.side_calls import SideCall, messages_text
+from rigsplit.report.wording import run as run_words
+from rigsplit.report.wording.run import SideCall, messages_text
 
 AROUND = 60  # characters shown on each side of a match
 _MOST_CLUES = 4
 # Pages add these words to what is stored, so the database cannot be asked for them.
-_ADDED_WORDS = set(re.findall(r"\w+", " ".join([*evidence.WORDING, changes.ABSENT, "null cut"])))
+_ADDED_WORDS = set(re.findall(r"\w+", " ".join([*evidence.WORDING, run_words.ABSENT, "null cut"])))
 
 
 class Match(NamedTuple):
@@ -81,16 +82,16 @@ def _timeline_texts(t: Timeline) -> Iterator[tuple[str, Iterable[str]]]:
 
 def _task_texts(t: Timeline) -> Iterator[str]:
     yield t.task.description
-    yield from (text for _, text in conversation.background(t.task))
+    yield from (text for _, text in run_words.background(t.task))
     if ending := t.trace.ending:
-        yield from (text for _, text in conversation.spoken_lines(ending.opening_turns))
+        yield from (text for _, text in run_words.spoken_lines(ending.opening_turns))
         yield ending.setup.text if ending.setup else ""
 
 
 def _call_texts(t: Timeline, call: Call) -> Iterator[str]:
     yield from (call.tool, t.arguments(call), readable_json(call.shown), call.shown, t.untouched(call))
     yield from (str(call), call.invalid or "", t.text(call.real_args or ""))
-    yield changes.changes_text(call.result.changes if call.result else ())
+    yield run_words.changes_text(call.result.changes if call.result else ())
 
 
 def _side_texts(sides: Iterable[SideCall]) -> Iterator[str]:
@@ -106,8 +107,8 @@ def _step_texts(t: Timeline, step: Step) -> Iterator[str]:
     for call in step.calls:
         yield from _call_texts(t, call)
     for change in step.file_changes or ():
-        yield from (changes.file_title(change), change.diff)
-    yield from (text for _, text in conversation.spoken_lines(step.user_turns, step))
+        yield from (run_words.file_title(change), change.diff)
+    yield from (text for _, text in run_words.spoken_lines(step.user_turns, step))
     yield from (f"{change.module} {retold(change.detail)}" for change in step.interventions)
     yield from (step.note, step.summary or "")
     yield from _side_texts(t.side_calls.get(step.number, ()))
@@ -123,7 +124,7 @@ def _step_page_texts(t: Timeline, step: Step) -> Iterator[str]:
 def _end_texts(t: Timeline) -> Iterator[str]:
     if ending := t.trace.ending:
         yield from (f"{term(ending.stop_reason)}: {retold(ending.detail)}", *ending.changed, *ending.violated)
-        for difference in changes.state_differences(ending.state_differences):
+        for difference in run_words.state_differences(ending.state_differences):
             yield from difference
         outputs = ending.check, ending.teardown, t.run.score and t.run.score.replayed_check
         yield from (output.text for output in outputs if output)

@@ -2,8 +2,7 @@
 
 from itertools import takewhile
 
-from rigsplit.core.language import plural
-from rigsplit.core.text import brief
+from rigsplit.core.text import brief, plural
 from rigsplit.core.trace import Ending, Step, Trace
 from rigsplit.parsing.written_calls import read_written
 from rigsplit.scoring.diagnosis.errors import failure

@@ -4,10 +4,9 @@ import re
 from collections.abc import Iterator, Sequence
 from posixpath import basename
 
-from rigsplit.core.language import plural
 from rigsplit.core.score import CheckpointResult
 from rigsplit.core.task import Task
-from rigsplit.core.text import brief, file_names
+from rigsplit.core.text import brief, file_names, plural
 from rigsplit.core.trace import Call, Ending, Trace
 from rigsplit.scoring.diagnosis.effects import edits
 from rigsplit.scoring.diagnosis.replies import reply_text

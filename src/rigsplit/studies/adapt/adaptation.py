@@ -12,7 +12,7 @@ import numpy as np
 from rigsplit.core.concurrency import together
 from rigsplit.core.experiment import Experiment, ModelSpec, Scaffold
 from rigsplit.core.frozen import digest
-from rigsplit.core.language import plural
+from rigsplit.core.text import plural
 from rigsplit.run.budget import check_experiment_prices
 from rigsplit.run.jobs import Job, Outcome
 from rigsplit.run.machines import open_machines

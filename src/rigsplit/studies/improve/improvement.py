@@ -8,8 +8,8 @@ from typing import Literal
 from rigsplit.core.errors import InputError, Problem
 from rigsplit.core.experiment import Experiment, Scaffold
 from rigsplit.core.frozen import digest
-from rigsplit.core.language import plural
 from rigsplit.core.messages import Usage
+from rigsplit.core.text import plural
 from rigsplit.models.base import Model
 from rigsplit.run.budget import check_prices
 from rigsplit.run.machines import Machines

@@ -6,9 +6,9 @@ from pathlib import Path
 
 from rigsplit.core.errors import InputError, Problem
 from rigsplit.core.experiment import Experiment
-from rigsplit.core.language import plural
 from rigsplit.core.messages import Usage
 from rigsplit.core.score import RunResult
+from rigsplit.core.text import plural
 from rigsplit.run.budget import check_prices
 from rigsplit.run.machines import open_machines
 from rigsplit.run.replay import finished_trace, refuse_imported, refuse_outside

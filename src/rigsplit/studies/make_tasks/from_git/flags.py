@@ -4,8 +4,7 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from rigsplit.core.language import plural
-from rigsplit.core.text import brief
+from rigsplit.core.text import brief, plural
 from rigsplit.studies.make_tasks.from_git.history import Commit
 from rigsplit.studies.make_tasks.from_git.new_names import untold_names
 

@@ -13,9 +13,8 @@ from rigsplit.core.concurrency import together
 from rigsplit.core.errors import InputError, Problem
 from rigsplit.core.frozen import digest
 from rigsplit.core.git import GitError, Repository
-from rigsplit.core.language import plural
 from rigsplit.core.task import Environment, Task
-from rigsplit.core.text import brief, path_text
+from rigsplit.core.text import brief, path_text, plural
 from rigsplit.run.solutions import spec_without_model
 from rigsplit.sandbox import choose_backend, isolates
 from rigsplit.studies.make_tasks.from_git.flags import flags_of

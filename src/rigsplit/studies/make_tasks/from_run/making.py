@@ -8,9 +8,9 @@ from rigsplit.config.node import Loading
 from rigsplit.config.tasks import SUITE, read_tasks
 from rigsplit.config.tool_schemas import read_schemas
 from rigsplit.core.errors import InputError, Problem
-from rigsplit.core.language import plural
 from rigsplit.core.messages import ToolSpec
 from rigsplit.core.task import DRAFT_TAG
+from rigsplit.core.text import plural
 from rigsplit.studies.make_tasks.from_run.decision import Decision, decide
 from rigsplit.studies.make_tasks.from_run.draft import Draft
 from rigsplit.studies.make_tasks.from_run.played_back import draft_played_back

@@ -18,10 +18,9 @@ from rigsplit.analysis.wording import (
     rate,
 )
 from rigsplit.core.language import joined, plural, term, tr
-from rigsplit.report.blocks import MOST_ROWS, Block, Heading, Paragraph, Table
-from rigsplit.report.cost_section import cost_section
-from rigsplit.report.effect_sections import comparisons, model_or_scaffold
-from rigsplit.report.failure_sections import doubtful_passes, failures, marks, without_score
+from rigsplit.report.wording.blocks import MOST_ROWS, Block, Heading, Paragraph, Table
+from rigsplit.report.wording.failures import doubtful_passes, failures, marks, without_score
+from rigsplit.report.wording.statistics import comparisons, cost_section, model_or_scaffold
 from rigsplit.stats.estimates import Estimate
 
 Blocks = Iterator[Block]

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from rigsplit.analysis.forecast import CellForecast, Forecast
 from rigsplit.analysis.wording import dollars, listed
-from rigsplit.core.language import plural
+from rigsplit.core.text import plural
 from rigsplit.stats.estimates import Estimate
 
 MOST_CELLS = 20

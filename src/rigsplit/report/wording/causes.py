@@ -1,6 +1,6 @@
 """Causes of failure and agreement with marks, worded once for every format."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
 from rigsplit.analysis.types import Agreement, Cause
 from rigsplit.analysis.wording import listed, percent
@@ -8,7 +8,6 @@ from rigsplit.core.language import joined, later, plural, term, tr
 from rigsplit.core.retelling import retold
 from rigsplit.core.score import Diagnosis
 
-MOST_IN_TERMINAL = 5
 NO_OUTCOME = later(
     "The log does not say whether the agent did the job, so this run is neither a pass nor a failure."
 )
@@ -68,22 +67,6 @@ def facts(group: Cause) -> str:
     if group.merged:
         sentences.append(tr("One run each: {merged}.", merged=listed(map(retold, group.merged), 8)))
     return joined(sentences)
-
-
-def for_terminal(groups: Sequence[Cause]) -> str:
-    """Return the largest groups, each with one run to look at. An unknown group is never left out."""
-    shown = [group for place, group in enumerate(groups) if place < MOST_IN_TERMINAL or group.next_step]
-    lines = ["Failures by cause (`rigsplit show RUN_ID` gives a run):"]
-    for group in shown:
-        notes = [] if group.opinion or not group.basis else [basis_label(group)]
-        notes.append(f"{'such as' if group.count > 1 else 'run'} {group.runs[0]}")
-        lines.append(f"  {group.text} ({'; '.join(notes)})")
-        if group.next_step:
-            lines.append(f"    {group.next_step}")
-    if left := len(groups) - len(shown):
-        runs = sum(group.count for group in groups) - sum(group.count for group in shown)
-        lines.append(f"  The report has {plural(left, 'more group')}, with {plural(runs, 'run')}.")
-    return "\n".join(lines)
 
 
 def agreement_text(found: Agreement) -> str:

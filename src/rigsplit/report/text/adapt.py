@@ -4,8 +4,8 @@ from statistics import mean
 from typing import Any
 
 from rigsplit.analysis.wording import SIMULATED, listed, percent, rate
-from rigsplit.core.language import plural
-from rigsplit.report.markup import bullets, heading, paragraph, table
+from rigsplit.core.text import plural
+from rigsplit.report.text.markup import bullets, heading, paragraph, table
 from rigsplit.studies.adapt.adaptation import Prediction
 
 _STOPS = {

@@ -9,7 +9,7 @@ from rigsplit.core.language import joined, later, plural, term, tr
 from rigsplit.core.retelling import retold
 from rigsplit.core.text import brief, head_and_tail
 from rigsplit.core.trace import Call
-from rigsplit.report.markup import bullets, heading, paragraph, table
+from rigsplit.report.text.markup import bullets, heading, paragraph, table
 from rigsplit.run.replay import Replay
 from rigsplit.studies.why.changes import CONTROL
 from rigsplit.studies.why.forks import Tally

@@ -4,9 +4,9 @@ from dataclasses import replace
 
 from rigsplit.analysis.types import Report
 from rigsplit.core.language import tr
-from rigsplit.report import causes, first_screen, sections
-from rigsplit.report.blocks import Block, Cases, CauseGroup, Heading, Paragraph, Table
-from rigsplit.report.markup import bullets, heading, lined_up, paragraph, quote, with_code
+from rigsplit.report.text.markup import bullets, heading, lined_up, paragraph, quote, with_code
+from rigsplit.report.wording import causes, decision, sections
+from rigsplit.report.wording.blocks import Block, Cases, CauseGroup, Heading, Paragraph, Table
 
 MOST_IDS = 40  # for each group of failures
 
@@ -20,10 +20,10 @@ def as_markdown(report: Report, store: object = None) -> str:
 
 def _decision(report: Report) -> list[str]:
     lines = []
-    for label, text, command in first_screen.rows(report):
+    for label, text, command in decision.rows(report):
         lines.append(f"- **{label}:** {with_code(text)} {quote(command) if command else ''}".rstrip())
     parts = [f"**{with_code(report.decision.answer)}**", with_code(report.decision.result), "\n".join(lines)]
-    return [*filter(None, parts), tr(first_screen.TERMS)]
+    return [*filter(None, parts), tr(decision.TERMS)]
 
 
 def _block(block: Block) -> str:

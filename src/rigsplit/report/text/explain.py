@@ -4,8 +4,8 @@ from typing import Any
 
 from rigsplit.analysis.opinions import group_by_cause
 from rigsplit.analysis.wording import dollars
-from rigsplit.core.language import plural
-from rigsplit.report.markup import bullets, heading, paragraph, quote
+from rigsplit.core.text import plural
+from rigsplit.report.text.markup import bullets, heading, paragraph, quote
 from rigsplit.studies.explain.asking import Outcome
 from rigsplit.studies.explain.plan import Case, Plan
 

@@ -8,15 +8,21 @@ from rigsplit.analysis.costs import other_usage
 from rigsplit.analysis.opinions import shown_diagnosis
 from rigsplit.analysis.wording import short_cost
 from rigsplit.core.explanation import Opinion
-from rigsplit.core.language import plural
 from rigsplit.core.run_spec import RunSpec
 from rigsplit.core.score import Diagnosis, Score
-from rigsplit.core.text import brief, head_and_tail
+from rigsplit.core.text import brief, head_and_tail, plural
 from rigsplit.core.trace import Ending, Output, Step, Trace
-from rigsplit.report.causes import HOW_WE_KNOW, NO_OUTCOME, step_flag
-from rigsplit.report.changes import changes_text, differences_title, file_title, state_differences
-from rigsplit.report.conversation import background, spoken_lines
-from rigsplit.report.side_calls import SideCall, side_calls
+from rigsplit.report.wording.causes import HOW_WE_KNOW, NO_OUTCOME, step_flag
+from rigsplit.report.wording.run import (
+    SideCall,
+    background,
+    changes_text,
+    differences_title,
+    file_title,
+    side_calls,
+    spoken_lines,
+    state_differences,
+)
 from rigsplit.store import Attempt
 
 _SHOWN = 1500  # characters of each text, unless all is asked for

@@ -4,9 +4,8 @@ import re
 from typing import Any
 
 from rigsplit.analysis.wording import SIMULATED, dollars, percent
-from rigsplit.core.language import plural
-from rigsplit.core.text import brief
-from rigsplit.report.markup import bullets, heading, paragraph, table
+from rigsplit.core.text import brief, plural
+from rigsplit.report.text.markup import bullets, heading, paragraph, table
 from rigsplit.stats.confirmation import fewest_tasks, level_of
 from rigsplit.studies.improve.confirming import Verdict
 from rigsplit.studies.improve.costs import ASSUMED_RUN, estimate_of
@@ -132,12 +131,12 @@ def as_data(result: Result, entry: dict[str, Any] | None) -> dict[str, Any]:
         "model": outline.experiment.models[0].name,
         "scaffold": entry,
         "diff": diff(outline.experiment.scaffolds[0], finding.candidate),
-        "edits": [edit.model_dump(mode="json") for edit in finding.candidate],
+        "edits": finding.candidate,
         "search_tasks": outline.split.search,
         "sealed_tasks": outline.split.sealed,
         "confirmation": verdict and verdict.model_dump(mode="json", exclude={"gain"}),
-        "tried": [one.model_dump(mode="json") for one in finding.tried],
-        "refused": [one.model_dump(mode="json") for one in finding.refused],
+        "tried": finding.tried,
+        "refused": finding.refused,
         "runs": result.runs,
         "known_cost_usd": result.cost_usd,
         "warnings": _warnings(result),

@@ -1,17 +1,21 @@
 """The sections that name single runs: doubtful passes, failures by cause, runs with no score, and marks."""
 
-from collections.abc import Callable, Iterator
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
 
 from rigsplit.analysis.types import Report, Run
 from rigsplit.analysis.wording import number
 from rigsplit.core.language import later, plural, term, tr
-from rigsplit.report.blocks import Block, Cases, CauseGroup, Heading, Paragraph, Table
-from rigsplit.report.cases import Story, cases, mark_story, story
-from rigsplit.report.causes import agreement_text
+from rigsplit.core.retelling import retold
+from rigsplit.core.text import brief
+from rigsplit.report.evidence import without_patterns
+from rigsplit.report.wording.blocks import Block, Cases, CauseGroup, Heading, Paragraph, Story, Table
+from rigsplit.report.wording.causes import agreement_text
 
 MOST_CASES, MOST_GROUPS = 20, 30
 CHECKPOINT = later("A checkpoint is a step that the task expects on the way.")
 FEWEST_EXAMPLES = 2  # cases that each group tells in full
+MOST_MISSED = 3
 
 
 def doubtful_passes(report: Report) -> Iterator[Block]:
@@ -103,6 +107,49 @@ def marks(report: Report) -> Iterator[Block]:
         rows = ([term(pair.mark), term(pair.points_at), number(pair.runs)] for pair in found.pairs)
         yield Table([tr("Marked as"), tr("The diagnosis points at"), tr("Runs")], rows)
     yield _cases([run for run in report.runs if run.mark], mark_story)
+
+
+def story(run: Run) -> Story:
+    """Tell why a run failed, has no score, or is a doubtful pass."""
+    if run.passed is None and not (run.diagnosis and run.diagnosis.basis == "advisor"):
+        return ((term(run.stop_reason or "not run"), brief(retold(run.detail), 300)),)
+    claims = []
+    if not run.passed:
+        found = run.diagnosis
+        claim = term(found.kind if found else "failed")
+        if found and found.step:
+            claim += tr(" at step {step}", step=found.step)
+        if found and found.origin_step:
+            claim += tr(", from step {origin_step}", origin_step=found.origin_step)
+        if run.stop_reason not in ("done", "no_outcome", None):
+            claim += tr(", ended with {stop_reason}", stop_reason=term(run.stop_reason))
+        claims.append((claim, brief(retold(found.evidence if found else run.detail), 300)))
+    claims += [
+        (tr('missed "{label}"', label=point.label), brief(retold(without_patterns(str(point.evidence)))))
+        for point in run.missed[:MOST_MISSED]
+    ]
+    if len(run.missed) > MOST_MISSED:
+        claims.append((tr("missed {count} more", count=len(run.missed) - MOST_MISSED), ""))
+    return tuple(claims)
+
+
+def mark_story(run: Run) -> Story:
+    return ((tr("a {problem} problem", problem=term(run.mark.problem)), run.mark.note),) if run.mark else ()
+
+
+def cases(runs: Sequence[Run], tell: Callable[[Run], Story], most: int) -> list[tuple[Story, list[Run]]]:
+    """Group the repeats that tell one story. Keep at most `most` groups, spread over tasks and cells."""
+    groups: dict[tuple[str, str, str, Story], list[Run]] = {}
+    for run in runs:
+        groups.setdefault((run.task, run.model, run.scaffold, tell(run)), []).append(run)
+    kept: list[tuple[Story, list[Run]]] = []
+    tasks, cells = Counter[str](), Counter[tuple[str, str]]()
+    while groups and len(kept) < most:
+        key = min(groups, key=lambda key: (tasks[key[0]], cells[key[1], key[2]]))
+        tasks[key[0]] += 1
+        cells[key[1], key[2]] += 1
+        kept.append((key[3], groups.pop(key)))
+    return sorted(kept, key=lambda case: case[1][0].task)
 
 
 def _cases(runs: list[Run], tell: Callable[[Run], Story] = story, most: int = MOST_CASES) -> Cases:

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from rigsplit.analysis.types import Report
-from rigsplit.core.language import joined, later, tr
+from rigsplit.core.language import later, tr
 
 TERMS = later(
     "A system, or cell, is one model with one scaffold, written model/scaffold. The scaffold is "
@@ -35,14 +35,3 @@ def _verdict_label(report: Report) -> str:
     if report.modules:
         return tr("Modules")
     return tr("Model or scaffold") if report.attribution else tr("In numbers")
-
-
-def for_terminal(report: Report) -> str:
-    lines = [joined([report.decision.answer, report.decision.result]), ""]
-    for label, text, command in rows(report):
-        lines.append(f"{label}: {text}")
-        if command:
-            lines.append(f"  {command}")
-    if report.scored:
-        lines += ["", tr(TERMS)]
-    return "\n".join(lines)

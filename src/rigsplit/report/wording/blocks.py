@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 from rigsplit.analysis.types import Cause, Run
 from rigsplit.core.language import tr
-from rigsplit.report.cases import Story
 
+Story = tuple[tuple[str, str], ...]  # claims, each with its evidence or ""
 MOST_ROWS = 30  # in a table that is cut
 
 

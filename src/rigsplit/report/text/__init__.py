@@ -1,0 +1,1 @@
+"""Markdown and plain text: the report, and what each command prints."""

@@ -1,0 +1,1 @@
+"""The words of a report, in English and Chinese. Text and HTML only lay them out."""
