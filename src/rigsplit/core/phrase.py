@@ -45,14 +45,7 @@ class Phrase:
         return dict(self._values)
 
     def words(self, language: str) -> str:
-        values = self.values
-        if self.id == _LITERAL:
-            return str(values["text"])
-        entry = catalogue()[self.id]
-        template = entry[language]
-        if values.get("count") == 1:
-            template = entry.get(f"{language}_one", template)
-        return _Wording(language).vformat(template, (), values)
+        return Wording(language).say(self)
 
     def __str__(self) -> str:
         return self.words("en")
@@ -65,7 +58,7 @@ class Phrase:
         return core_schema.no_info_plain_validator_function(
             _read_phrase,
             json_schema_input_schema=core_schema.any_schema(),
-            serialization=core_schema.plain_serializer_function_ser_schema(_stored),
+            serialization=core_schema.plain_serializer_function_ser_schema(_stored_with_text),
         )
 
 
@@ -82,15 +75,27 @@ def catalogue() -> Mapping[str, Mapping[str, str]]:
     return entries
 
 
-class _Wording(Formatter):
+class Wording(Formatter):
+    """Words phrases in one language. A report adds its own formats for tuples; here those are joined by commas."""
+
     def __init__(self, language: str) -> None:
         self._language = language
 
+    def say(self, phrase: Phrase) -> str:
+        values = phrase.values
+        if phrase.id == _LITERAL:
+            return str(values["text"])
+        entry = catalogue()[phrase.id]
+        template = entry[self._language]
+        if values.get("count") == 1:
+            template = entry.get(f"{self._language}_one", template)
+        return self.vformat(template, (), values)
+
     def format_field(self, value: Any, format_spec: str) -> str:
         if isinstance(value, tuple):
-            separator = _SEPARATORS[format_spec][self._language]
+            separator = _SEPARATORS.get(format_spec, _SEPARATORS[""])[self._language]
             return separator.join(filter(None, (self.format_field(item, "") for item in value)))
-        return value.words(self._language) if isinstance(value, Phrase) else format(value, format_spec)
+        return self.say(value) if isinstance(value, Phrase) else format(value, format_spec)
 
 
 def _stored(value: Value) -> Any:
@@ -101,6 +106,12 @@ def _stored(value: Value) -> Any:
         return value
     values = {name: _stored(item) for name, item in value.values.items()}
     return values["text"] if value.id == _LITERAL else {"id": value.id, "values": values}
+
+
+def _stored_with_text(phrase: Phrase) -> Any:
+    """The English is stored too, for readers of the database that have no catalogue, such as its SQL views."""
+    stored = _stored(phrase)
+    return stored | {"text": str(phrase)} if isinstance(stored, dict) else stored
 
 
 def _read_value(stored: Any) -> Any:
@@ -114,7 +125,7 @@ def _read_value(stored: Any) -> Any:
 def _read_phrase(stored: Any) -> Phrase:
     if isinstance(stored, Phrase | str):
         return Phrase.of(stored)
-    if not isinstance(stored, dict) or stored.keys() != {"id", "values"}:
+    if not isinstance(stored, dict) or not {"id", "values"} <= stored.keys():
         raise ValueError("must be text")
     phrase: Phrase = _read_value(stored)
     return phrase
