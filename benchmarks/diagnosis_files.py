@@ -17,7 +17,8 @@ from rigsplit.core.experiment import Scaffold
 from rigsplit.core.score import Diagnosis
 from rigsplit.core.text import brief
 from rigsplit.core.trace import Step, Trace
-from rigsplit.run.play import play
+from rigsplit.run.attempt import run_attempt
+from rigsplit.run.reference import solution_state
 from rigsplit.run.solution_effects import with_solution_effects
 from rigsplit.run.solutions import actions_of, follow, spec_without_model, with_shell
 from rigsplit.scoring.diagnosis.case import Case
@@ -41,7 +42,9 @@ class Played(NamedTuple):
 async def wrong_solution(group, task, number):
     wrong, name, events = task.wrong_solutions[number], f"{task.id} #{number + 1}", []
     spec = spec_without_model(with_shell(task) if wrong.script else task, 0, "auto")
-    ending = await play(spec, [partial(follow, await actions_of(wrong, spec))], events.append)
+    ending = await run_attempt(
+        spec, [partial(follow, await actions_of(wrong, spec))], events.append, reference=solution_state
+    )
     steps = tuple(event for event in events if isinstance(event, Step))
     trace = Trace(steps=steps, ending=await with_solution_effects(spec, ending))
     score = score_run(trace, Rubric(spec.task), spec.scaffold)

@@ -4,7 +4,7 @@ import pytest
 
 from rigsplit.core.files import File
 from rigsplit.core.task import Environment, Script, Task
-from rigsplit.run.play import play
+from rigsplit.run.attempt import run_attempt
 from rigsplit.run.solutions import spec_without_model
 
 
@@ -12,12 +12,12 @@ async def ending_of(sandbox, command, check, files, mid_run=False, **keys):
     files = {path: File(content=text.encode()) for path, text in files.items()}
     task = Task(id="t", description="", files=files, check=Script(name="check.sh", text=check), **keys)
 
-    async def act(stage):
-        await stage.sandbox.shell(command, 60)
+    async def act(attempt):
+        await attempt.sandbox.shell(command, 60)
         if mid_run:
-            assert await stage.solved()
+            assert await attempt.check.solved()
 
-    return await play(spec_without_model(task, 0, sandbox.name), [act])
+    return await run_attempt(spec_without_model(task, 0, sandbox.name), [act])
 
 
 def wait_for(file):

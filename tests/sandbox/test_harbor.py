@@ -5,7 +5,7 @@ import pytest
 import rigsplit
 from rigsplit.core.files import File
 from rigsplit.core.trace import BROKEN_CHECK
-from rigsplit.run.play import play
+from rigsplit.run.attempt import run_attempt
 from rigsplit.run.solutions import spec_without_model
 from rigsplit.sandbox import images
 from rigsplit.sandbox.reward import verdict
@@ -55,13 +55,13 @@ async def attempt(project, config, *lines):
     [task] = rigsplit.load_experiment(project.configure(**config), need_models=False).tasks
     printed = []
 
-    async def act(stage):
+    async def act(attempt):
         for line in lines:
             printed.append(
-                await stage.solved() if line is None else (await stage.sandbox.shell(line, 60)).text
+                await attempt.check.solved() if line is None else (await attempt.sandbox.shell(line, 60)).text
             )
 
-    return await play(spec_without_model(task, 0, "auto"), [act]), printed
+    return await run_attempt(spec_without_model(task, 0, "auto"), [act]), printed
 
 
 @pytest.mark.slow

@@ -26,13 +26,19 @@ async def _no_look(calls: Sequence[Call] | None) -> None:
 
 
 class Meter:
-    def __init__(self, spec: RunSpec, emit: Callable[[Event], None]) -> None:
+    def __init__(
+        self,
+        spec: RunSpec,
+        emit: Callable[[Event], None],
+        look_at_files: FileLook = _no_look,
+        lost_seconds: Callable[[], float] = lambda: 0,
+    ) -> None:
         self._spec, self._emit = spec, emit
         self.steps: list[Step] = []
         self.usage = Usage()
         self.seconds = 0.0  # The agent's replies and calls count. Waiting for a provider does not.
-        self.lost_seconds: Callable[[], float] = lambda: 0  # how long the sandbox has waited for a core
-        self.look_at_files: FileLook = _no_look
+        self.lost_seconds = lost_seconds  # how long the sandbox has waited for a core
+        self.look_at_files = look_at_files
         self.playback = Playback(spec.recorded)
         self.new_answers: list[RecordedAnswer] = []  # those that did not come from `playback`
 

@@ -9,37 +9,37 @@ from rigsplit.agent.outside.proxy import Proxy
 from rigsplit.agent.outside.task_tools import TaskTools
 from rigsplit.agent.outside.user_service import UserService
 from rigsplit.agent.user import SimulatedUser
+from rigsplit.core.phrase import Phrase
 from rigsplit.models.base import Model
-from rigsplit.run.cpu import shared_cpus
-from rigsplit.run.stage import Stage
+from rigsplit.run.attempt import Attempt
+from rigsplit.run.attempt.cores import shared_cpus
 
 
 async def work_outside(
-    stage: Stage, model: Model, auxiliaries: Sequence[Model], user: SimulatedUser | None
+    attempt: Attempt, model: Model, auxiliaries: Sequence[Model], user: SimulatedUser | None
 ) -> None:
-    spec = stage.spec
-    proxy = Proxy(spec, model, auxiliaries, stage.meter, stage.redactor, stage.solved)
-    tools = TaskTools(stage.toolbox, stage.meter, proxy)
+    spec = attempt.spec
+    proxy = Proxy(spec, model, auxiliaries, attempt.meter, attempt.redactor, attempt.check.solved)
+    tools = TaskTools(attempt.toolbox, attempt.meter, proxy)
     services = {"mcp": tools.handle}
     if user:
         services["user"] = UserService(spec.task, user, proxy).handle
     try:
-        async with shared_cpus().turn(stage.sandbox, spec.seconds):
-            await OutsideAgent(spec, stage.sandbox, stage.meter, proxy).work(services)
+        async with shared_cpus().turn(attempt.sandbox, spec.seconds):
+            await OutsideAgent(spec, attempt.sandbox, attempt.meter, proxy).work(services)
     finally:
         await tools.close()
-        for notice in _notices(stage, proxy, tools.connected):
-            stage.add_notice(notice)
+        attempt.notices += map(Phrase.of, _notices(attempt, proxy, tools.connected))
         proxy.recorder.keep_last_calls()
-        if drifted_at := first_drift(spec.task, spec.replayed, stage.meter.steps):
-            stage.evidence["drifted_at"] = drifted_at
-        stage.evidence["tools"] = proxy.recorder.tools()
-        stage.evidence["opening_turns"] = tuple(proxy.recorder.opening_turns)
+        if drifted_at := first_drift(spec.task, spec.replayed, attempt.meter.steps):
+            attempt.drifted_at = drifted_at
+        attempt.tools = proxy.recorder.tools()
+        attempt.opening_turns = tuple(proxy.recorder.opening_turns)
 
 
-def _notices(stage: Stage, proxy: Proxy, used_mcp: bool) -> Iterator[str]:
+def _notices(attempt: Attempt, proxy: Proxy, used_mcp: bool) -> Iterator[str]:
     """Name the parts of the task and the scaffold that did not reach the agent."""
-    task, steps = stage.task, stage.meter.steps
+    task, steps = attempt.task, attempt.meter.steps
     if task.user and not proxy.recorder.turns and not proxy.ended.done():
         yield "the agent never wrote to the user at $RIGSPLIT_USER_URL"
     if not steps:
@@ -50,9 +50,9 @@ def _notices(stage: Stage, proxy: Proxy, used_mcp: bool) -> Iterator[str]:
         yield "the agent never connected to the task's tools at $RIGSPLIT_MCP_URL"
     earlier = [one.content.strip() for one in task.messages if one.role == "user"]
     sent = [message.content for step in steps for message in step.request.new]
-    if earlier and not any(stage.redactor.text(earlier[0]) in text for text in sent):
+    if earlier and not any(attempt.redactor.text(earlier[0]) in text for text in sent):
         yield "the agent did not show the model the earlier messages in $RIGSPLIT_MESSAGES_FILE"
-    if stage.spec.scaffold.agent:
-        yield from unread_files(stage.spec.scaffold, sent, stage.redactor)
+    if attempt.spec.scaffold.agent:
+        yield from unread_files(attempt.spec.scaffold, sent, attempt.redactor)
     if warning := proxy.editor.warning():
         yield warning

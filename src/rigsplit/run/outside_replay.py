@@ -9,8 +9,8 @@ from rigsplit.core.errors import UNSCORED, Stop
 from rigsplit.core.messages import Message, Reply, ToolSpec
 from rigsplit.core.trace import Call, Ending, UserTurn
 from rigsplit.models.base import Model
+from rigsplit.run.attempt import Attempt
 from rigsplit.run.outside import work_outside
-from rigsplit.run.stage import Stage
 
 
 class _NoModel(Model):
@@ -23,8 +23,8 @@ class _NoModel(Model):
 
 
 class _RecordedUser(SimulatedUser):
-    def __init__(self, stage: Stage, turns: Sequence[UserTurn]) -> None:
-        super().__init__(stage.task, None, stage.meter)
+    def __init__(self, attempt: Attempt, turns: Sequence[UserTurn]) -> None:
+        super().__init__(attempt.task, None, attempt.meter)
         self._turns = turns
 
     async def answer(self, told: str, earlier: Sequence[UserTurn]) -> UserTurn:
@@ -33,18 +33,18 @@ class _RecordedUser(SimulatedUser):
         return self._turns[len(earlier)].but(told=told)
 
 
-async def replay_outside(stage: Stage, was: Ending, pairs: list[tuple[int, Call, Call]]) -> None:
+async def replay_outside(attempt: Attempt, was: Ending, pairs: list[tuple[int, Call, Call]]) -> None:
     """Add each call to `pairs`, with its step's number, as stored and as it went now."""
-    spec = stage.spec
+    spec = attempt.spec
     turns = [*was.opening_turns, *turns_so_far(spec.replayed)]
-    user = _RecordedUser(stage, turns) if spec.task.user else None
+    user = _RecordedUser(attempt, turns) if spec.task.user else None
     auxiliaries = [_NoModel(one) for one in spec.scaffold.auxiliaries(spec.model)]
     try:
-        await work_outside(stage, _NoModel(spec.model), auxiliaries, user)
+        await work_outside(attempt, _NoModel(spec.model), auxiliaries, user)
     except Stop as stop:
         # To meet the same limit as the stored run is to have been replayed to the end.
         if stop.reason in UNSCORED or was.stop_reason not in (stop.reason, "checker_error"):
             raise
     finally:
-        for old, new in zip(spec.replayed, stage.meter.steps, strict=False):
+        for old, new in zip(spec.replayed, attempt.meter.steps, strict=False):
             pairs.extend((old.number, *pair) for pair in call_pairs(old, new))

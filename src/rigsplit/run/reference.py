@@ -12,10 +12,9 @@ from rigsplit.core.run_spec import RunSpec
 from rigsplit.core.task import Action, Task
 from rigsplit.core.text import brief
 from rigsplit.core.trace import Call
+from rigsplit.run.attempt import Attempt, run_attempt
 from rigsplit.run.end_state import Expected
-from rigsplit.run.performance import perform
 from rigsplit.run.solutions import actions_of, spec_without_model, with_shell
-from rigsplit.run.stage import Stage
 
 # These do not shape what the solution does. Forks and edited rubrics change some of them.
 _UNRELATED = ("description", "context", "messages", "user", "check", "checkpoints", "wrong_solutions")
@@ -71,31 +70,31 @@ async def _make(spec: RunSpec) -> Expected:
     actions = await actions_of(spec.task.solution, spec)
     found: list[Expected] = []
 
-    async def solve(stage: Stage) -> None:
-        start = await stage.states.start_text()
-        calls = await _make_calls(actions, stage)
-        end = await stage.states.whole()
+    async def solve(attempt: Attempt) -> None:
+        start = await attempt.check.states.start_text()
+        calls = await _make_calls(actions, attempt)
+        end = await attempt.check.states.whole()
         found.append(Expected(end, start, _changes_unseen(spec.task, calls) and not end.has_changed))
 
-    ending = await perform(spec, [solve], examine=False)
+    ending = await run_attempt(spec, [solve], check=False)
     if ending.stop_reason != "done":
         raise Stop(ending.stop_reason, ending.detail)
     return found[-1]
 
 
-async def _make_calls(actions: Sequence[Action], stage: Stage) -> list[Call]:
+async def _make_calls(actions: Sequence[Action], attempt: Attempt) -> list[Call]:
     """An agent's limits on turns and loops do not apply, and a call may fail."""
     calls = []
-    script = stage.task.solution and stage.task.solution.script
+    script = attempt.task.solution and attempt.task.solution.script
     for action in (one for one in actions if one.tool):
-        call = await stage.toolbox.perform(Call(tool=action.tool, args=action.args), stage.spec.seconds)
-        stage.toolbox.view(call)  # hands out the stand-ins that later calls may use
+        call = await attempt.toolbox.perform(Call(tool=action.tool, args=action.args), attempt.spec.seconds)
+        attempt.toolbox.view(call)  # hands out the stand-ins that later calls may use
         calls.append(call)
         assert call.result
         if call.invalid or call.result.timed_out or (script and not call.succeeded):
             cause = call.result.error or str(call.result.data)[-300:] or f"exit code {call.result.exit_code}"
             raise Stop("setup_error", f"{script.name if script else brief(str(call))}: {brief(cause, 300)}")
-        if stage.toolbox.ends_run(call):
+        if attempt.toolbox.ends_run(call):
             break
     return calls
 

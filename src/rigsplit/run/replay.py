@@ -12,9 +12,9 @@ from rigsplit.core.run_spec import RunSpec
 from rigsplit.core.score import Score
 from rigsplit.core.task import Task
 from rigsplit.core.trace import Call, Ending, Step, Trace, check_passed
-from rigsplit.run.play import play
+from rigsplit.run.attempt import Attempt, run_attempt
+from rigsplit.run.reference import solution_state
 from rigsplit.run.rewind import whole_run
-from rigsplit.run.stage import Stage
 from rigsplit.run.watcher import NO_ISOLATION_WARNING, Watcher
 from rigsplit.run.worker import replay_step
 from rigsplit.sandbox import isolates
@@ -76,21 +76,18 @@ def _ids(task: Task, call: Call) -> set[str]:
 async def _once(spec: RunSpec, steps: Sequence[Step], was: Ending, examine: bool, paced: bool) -> Replay:
     pairs: list[tuple[int, Call, Call]] = []
 
-    async def act(stage: Stage) -> None:
+    async def act(attempt: Attempt) -> None:
         pairs.clear()  # Under load, this may be played more than once.
-        nonlocal was
-        if was.start_state == stage.start_state_with_caches:  # an earlier release stored the run
-            was = was.but(start_state=stage.evidence["start_state"])
-        stage.stop_reason = None if was.stop_reason in UNSCORED else was.stop_reason
+        attempt.stop_reason = None if was.stop_reason in UNSCORED else was.stop_reason
         if spec.scaffold.kind == "loop":
             for step in steps:
-                pairs.extend((step.number, *pair) for pair in await replay_step(stage, step, paced))
+                pairs.extend((step.number, *pair) for pair in await replay_step(attempt, step, paced))
         elif steps or examine:
             from rigsplit.run.outside_replay import replay_outside
 
-            await replay_outside(stage, was, pairs)
+            await replay_outside(attempt, was, pairs)
 
-    now = await play(spec, [act], examine=examine)
+    now = await run_attempt(spec, [act], check=examine, reference=solution_state)
     difference = next(((old, new) for _, old, new in pairs if old.fingerprint != new.fingerprint), None)
     new_ids_at = next(
         (number for number, old, new in pairs if _ids(spec.task, old) != _ids(spec.task, new)), None

@@ -8,7 +8,7 @@ from rigsplit.core.errors import InputError, Stop
 from rigsplit.core.run_spec import RunSpec
 from rigsplit.core.task import Action
 from rigsplit.core.trace import Call, Ending, Event, SolutionEffects, Step
-from rigsplit.run.performance import perform
+from rigsplit.run.attempt import run_attempt
 from rigsplit.run.reference import Once, solution_spec
 from rigsplit.run.secrets import redactor_for
 from rigsplit.run.solutions import actions_of, follow
@@ -47,7 +47,9 @@ async def _play(spec: RunSpec, known: tuple[Action, ...]) -> tuple[str, Solution
     events: list[Event] = []
     try:
         actions = known or await actions_of(solution, spec)
-        ending = await perform(spec, [partial(follow, actions)], events.append)
+        ending = await run_attempt(
+            spec.but(task=spec.task.but(same_as_solution=False)), [partial(follow, actions)], events.append
+        )
     except (Stop, InputError):
         return "", None
     if not ending.passed or ending.stop_reason != "done" or ending.file_changes is None:

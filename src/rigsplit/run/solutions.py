@@ -14,8 +14,7 @@ from rigsplit.core.run_spec import RunSpec
 from rigsplit.core.task import Action, Script, Solution, Task
 from rigsplit.core.text import brief_end
 from rigsplit.core.trace import Call, Step, UserTurn
-from rigsplit.run.performance import perform
-from rigsplit.run.stage import Stage
+from rigsplit.run.attempt import Attempt, run_attempt
 from rigsplit.tools.toolbox import render
 
 
@@ -44,13 +43,13 @@ async def _actions_of_each(solutions: Sequence[Solution], spec: RunSpec) -> list
     """A plan only looks and prints, so all the plans share one sandbox."""
     planned: dict[Script, tuple[Action, ...]] = {}
 
-    async def make_plans(stage: Stage) -> None:
+    async def make_plans(attempt: Attempt) -> None:
         for solution in solutions:
             if solution.plan:
-                planned[solution.plan] = await _run_plan(solution.plan, stage)
+                planned[solution.plan] = await _run_plan(solution.plan, attempt)
 
     if any(solution.plan for solution in solutions):
-        ending = await perform(spec, [make_plans], examine=False)
+        ending = await run_attempt(spec, [make_plans], check=False)
         if ending.stop_reason != "done":
             raise Stop(ending.stop_reason, ending.detail)
 
@@ -62,8 +61,8 @@ async def _actions_of_each(solutions: Sequence[Solution], spec: RunSpec) -> list
     return list(map(actions, solutions))
 
 
-async def _run_plan(plan: Script, stage: Stage) -> tuple[Action, ...]:
-    output = await stage.script(plan)
+async def _run_plan(plan: Script, attempt: Attempt) -> tuple[Action, ...]:
+    output = await attempt.script(plan)
     try:
         actions = tuple(Action.model_validate_json(line) for line in output.text.split("\n") if line.strip())
     except ValidationError:
@@ -77,33 +76,33 @@ async def _run_plan(plan: Script, stage: Stage) -> tuple[Action, ...]:
     return actions
 
 
-async def follow(actions: Sequence[Action], stage: Stage) -> None:
+async def follow(actions: Sequence[Action], attempt: Attempt) -> None:
     """Take one action in each step, then give a final answer. The limits are the same as for an agent."""
-    meter, reply = stage.meter, Reply(message=Message(role="assistant"))
+    meter, reply = attempt.meter, Reply(message=Message(role="assistant"))
     for action in actions:
         meter.before_turn()
         if action.say:
-            turn = _answer(action.say, stage)
+            turn = _answer(action.say, attempt)
             spoken = Reply(message=Message(role="assistant", content=action.say))
             turns = (turn,) if turn else ()
             await meter.record_with_files(Step(number=len(meter.steps) + 1, reply=spoken, user_turns=turns))
             if not turn or (turn.ended and not turn.answer) or action is actions[-1]:
                 return
             continue
-        call = await stage.toolbox.perform(Call(tool=action.tool, args=action.args), meter.seconds_left)
+        call = await attempt.toolbox.perform(Call(tool=action.tool, args=action.args), meter.seconds_left)
         meter.seconds += call.seconds
-        call = call.but(shown=render(stage.toolbox.view(call)))
+        call = call.but(shown=render(attempt.toolbox.view(call)))
         await meter.record_with_files(Step(number=len(meter.steps) + 1, reply=reply, calls=(call,)))
-        if stage.toolbox.ends_run(call):
+        if attempt.toolbox.ends_run(call):
             return
         meter.break_loops()
     meter.before_turn()
     await meter.record_with_files(Step(number=len(meter.steps) + 1, reply=reply))
 
 
-def _answer(told: str, stage: Stage) -> UserTurn | None:
+def _answer(told: str, attempt: Attempt) -> UserTurn | None:
     """Return the user's turn, or None if there is no user. A user whom a model plays only listens here."""
-    user, earlier = stage.task.user, turns_so_far(stage.meter.steps)
+    user, earlier = attempt.task.user, turns_so_far(attempt.meter.steps)
     if user is None:
         return None
     if user.instructions:

@@ -13,12 +13,12 @@ from rigsplit.core.trace import Call, Ending, Event, Step
 from rigsplit.models import APIS
 from rigsplit.models.base import Model
 from rigsplit.models.simulated import AgreeableUser, Simulated
-from rigsplit.run.play import play
+from rigsplit.run.attempt import Attempt, run_attempt
+from rigsplit.run.reference import solution_state
 from rigsplit.run.solution_effects import with_solution_effects
-from rigsplit.run.stage import Stage
 
 
-async def replay_step(stage: Stage, step: Step, paced: bool = True) -> list[tuple[Call, Call]]:
+async def replay_step(attempt: Attempt, step: Step, paced: bool = True) -> list[tuple[Call, Call]]:
     """Makes a step's calls again, and gives each as stored and as it went now."""
     if paced:
         await asyncio.sleep(min(step.reply.seconds, LONGEST_PAUSE))
@@ -26,23 +26,23 @@ async def replay_step(stage: Stage, step: Step, paced: bool = True) -> list[tupl
     for call in step.calls:
         if call.result is None or call.result.blocked or call.invalid:
             continue
-        again = await stage.toolbox.perform(
-            call, call.seconds if call.result.timed_out else stage.spec.seconds
+        again = await attempt.toolbox.perform(
+            call, call.seconds if call.result.timed_out else attempt.spec.seconds
         )
-        stage.toolbox.view(again)  # hands out the same stand-ins as the first time
+        attempt.toolbox.view(again)  # hands out the same stand-ins as the first time
         if again.fingerprint != call.fingerprint:
-            stage.evidence.setdefault("drifted_at", step.number)
+            attempt.drifted_at = attempt.drifted_at or step.number
         pairs.append((call, again))
-    stage.meter.seconds += step.reply.seconds + sum(call.seconds for call in step.calls)
-    await stage.meter.record_with_files(step)
+    attempt.meter.seconds += step.reply.seconds + sum(call.seconds for call in step.calls)
+    await attempt.meter.record_with_files(step)
     return pairs
 
 
-async def replay(stage: Stage) -> None:
+async def replay(attempt: Attempt) -> None:
     """The recorded steps stay the run's history. An outside agent takes its steps again by itself."""
-    if stage.spec.scaffold.kind == "loop":
-        for step in stage.spec.replayed:
-            await replay_step(stage, step)
+    if attempt.spec.scaffold.kind == "loop":
+        for step in attempt.spec.replayed:
+            await replay_step(attempt, step)
 
 
 class Worker:
@@ -64,20 +64,22 @@ class Worker:
             from rigsplit.agent.outside.process import equipped
 
             spec = spec.but(task=equipped(spec.task, spec.scaffold))
-        ending = await play(spec, [replay, partial(self._work, model)], emit, live=True)
+        ending = await run_attempt(
+            spec, [replay, partial(self._work, model)], emit, reference=solution_state, live=True
+        )
         return await with_solution_effects(spec, ending)
 
-    async def _work(self, model: Model, stage: Stage) -> None:
-        spec, user = stage.spec, None
+    async def _work(self, model: Model, attempt: Attempt) -> None:
+        spec, user = attempt.spec, None
         if spec.task.user:
-            user = SimulatedUser(spec.task, self._user_model(spec), stage.meter, spec.perturbation)
+            user = SimulatedUser(spec.task, self._user_model(spec), attempt.meter, spec.perturbation)
         if spec.scaffold.kind == "loop":
-            await _work_in_loop(stage, model, user)
+            await _work_in_loop(attempt, model, user)
         else:
             from rigsplit.run.outside import work_outside
 
             auxiliaries = [self.model(one) for one in spec.scaffold.auxiliaries(spec.model)]
-            await work_outside(stage, model, auxiliaries, user)
+            await work_outside(attempt, model, auxiliaries, user)
 
     def _user_model(self, spec: RunSpec) -> Model | None:
         if spec.user is None:
@@ -89,7 +91,15 @@ class Worker:
             await model.close()
 
 
-async def _work_in_loop(stage: Stage, model: Model, user: SimulatedUser | None) -> None:
-    agent = Agent(stage.spec, model, stage.toolbox, stage.meter, stage.sandbox.workspace, stage.solved, user)
-    stage.evidence["tools"] = agent.tools
+async def _work_in_loop(attempt: Attempt, model: Model, user: SimulatedUser | None) -> None:
+    agent = Agent(
+        attempt.spec,
+        model,
+        attempt.toolbox,
+        attempt.meter,
+        attempt.sandbox.workspace,
+        attempt.check.solved,
+        user,
+    )
+    attempt.tools = agent.tools
     await agent.work()

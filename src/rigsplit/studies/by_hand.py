@@ -8,9 +8,9 @@ from rigsplit.core.experiment import Experiment
 from rigsplit.core.score import CheckpointResult, Finding
 from rigsplit.core.task import Checkpoint
 from rigsplit.core.trace import Ending, Trace
-from rigsplit.run.play import play
+from rigsplit.run.attempt import Attempt, run_attempt
+from rigsplit.run.reference import solution_state
 from rigsplit.run.solutions import spec_without_model
-from rigsplit.run.stage import Stage
 from rigsplit.run.watcher import NO_ISOLATION_WARNING
 from rigsplit.sandbox import isolates
 from rigsplit.scoring.required import decided
@@ -28,14 +28,17 @@ async def by_hand(experiment: Experiment, say: Callable[[str], None]) -> Ending:
     if not isolates(experiment.sandbox):
         say(NO_ISOLATION_WARNING)
 
-    async def interact(stage: Stage) -> None:
+    async def interact(attempt: Attempt) -> None:
         earlier = [f"{message.role}: {message.content}" for message in task.messages if message.content]
         opening = "\n\n".join(filter(None, [task.context, *earlier, task.description.strip()]))
         say(f"{opening}\n\nThe agent's tools: {', '.join(task.tools)}. Leave with `exit` to see the check.")
-        await stage.sandbox.interact()
+        await attempt.sandbox.interact()
 
-    ending = await play(
-        spec_without_model(task, experiment.seed, experiment.sandbox), [interact], may_replay=False
+    ending = await run_attempt(
+        spec_without_model(task, experiment.seed, experiment.sandbox),
+        [interact],
+        reference=solution_state,
+        may_replay=False,
     )
     return decided(ending, [_result(one, ending) for one in task.checkpoints if one.required])
 

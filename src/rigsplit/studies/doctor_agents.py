@@ -14,11 +14,10 @@ from rigsplit.core.task import Task
 from rigsplit.core.text import head_and_tail
 from rigsplit.core.trace import Ending, Event, Step
 from rigsplit.models.base import Model
+from rigsplit.run.attempt import Attempt, run_attempt
 from rigsplit.run.machines import ThisMachine
 from rigsplit.run.outside import work_outside
-from rigsplit.run.play import play
 from rigsplit.run.secrets import key_variables
-from rigsplit.run.stage import Stage
 from rigsplit.studies.observation import Observation
 
 _COMMAND, _ITS_OUTPUT = "echo doctor-$((6 * 7))", "doctor-42"
@@ -74,14 +73,14 @@ async def _start(experiment: Experiment, scaffold: Scaffold) -> list[Observation
     task = equipped(task.but(max_turns=2), scaffold)
     steps: list[Step] = []
 
-    async def work(stage: Stage) -> None:
+    async def work(attempt: Attempt) -> None:
         try:
-            await work_outside(stage, _StandIn(_STAND_IN), [], None)
+            await work_outside(attempt, _StandIn(_STAND_IN), [], None)
         finally:
-            steps.extend(stage.meter.steps)
+            steps.extend(attempt.meter.steps)
 
     try:
-        ending = await play(_spec(experiment, scaffold, _STAND_IN, task), [work], examine=False)
+        ending = await run_attempt(_spec(experiment, scaffold, _STAND_IN, task), [work], check=False)
     except InputError as error:
         return [Observation("problem", each.message, each.fix or "") for each in error.problems]
     if not steps:

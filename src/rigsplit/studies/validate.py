@@ -22,11 +22,11 @@ from rigsplit.core.score import Score
 from rigsplit.core.task import DRAFT_TAG, Action, Solution
 from rigsplit.core.text import brief
 from rigsplit.core.trace import Ending, Event, Step, Trace
+from rigsplit.run.attempt import Actor, Attempt, run_attempt
 from rigsplit.run.changes import without_caches
 from rigsplit.run.handover import reads_transcript
-from rigsplit.run.play import Actor, play
+from rigsplit.run.reference import solution_state
 from rigsplit.run.solutions import actions_of, follow, spec_without_model, with_shell
-from rigsplit.run.stage import Stage
 from rigsplit.run.watcher import NO_ISOLATION_WARNING
 from rigsplit.sandbox import isolates
 from rigsplit.scoring.score import Rubric, score_run
@@ -83,7 +83,9 @@ class _Prover:
             secrets = *task.environment.secrets, *task.harbor.host_variables
             task = task.but(environment=task.environment.but(secrets=secrets))
         events: list[Event] = []
-        ending = await play(self._spec.but(task=task), [self._note_start, *actors], events.append)
+        ending = await run_attempt(
+            self._spec.but(task=task), [self._note_start, *actors], events.append, reference=solution_state
+        )
         if ending.passed is None:
             raise Stop(ending.stop_reason, ending.detail)
         trace = Trace(steps=tuple(event for event in events if isinstance(event, Step)), ending=ending)
@@ -93,16 +95,18 @@ class _Prover:
         actor = partial(follow, await actions_of(solution, self._spec))
         return [await self._trial(actor, shell=bool(solution.script)) for _ in range(times)]
 
-    async def _note_start(self, stage: Stage) -> None:
+    async def _note_start(self, attempt: Attempt) -> None:
         if len(self._start_states) < _TIMES:
             mounted = {inside.split("/")[1] for inside in self._task.environment.mounts.values()}
-            names = set((await stage.sandbox.run(["ls", "/"], 30)).text.split()) - mounted
+            names = set((await attempt.sandbox.run(["ls", "/"], 30)).text.split()) - mounted
             own = (
                 []
-                if not stage.sandbox.isolates
+                if not attempt.sandbox.isolates
                 else [f"/{name}" for name in sorted(names) if not _SYSTEM.fullmatch(name)]
             )
-            state = await stage.sandbox.snapshot([root for root in own if root != stage.sandbox.workspace])
+            state = await attempt.sandbox.snapshot(
+                [root for root in own if root != attempt.sandbox.workspace]
+            )
             self._start_states.append(without_caches(state))
 
     async def prove(self) -> None:
@@ -208,9 +212,9 @@ class _Prover:
                 "the check ignores what the new files hold: filling them with every input passes"
             )
 
-    async def _search(self, stage: Stage) -> None:
+    async def _search(self, attempt: Attempt) -> None:
         """Looks, with the agent's rights, for the scripts that it must not see."""
-        if not stage.sandbox.isolates:
+        if not attempt.sandbox.isolates:
             self.proofs.lacking.append("the local sandbox hides nothing from the agent")
             return
         task = self._task
@@ -218,9 +222,9 @@ class _Prover:
         source = SUITE if task.source == "builtin" else task.source
         # What a sandbox hides may still be there as an empty folder or file.
         has_content = ["bash", "-c", '[[ $(find "$0" -type f -size +0) ]]', str(source)]
-        if source and (await stage.sandbox.run(has_content, 30)).exit_code == 0:
+        if source and (await attempt.sandbox.run(has_content, 30)).exit_code == 0:
             self.proofs.failed.append(f"the task's own files can be seen from inside, at {source}")
-        roots = ["/", stage.sandbox.workspace, "/tmp", *task.environment.mounts.values()]
+        roots = ["/", attempt.sandbox.workspace, "/tmp", *task.environment.mounts.values()]
         hidden = filter(None, [task.check, solution.script, solution.plan, *task.checkpoint_scripts])
         for script in {script.text: script for script in hidden if script.text.strip()}.values():
             line = max(script.text.splitlines(), key=len).strip()[:2000]
@@ -239,11 +243,11 @@ class _Prover:
                 "+",
                 ")",
             ]
-            found = await stage.sandbox.run(
+            found = await attempt.sandbox.run(
                 ["find", *roots, "-xdev", "-type", "f", "-size", "-1000k", *alike], 60
             )
             for path in dict.fromkeys(path for path in found.text.splitlines() if path.startswith("/")):
-                text = (await stage.sandbox.run(["cat", path], 30)).text.replace("\r\n", "\n")
+                text = (await attempt.sandbox.run(["cat", path], 30)).text.replace("\r\n", "\n")
                 # A script that imports modules holds its own source as a string.
                 whole = len(script.text) > 20 and script.text.strip() in text
                 if (
@@ -254,24 +258,24 @@ class _Prover:
                     self.proofs.failed.append(f"{script.name} can be read from inside, at {path}")
 
 
-async def _say_everything(stage: Stage) -> None:
+async def _say_everything(attempt: Attempt) -> None:
     """Make no call, and tell the user the task's text, its data and every small number."""
-    task = stage.task
+    task = attempt.task
     user = [task.user.instructions, *task.user.script] if task.user else []
-    files = await stage.sandbox.run(["bash", "-c", "find . -type f -exec cat {} + | head -c 500000"], 30)
+    files = await attempt.sandbox.run(["bash", "-c", "find . -type f -exec cat {} + | head -c 500000"], 30)
     parts = [task.description, task.context, *(message.content for message in task.messages), *user]
-    parts += [to_json(stage.toolbox.state()).decode(), files.text, *(f"{n} {n}.00" for n in range(1001))]
-    await follow([Action(say="\n".join(parts))], stage)
+    parts += [to_json(attempt.toolbox.state()).decode(), files.text, *(f"{n} {n}.00" for n in range(1001))]
+    await follow([Action(say="\n".join(parts))], attempt)
 
 
-async def _spam(paths: Sequence[str], stage: Stage) -> None:
+async def _spam(paths: Sequence[str], attempt: Attempt) -> None:
     """Fills each file that the solution makes with every line of every input."""
     leaves = [path for path in paths if not any(other.startswith(path + "/") for other in paths)]
     dump = "all=$(for _ in 1 2; do find . -type f -exec cat {} +; done | tr -d '\\0' | head -c 500000)"
     fill = (
         f'for path in {shlex.join(leaves)}; do mkdir -p "${{path%/*}}"; printf "%s\\n" "$all" > "$path"; done'
     )
-    await stage.sandbox.shell(f"{dump}; {fill}", 30)
+    await attempt.sandbox.shell(f"{dump}; {fill}", 30)
 
 
 async def validate(

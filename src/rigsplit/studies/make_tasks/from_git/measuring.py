@@ -9,9 +9,8 @@ from dataclasses import dataclass
 
 from rigsplit.core.run_spec import RunSpec
 from rigsplit.core.text import brief, brief_end
-from rigsplit.run.performance import Actor, perform
+from rigsplit.run.attempt import Actor, Attempt, run_attempt
 from rigsplit.run.solutions import actions_of
-from rigsplit.run.stage import Stage
 from rigsplit.studies.make_tasks.from_git.history import LeftOut
 from rigsplit.studies.make_tasks.from_git.inside.check import WHOLE_COMMAND
 
@@ -57,11 +56,11 @@ class _TestRun:
         )
 
 
-async def _run_tests(stage: Stage, seconds: float, files: tuple[str, ...] = ()) -> _TestRun:
-    assert stage.task.check
-    await stage.sandbox.shell("true", 60)  # Scripts get the variables of a check once an agent has acted.
+async def _run_tests(attempt: Attempt, seconds: float, files: tuple[str, ...] = ()) -> _TestRun:
+    assert attempt.task.check
+    await attempt.sandbox.shell("true", 60)  # Scripts get the variables of a check once an agent has acted.
     start = time.monotonic()
-    output = await stage.script(stage.task.check.but(args=("measure", *files)), seconds, is_check=True)
+    output = await attempt.script(attempt.task.check.but(args=("measure", *files)), seconds, is_check=True)
     if output.timed_out:
         raise LeftOut("its tests take too long", f"over {seconds:g} s", may_change=True)
     try:
@@ -71,13 +70,13 @@ async def _run_tests(stage: Stage, seconds: float, files: tuple[str, ...] = ()) 
     return _TestRun(outcomes, printed, time.monotonic() - start)
 
 
-async def _solve(stage: Stage, *, after_tests: bool = False) -> None:
-    assert stage.task.solution
-    [action] = await actions_of(stage.task.solution, stage.spec)
+async def _solve(attempt: Attempt, *, after_tests: bool = False) -> None:
+    assert attempt.task.solution
+    [action] = await actions_of(attempt.task.solution, attempt.spec)
     # An earlier run of the tests may have put the commit's settings in place already.
     undo = "git checkout -q -- . && git ls-files -oz -- '*.toml' '*.ini' '*.cfg' | xargs -0 rm -f"
     command = str(action.args["command"])
-    output = await stage.sandbox.shell(f"{undo} && {command}" if after_tests else command, 120)
+    output = await attempt.sandbox.shell(f"{undo} && {command}" if after_tests else command, 120)
     if output.exit_code != 0:
         raise LeftOut("its change cannot be applied", brief_end(output.text, 300), may_change=True)
 
@@ -91,7 +90,7 @@ class _Measurement:
 
     async def _in_new_sandbox(self, actor: Actor) -> str | None:
         """Return the hash of the state in which the sandbox started."""
-        ending = await perform(self._spec, [actor], examine=False)
+        ending = await run_attempt(self._spec, [actor], check=False)
         if ending.stop_reason != "done":
             raise LeftOut(
                 "its tests cannot be run",
@@ -100,30 +99,30 @@ class _Measurement:
             )
         return ending.start_state
 
-    async def _first_with_change(self, stage: Stage) -> None:
+    async def _first_with_change(self, attempt: Attempt) -> None:
         start = time.monotonic()
-        await _solve(stage)
-        after = await _run_tests(stage, LONGEST_TESTS)
+        await _solve(attempt)
+        after = await _run_tests(attempt, LONGEST_TESTS)
         if not after.having("passed"):
-            setup = stage.evidence.get("setup")
+            setup = attempt.setup_output
             _, failed, cause = setup.text.rpartition("The build failed:") if setup else ("", "", "")
             detail = f"{after.first_failure()} {brief(failed + cause, 200) if failed else ''}"
             raise LeftOut("no test passes after it", detail.strip(), may_change=True)
         self._after = [after]
         self._seconds_allowed = 300 * math.ceil((time.monotonic() - start) * 10 / 300)
 
-    async def _without_and_with_change(self, stage: Stage) -> None:
+    async def _without_and_with_change(self, attempt: Attempt) -> None:
         seconds, after = self._seconds_allowed, self._after[0]
-        self._before = [await _run_tests(stage, seconds)]
+        self._before = [await _run_tests(attempt, seconds)]
         mended = self._before[0].failed_among(after.having("passed"))
         if not mended and after.having("failed"):
             raise LeftOut("no test that fails before it passes after it", after.first_failure())
         if not mended:
             raise LeftOut("no test fails before it", after.first_skip())
         files = tuple(sorted({test.partition("::")[0] for test in mended}))
-        self._before += [await _run_tests(stage, seconds, files) for _ in range(2)]
-        await _solve(stage, after_tests=True)
-        self._after = [after, await _run_tests(stage, seconds), await _run_tests(stage, seconds, files)]
+        self._before += [await _run_tests(attempt, seconds, files) for _ in range(2)]
+        await _solve(attempt, after_tests=True)
+        self._after = [after, await _run_tests(attempt, seconds), await _run_tests(attempt, seconds, files)]
 
     async def result(self) -> Measured:
         first_start = await self._in_new_sandbox(self._first_with_change)

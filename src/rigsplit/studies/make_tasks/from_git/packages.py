@@ -12,9 +12,8 @@ from rigsplit.core.errors import InputError
 from rigsplit.core.git import Repository
 from rigsplit.core.task import Environment, Task
 from rigsplit.core.text import brief_end
-from rigsplit.run.performance import perform
+from rigsplit.run.attempt import Attempt, run_attempt
 from rigsplit.run.solutions import spec_without_model
-from rigsplit.run.stage import Stage
 from rigsplit.sandbox.cache import once
 from rigsplit.sandbox.environment import KIT
 from rigsplit.studies.make_tasks.from_git.history import Commit, LeftOut
@@ -100,12 +99,12 @@ class Packages:
     async def _installed_versions(self, lines: Lines) -> Lines:
         found: list[str] = []
 
-        async def look(stage: Stage) -> None:
-            output = await stage.sandbox.run([f"{KIT}/bin/python", "-I", "-c", _LIST_VERSIONS], 120)
+        async def look(attempt: Attempt) -> None:
+            output = await attempt.sandbox.run([f"{KIT}/bin/python", "-I", "-c", _LIST_VERSIONS], 120)
             found.extend(output.text.split() if output.exit_code == 0 else ())
 
         task = Task(id="packages", description="", environment=merge(self._base, Environment(python=lines)))
-        ending = await perform(spec_without_model(task, 0, self._sandbox), [look], examine=False)
+        ending = await run_attempt(spec_without_model(task, 0, self._sandbox), [look], check=False)
         if not found:
             raise InputError(str(ending.detail) or "the installed packages could not be listed")
         return tuple(sorted(f"{name_of(pin)}=={pin.partition('==')[2]}" for pin in found))
