@@ -74,7 +74,7 @@ def test_values_stay_text_and_inner_phrases_follow_the_language(monkeypatch):
 
 def phrases(values):
     fields = st.dictionaries(st.sampled_from(["id", "values", "text", "count"]), values)
-    return fields.map(lambda given: Phrase("some", **given))
+    return fields.map(lambda given: Phrase("overloaded", why="busy", **given))
 
 
 VALUES = st.recursive(

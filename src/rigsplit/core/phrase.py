@@ -76,7 +76,7 @@ def catalogue() -> Mapping[str, Mapping[str, str]]:
 
 
 class Wording(Formatter):
-    """Words phrases in one language. A report adds its own formats for tuples; here those are joined by commas."""
+    """Words phrases in one language. A report adds named formats, such as `{rate:percent}`, which do nothing here."""
 
     def __init__(self, language: str) -> None:
         self._language = language
@@ -95,7 +95,10 @@ class Wording(Formatter):
         if isinstance(value, tuple):
             separator = _SEPARATORS.get(format_spec, _SEPARATORS[""])[self._language]
             return separator.join(filter(None, (self.format_field(item, "") for item in value)))
-        return self.say(value) if isinstance(value, Phrase) else format(value, format_spec)
+        if isinstance(value, Phrase):
+            return self.say(value)
+        is_named = format_spec.isalpha() and len(format_spec) > 1
+        return format(value, "" if is_named else format_spec)
 
 
 def _stored(value: Value) -> Any:
