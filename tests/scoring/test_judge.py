@@ -21,7 +21,6 @@ def test_verdicts(project, reply, held, score):
         found, _ = project.once(commands("touch done.txt"), judge={"name": "j", "base_url": judge.url})
     assert (found.checkpoints[0].held, found.checkpoints[0].judge_reply, found.score) == (held, reply, score)
     assert "它先看了目录" in judge.requests[0]["messages"][1]["content"]
-    assert found.judge_usage.tokens > 0
 
 
 def test_a_resume_asks_a_judge_that_was_down_and_only_that(project):

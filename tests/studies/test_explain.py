@@ -1,7 +1,9 @@
 """`explain` against a scripted advisor on loopback. This proves the plumbing, and not any model's reading."""
 
 import asyncio
+import itertools
 import json
+import threading
 
 import pytest
 from hypothesis import given, settings
@@ -16,13 +18,13 @@ from rigsplit.core.score import Diagnosis
 from rigsplit.core.task import Action, Solution, Task, User
 from rigsplit.core.trace import Call, Ending, Output, Step, Trace, UserTurn
 from rigsplit.report.text.explain import explain_data, explain_text
-from rigsplit.store import Store, Writer
+from rigsplit.run.watcher import Watcher
+from rigsplit.store import Store
 from rigsplit.store.explanations import read_opinions
-from rigsplit.studies.advisor import json_object, render_run
+from rigsplit.studies.advisor import answer_in, render_run
 from rigsplit.studies.explain.asking import explain
-from rigsplit.studies.explain.grouping import read_groups
 from rigsplit.studies.explain.plan import Options, make_plan
-from rigsplit.studies.explain.question import read_opinion
+from rigsplit.studies.explain.questions import read_groups, read_opinion
 from tests.support.endpoint import Endpoint, error, hang, in_order, say
 from tests.support.project import Project, commands, sql, wait_until
 
@@ -66,9 +68,9 @@ class Desk(Project):
         return self.folder / "advisor.json"
 
     def explain(self, **options):
-        with Writer(self.db) as store:
+        with Store(self.db) as store:
             plan = make_plan(store, None, Options(self.folder / "advisor.json", **options), print)
-            return asyncio.run(explain(store, plan, print))
+        return asyncio.run(explain(self.db, plan, Watcher()))
 
     def verdicts(self, **options):
         return [run["verdict"] for run in explain_data(self.explain(**options))["runs"]]
@@ -98,6 +100,7 @@ def asked(body):
         "{'step': 2, 'quote': 'a {b}'}",
         '{step: 2, // the write\n quote: "a {b}"}',
         "{“step”：2，“quote”：“a {b}”}",
+        '{"step"：2，"quote"："a {b}"}',
         '{"step": 2, "quote": "a {b}"',
         '- "step": 2, "quote": "a {b}". ',
         'Answer:\n- "step": 2\n- "quote": "a {b}"',
@@ -107,21 +110,27 @@ def asked(body):
     ],
 )
 def test_json_is_read_as_small_models_write_it(text):
-    assert json_object(text, "step") == {"step": 2, "quote": "a {b}"}
+    assert answer_in(reply(text), "step") == {"step": 2, "quote": "a {b}"}
 
 
 @pytest.mark.parametrize(
     "text", ["", "step 2", '<think>{"step": 1}', '{"step": 2, "quote": "cut', "{" * 9999]
 )
 def test_a_reply_with_no_answer_gives_none(text):
-    assert json_object(text, "step") is None
+    assert answer_in(reply(text), "step") is None
+
+
+@pytest.mark.parametrize("text", ['{"step": 2, "quote": "a"', '"step": 2, "quote": "a"', '{"step": [1, [2]'])
+def test_a_reply_that_was_cut_off_is_not_completed(text):
+    assert answer_in(reply(text), "step")
+    assert answer_in(reply(text).but(finish="length"), "step") is None
 
 
 @settings(derandomize=True, deadline=None, max_examples=60)
 @given(st.text("{}[]'\"\\:,“”，a1/ \n"), st.dictionaries(st.text("ab{"), st.text("{}'\"\\,退/\n")))
 def test_any_text_is_safe_to_read_and_real_json_is_never_changed(noise, fields):
-    assert isinstance(json_object(noise), dict | None)
-    assert json_object(f"So: {json.dumps(fields, ensure_ascii=False)} Done.") == fields
+    assert isinstance(answer_in(reply(noise)), dict | None)
+    assert answer_in(reply(f"So: {json.dumps(fields, ensure_ascii=False)} Done.")) == fields
 
 
 @pytest.mark.parametrize("size", [2_000, 9_000, 60_000])
@@ -188,14 +197,18 @@ def test_an_opinion_only_fills_a_gap():
 
 
 def test_groups_use_only_the_causes_that_were_given():
-    assert read_groups('{"groups": [[2, "1", 9], [2, 3], []]}', "abc") == {"a": "a", "b": "a", "c": "c"}
-    assert read_groups('{"groups": "all"}', "abc") is None
+    assert read_groups(reply('{"groups": [[2, "1", 9], [2, 3], []]}'), "abc") == {
+        "a": "a",
+        "b": "a",
+        "c": "c",
+    }
+    assert read_groups(reply('{"groups": "all"}'), "abc") is None
 
 
 def test_logs_are_grouped_largest_first_and_nothing_is_asked_twice(desk):
     def advisor(body):
         if "numbered causes" in asked(body):
-            causes = json_object(asked(body))
+            causes = answer_in(reply(asked(body)))
             return say(json.dumps({"groups": [[n for n, cause in causes.items() if cause != "no check"]]}))
         causes = {"A": "no check", "B": "把欧元当成了分", "C": "金额单位错误"}
         found = [cause for name, cause in causes.items() if f"order {name}" in asked(body)]
@@ -247,6 +260,25 @@ def test_limits_hold_and_a_second_command_does_not_renew_the_money(desk):
             outcome = desk.explain(max_cost_usd=3)
             assert (len(endpoint.requests), outcome.complete) == (3, False)
         assert desk.explain(max_cost_usd=4).complete
+
+
+def test_two_commands_at_once_pay_once(desk):
+    both_planned, causes = threading.Event(), itertools.count()
+
+    def advisor(body):
+        assert both_planned.wait(60)
+        return say('{"groups": []}' if "numbered causes" in asked(body) else answer(cause=f"c{next(causes)}"))
+
+    with Endpoint(advisor) as endpoint:
+        config = desk.advise(endpoint)
+        processes = [desk.start("explain", "-c", config, "--format", "json") for _ in range(2)]
+        plans = [process.stderr.readline() for process in processes]
+        both_planned.set()
+        found = [json.loads(process.communicate()[0]) for process in processes]
+    assert all("will read 4" in plan for plan in plans)
+    assert len(endpoint.requests) == 5
+    assert found[0]["runs"] == found[1]["runs"]
+    assert [one["complete"] for one in found] == [True, True]
 
 
 def test_a_missing_advisor_and_an_unpriced_hosted_one_are_refused(desk):

@@ -41,7 +41,8 @@ def command(
 
     from rigsplit.report.data import as_json
     from rigsplit.report.text import explain as report
-    from rigsplit.store import Store, Writer
+    from rigsplit.report.text.progress import Progress
+    from rigsplit.store import Store
     from rigsplit.studies.explain.asking import explain
     from rigsplit.studies.explain.plan import Options, make_plan
 
@@ -55,14 +56,13 @@ def command(
         return
     shared.say(report.plan_text(plan))
     try:
-        with Writer(db) as writer:
-            outcome = asyncio.run(explain(writer, plan, shared.say))
+        explained = asyncio.run(explain(db, plan, Progress()))
     except KeyboardInterrupt:
         shared.say("Interrupted. The answers so far are stored; the same command goes on from here.")
         raise Exit(shared.INTERRUPTED) from None
     if format == "json":
-        shared.emit(as_json(report.explain_data(outcome)).rstrip())
+        shared.emit(as_json(report.explain_data(explained)).rstrip())
     else:
-        shared.emit(report.explain_text(outcome))
-    if not outcome.complete:
+        shared.emit(report.explain_text(explained))
+    if not explained.complete:
         raise Exit(shared.INCOMPLETE)

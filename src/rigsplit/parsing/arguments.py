@@ -115,6 +115,10 @@ def _end_of_brackets(tokens: re.Pattern[str], text: str, start: int) -> int:
     return len(text)
 
 
+def end_of_object(text: str, start: int) -> int:
+    return _end_of_brackets(_BRACES, text, start)
+
+
 def _calls_in_object(found: dict[str, Any]) -> list[Call]:
     if isinstance(found.get("tool_calls"), list):
         return [
@@ -137,7 +141,7 @@ def read_json(text: str, start: int, name: str) -> tuple[list[Call], int]:
     start = _after_space(text, start)
     if not text.startswith("{", start):
         return [], start
-    end = _end_of_brackets(_BRACES, text, start)
+    end = end_of_object(text, start)
     found = repair(text[start:end]) or json_object(text[start:end])
     if found is None:
         return [], end

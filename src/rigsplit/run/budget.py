@@ -1,13 +1,17 @@
-"""A limit on what a command's runs may cost."""
+"""The one limit on what a command's model calls may cost."""
 
 import json
+import math
 from collections.abc import Callable, Iterable
+from typing import Final
 
 from rigsplit.core.errors import InputError, Problem
 from rigsplit.core.experiment import Experiment, ModelSpec
+from rigsplit.core.trace import ModelCall
 from rigsplit.models import APIS
 from rigsplit.models.providers import base_url, is_loopback
-from rigsplit.store import Store
+from rigsplit.store import Revision, Store
+from rigsplit.store.explanations import advisor_cost_usd
 
 _GIVE_A_PRICE = "give it `price: {input: ..., output: ...}` in dollars per million tokens"
 
@@ -15,28 +19,31 @@ _GIVE_A_PRICE = "give it `price: {input: ..., output: ...}` in dollars per milli
 class Budget:
     """Only calls with a price count. `check_prices` refuses a limit that would mean nothing."""
 
-    def __init__(self, limit_usd: float | None = None) -> None:
-        self.limit_usd = limit_usd
-        self.earlier_usd = 0.0  # spent on the same runs by other commands, earlier or at the same time
+    def __init__(self, store: Store, limit_usd: float | None) -> None:
+        self.limit_usd: Final = limit_usd
         self.new_usd = 0.0
-        self._store: Store | None = None
+        self._earlier_usd = 0.0  # spent on the same work by other commands, earlier or at the same time
+        self._highest_usd: float | None = None  # of one call
+        self._store = store
         self._since: dict[str, float] = {}  # by a run's key: attempts that started earlier do not count
+        self._advised: Revision | None = None
         self._seen_version: int | None = None
 
-    def count_runs(self, store: Store, runs: Iterable[tuple[str, float]]) -> None:
+    def count_runs(self, runs: Iterable[tuple[str, float]]) -> None:
         """Count what any command spends on these runs. Each is a key, and the time from which it counts."""
-        if self.limit_usd is not None:
-            self._store, self._since, self._seen_version = store, dict(runs) | self._since, None
-            self._catch_up()
+        self._since, self._seen_version = dict(runs) | self._since, None
 
-    def stop_counting(self) -> None:
-        """Call this before the store closes."""
-        self._catch_up()
-        self._store = None
+    def count_advice(self, revision: Revision) -> None:
+        """Count what any command spends on asking the advisor about this revision's runs."""
+        self._advised, self._seen_version = revision, None
 
-    def _catch_up(self) -> None:
-        if self._store is None:
-            return
+    def charge(self, call: ModelCall) -> None:
+        self.new_usd += call.usage.known_cost_usd
+        if not call.error:
+            self._highest_usd = max(self._highest_usd or 0, call.usage.known_cost_usd)
+
+    @property
+    def spent_usd(self) -> float:
         [(version,)] = self._store.query("PRAGMA data_version")  # It changes when another command writes.
         if version != self._seen_version:
             self._seen_version = version
@@ -45,16 +52,28 @@ class Budget:
                 CROSS JOIN attempts ON attempts.key = since.key AND started >= since.value""",
                 json.dumps(self._since),
             )
-            self.earlier_usd = max(self.earlier_usd, total - self.new_usd)
+            if self._advised:
+                total += advisor_cost_usd(self._store, self._advised)
+            self._earlier_usd = max(self._earlier_usd, total - self.new_usd)
+        return self._earlier_usd + self.new_usd
 
     @property
-    def spent_usd(self) -> float:
-        self._catch_up()
-        return self.earlier_usd + self.new_usd
+    def left_usd(self) -> float:
+        return math.inf if self.limit_usd is None else self.limit_usd - self.spent_usd
 
     @property
     def used_up(self) -> bool:
-        return self.limit_usd is not None and self.spent_usd >= self.limit_usd
+        return self.left_usd <= 0
+
+    def calls_at_once(self, most: int) -> int:
+        """Return how many calls may start together, so that the last ones do not overrun the limit."""
+        if self.limit_usd is None:
+            return most
+        if self.used_up:
+            return 0
+        if self._highest_usd is None:
+            return 1  # The first call shows what one costs.
+        return max(1, min(most, int(self.left_usd / self._highest_usd))) if self._highest_usd else most
 
 
 def _is_local(spec: ModelSpec) -> bool:

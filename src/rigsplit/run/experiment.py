@@ -97,11 +97,11 @@ async def run_experiment(
             db, machines, watcher, experiment.concurrency, experiment.max_cost_usd
         ) as runner:
             results = await _run_plan(runner, plan, fresh)
-    if runner.budget.used_up and any(run.passed is None for run in results.runs):
-        watcher.say(
-            f"Stopped at ${runner.budget.spent_usd:.4g}, since max_cost_usd is ${experiment.max_cost_usd:g}. "
-            "Raise it and run the same command to go on."
-        )
+            if runner.budget.used_up and any(run.passed is None for run in results.runs):
+                watcher.say(
+                    f"Stopped at ${runner.budget.spent_usd:.4g}, since max_cost_usd is ${experiment.max_cost_usd:g}. "
+                    "Raise it and run the same command to go on."
+                )
     return results
 
 

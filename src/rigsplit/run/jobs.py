@@ -19,6 +19,7 @@ class Job:
     not_before: float = 0  # a run that started earlier is not reused
     # Raises InputError if files that the key was made from have changed since.
     verify_inputs: Callable[[], Awaitable[None]] | None = None
+    reserve_usd: float = 0  # The run is not started, or is cut off, when the budget has only this left.
     # The rest says how the run is filed.
     purpose: Purpose = "experiment"
     revision: int | None = None

@@ -10,24 +10,21 @@ from typing import Literal
 from rigsplit.agent.user import user_was_unusable
 from rigsplit.core.concurrency import together
 from rigsplit.core.errors import ModelUnusable, WorkerLost
-from rigsplit.core.experiment import ModelSpec
 from rigsplit.core.run_spec import RunSpec
 from rigsplit.core.score import Score
 from rigsplit.core.task import Task
 from rigsplit.core.trace import Ending, Event, ModelCall, Step, Trace
-from rigsplit.models.base import Model
+from rigsplit.run.asker import POLL_SECONDS, Asker
 from rigsplit.run.budget import Budget
 from rigsplit.run.jobs import Job, OtherVersions, Outcome
 from rigsplit.run.machines import Machines
 from rigsplit.run.scorer import Scorer
 from rigsplit.run.solutions import SolutionCache
 from rigsplit.run.watcher import NO_ISOLATION_WARNING, Watcher
-from rigsplit.run.worker import Worker
 from rigsplit.sandbox import isolates
 from rigsplit.store import Writer
 
 _MOST_LOST_WORKERS = 3  # a run that takes this many workers down with it is left unscored
-_POLL_SECONDS = 0.1  # between looks at a run that another command is making
 
 
 class Runner:
@@ -36,24 +33,19 @@ class Runner:
     ) -> None:
         self.store, self.machines, self.watcher, self.budget = store, machines, watcher, budget
         self.unusable_models: set[str] = set()  # by name
-        self._unusable_users: set[str] = (
-            set()
-        )  # apart, since the user's model may share a name with an agent's
-        self._own_models = Worker()  # the judge is asked from here, wherever the runs are made
-        self.scorer = Scorer(store, self._own_models.model, self.record_call)
+        # These are kept apart, since the user's model may share a name with an agent's.
+        self._unusable_users: set[str] = set()
+        self.asker = Asker(store, budget, watcher)
+        self.scorer = Scorer(store, self.asker)
         self._places = asyncio.Semaphore(concurrency)
         self._exclusive: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)  # by task
         self._solutions = SolutionCache()
         self._warned_of_isolation = False
         self._other_versions = OtherVersions(store)
 
-    async def close(self) -> None:
-        self.budget.stop_counting()
-        await self._own_models.close()
-
     def count_earlier_spending(self, jobs: Iterable[Job]) -> None:
         """Charge the budget for earlier attempts at these jobs, so that repeating a command does not renew it."""
-        self.budget.count_runs(self.store, ((job.key, job.not_before) for job in jobs))
+        self.budget.count_runs((job.key, job.not_before) for job in jobs)
 
     async def make(
         self, jobs: Sequence[Job], done: Callable[[Job, Outcome], None] = lambda job, outcome: None
@@ -95,12 +87,12 @@ class Runner:
                         return Outcome(run_id, await self._attempt(run_id, job, last_try))
                     except WorkerLost:
                         lost_workers += 1
-            await asyncio.sleep(_POLL_SECONDS)
+            await asyncio.sleep(POLL_SECONDS)
 
     async def _claim(self, job: Job) -> tuple[Literal["stored", "stopped", "busy", "ours"], str]:
         """Start an attempt at the job, unless it is stored already or another command is in the way."""
         store, spec = self.store, job.spec
-        stopped = self.budget.used_up or spec.model.name in self.unusable_models
+        stopped = self.budget.left_usd <= job.reserve_usd or spec.model.name in self.unusable_models
         if spec.user and spec.user.name in self._unusable_users:
             stopped = True
         if not stopped and not store.reusable(job.key, job.not_before):
@@ -128,14 +120,14 @@ class Runner:
 
         def emit(event: Event) -> None:
             if isinstance(event, ModelCall):
-                self.record_call(run_id, event)
+                self.asker.record(run_id, event)
                 calls.append(event)
                 return
             self.store.record(run_id, event)
             steps[event.number] = event
             # A run that has given its final answer needs no more money, so it may finish.
             goes_on = event.calls or event.unreadable or any(turn.answer for turn in event.user_turns)
-            if self.budget.used_up and goes_on and not cut_off.expired():
+            if goes_on and self.budget.left_usd <= job.reserve_usd and not cut_off.expired():
                 cut_off.reschedule(0)
 
         try:
@@ -150,9 +142,7 @@ class Runner:
             raise
         self.store.finish(run_id, ending)
         trace = Trace(steps=tuple(steps.values()), ending=ending, model_calls=tuple(calls))
-        score = await self.scorer.score(run_id, trace, job.rubric, job.spec.scaffold)
-        self.store.save_score(run_id, job.rubric.digest, score)
-        return score
+        return await self.scorer.stored_score(run_id, job.rubric, job.spec.scaffold, trace)
 
     async def _run(self, spec: RunSpec, emit: Callable[[Event], None], last_try: bool) -> Ending:
         try:
@@ -172,24 +162,14 @@ class Runner:
             self.watcher.say(f"Stopped the tasks that need a user, since {ending.detail}")
         return ending
 
-    def own_model(self, spec: ModelSpec) -> Model:
-        """Return a model that is asked from this process, outside any run."""
-        return self._own_models.model(spec)
-
-    def record_call(self, run_id: str, call: ModelCall) -> None:
-        """Store a model call with a run, and charge the budget for it."""
-        self.store.record(run_id, call)
-        self.budget.new_usd += call.usage.known_cost_usd
-        self.watcher.spent(call.usage)
-
 
 @asynccontextmanager
 async def open_runner(
     db: str | Path, machines: Machines, watcher: Watcher, concurrency: int, max_cost_usd: float | None = None
 ) -> AsyncIterator[Runner]:
     with Writer(db) as store:
-        runner = Runner(store, machines, watcher, concurrency, Budget(max_cost_usd))
+        runner = Runner(store, machines, watcher, concurrency, Budget(store, max_cost_usd))
         try:
             yield runner
         finally:
-            await runner.close()
+            await runner.asker.close()

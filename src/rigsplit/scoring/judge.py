@@ -1,4 +1,4 @@
-"""Asks a model whether a sentence holds of a run."""
+"""The question whether a sentence holds of a run, and the reading of a model's answer."""
 
 import re
 from collections.abc import Sequence
@@ -7,13 +7,11 @@ from typing import Any
 from pydantic_core import to_json
 
 from rigsplit.core.conversation import chat_message, turns_so_far
-from rigsplit.core.errors import ModelUnusable, Stop
 from rigsplit.core.messages import Message, Reply
 from rigsplit.core.score import Finding
 from rigsplit.core.task import Task
 from rigsplit.core.text import brief, head_and_tail
-from rigsplit.core.trace import ModelCall, Trace, UserTurn
-from rigsplit.models.base import Model
+from rigsplit.core.trace import Trace, UserTurn
 from rigsplit.scoring.required import JUDGE_SILENT
 
 _PROMPT = (
@@ -59,20 +57,16 @@ def _talk(key: str, turns: Sequence[UserTurn], share: int) -> dict[str, Any]:
     return {key: talk} if talk else {}
 
 
-async def ask_judge(judge: Model, task: Task, sentence: str, trace: Trace) -> tuple[Finding, ModelCall]:
-    messages = (
+def judge_question(task: Task, sentence: str, trace: Trace) -> tuple[Message, ...]:
+    return (
         Message(role="system", content=_PROMPT),
         Message(role="user", content=_question(task, sentence, trace)),
     )
-    call = ModelCall(role="judge", model=judge.spec.name, messages=messages)
-    try:
-        reply = await judge.complete(messages)
-    except (Stop, ModelUnusable) as error:
-        return Finding(held=None, evidence=f"{JUDGE_SILENT}: {error}"), call.but(error=str(error))
-    return _finding(reply), call.but(reply=reply, usage=reply.usage)
 
 
-def _finding(reply: Reply) -> Finding:
+def read_verdict(reply: Reply | None, error: str) -> Finding:
+    if reply is None:
+        return Finding(held=None, evidence=f"{JUDGE_SILENT}: {error}")
     text = reply.message.content
     # Only the last words count, since the reasoning may quote a verdict that the agent planted.
     verdict = _VERDICT.search(text[-200:]) if reply.finish == "stop" else None

@@ -1,7 +1,6 @@
 """Reads and writes the advisor's opinions and calls."""
 
 from rigsplit.core.explanation import Opinion
-from rigsplit.core.trace import ModelCall
 from rigsplit.store.database import Database
 from rigsplit.store.reader import Revision
 
@@ -29,15 +28,6 @@ def stored_opinion(store: Database, run_id: str, key: str) -> Opinion | None:
 def save_opinion(store: Database, run_id: str, key: str, opinion: Opinion) -> None:
     text = opinion.model_dump_json(exclude_defaults=True)
     store.query("REPLACE INTO explanations VALUES (?, ?, ?)", run_id, key, text)
-
-
-def save_advisor_call(store: Database, run_id: str, call: ModelCall) -> None:
-    """Unlike `Writer.record`, this adds nothing to the run's totals, which the budget of `run` counts."""
-    usage, text = call.usage, call.model_dump_json(exclude_defaults=True)
-    store.query(
-        "INSERT INTO model_calls VALUES (?, ?, ?, ?, ?, ?, ?)",
-        *(run_id, call.role, call.model, usage.input, usage.output, usage.cost_usd, text),
-    )
 
 
 def advisor_cost_usd(store: Database, revision: Revision) -> float:

@@ -1,16 +1,16 @@
 """What `explain` and `improve` share: a run as data for the advisor, and the JSON object in its reply."""
 
-import ast
 import json
 import re
-import warnings
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 from rigsplit.core.conversation import spoken
+from rigsplit.core.messages import Reply
 from rigsplit.core.task import Task
 from rigsplit.core.text import head_and_tail, map_text, printable
 from rigsplit.core.trace import Call, Step, Trace, UserTurn
+from rigsplit.parsing.arguments import end_of_object, repair
 
 Json = dict[str, Any]
 DATA_NOTICE = (
@@ -24,10 +24,9 @@ _MOST_ITEMS = 20  # in a list within a run that does not fit
 _LONGEST_REPLY = 50_000
 _MOST_STARTS = 100
 _KEY = r'"\w+" *:'
-_STRING = r""""(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'"""
-# Each match is a string, which is kept whole, or one of the slips that models make outside strings.
-_TOKENS = re.compile(rf"{_STRING}|“[^”]*”|//[^\n]*|,\s*(?=[}}\]])|[，：]|\b[^\W\d]\w*", re.S)
-_WORDS = {"，": ",", "：": ":", "True": "true", "False": "false", "None": "null"}
+_WIDE_MARKS = re.compile(
+    r""""(?:[^"\\]|\\.)*"|“[^”]*”|[，：]"""
+)  # Strings match too, so that they stay whole.
 _DECODER = json.JSONDecoder(strict=False)
 
 
@@ -141,17 +140,21 @@ def inert_json(data: Json | list[Json]) -> str:
     return re.sub(r"<(?=[|｜])", r"\\u003c", text)
 
 
-def json_object(reply: str, *keys: str) -> Json | None:
+def answer_in(reply: Reply, *keys: str) -> Json | None:
     """Return the last JSON object in a reply that has one of `keys`, or any object if none are given.
 
-    Thinking, prose and code fences around it are ignored, and the usual slips of small models are mended.
+    Thinking, prose and code fences around it are ignored, and the usual slips of small models are repaired.
+    Nothing is repaired in a reply that was cut off, since it would then pass for whole.
     The last one counts, since the words before it may repeat an object that was planted in the run.
     """
-    text = spoken(reply)
+    text = spoken(reply.message.content)
     if text.startswith("<think"):  # The reply was cut off before the thinking ended.
         return None
     text = text[-_LONGEST_REPLY:]
-    found = list(_objects(text)) or list(_objects(_with_braces(text)))
+    is_whole = reply.finish != "length"
+    found = list(_objects(text, repairs=is_whole))
+    if is_whole and not found:
+        found = list(_objects(_with_braces(text), repairs=True))
     if keys:  # It may be wrapped, as in {"answer": {...}}.
         found = [one for outer in found for one in (*outer.values(), outer) if isinstance(one, dict)]
         found = [one for one in found if any(key in one for key in keys)]
@@ -167,7 +170,7 @@ def _with_braces(text: str) -> str:
     return "{" + fields.rstrip("., \n`") + "}"
 
 
-def _objects(text: str) -> Iterator[Json]:
+def _objects(text: str, *, repairs: bool) -> Iterator[Json]:
     position = 0
     for _ in range(_MOST_STARTS):
         if (start := text.find("{", position)) < 0:
@@ -175,37 +178,9 @@ def _objects(text: str) -> Iterator[Json]:
         try:
             value, position = _DECODER.raw_decode(text, start)
         except (ValueError, RecursionError):
-            mended = _TOKENS.sub(_mended, text[start:])
-            try:
-                value, end = _DECODER.raw_decode(mended + "}")  # The last brace is often missing.
-            except (ValueError, RecursionError):
-                position = start + 1
-                continue
-            position = _after_brace(text, start, mended.count("}", 0, end))
-        yield value
-
-
-def _after_brace(text: str, start: int, count: int) -> int:
-    """Return the position after that many closing braces."""
-    return len(text) - len(text[start:].split("}", count)[-1]) if count else len(text)
-
-
-def _mended(found: re.Match[str]) -> str:
-    token = found[0]
-    if token in ("true", "false", "null"):
-        return token
-    if token in _WORDS:
-        return _WORDS[token]
-    if token[0] == '"':  # A backslash that starts no escape stands for itself, as in a regex.
-        return re.sub(r'(\\["\\/bfnrt]|\\u[0-9a-fA-F]{4})|\\', lambda one: one[1] or "\\\\", token)
-    if token[0] == "'":
-        try:
-            with warnings.catch_warnings(action="ignore"):
-                return json.dumps(ast.literal_eval(token))
-        except (ValueError, SyntaxError):
-            return json.dumps(token[1:-1])
-    if token[0] == "“":
-        return json.dumps(token[1:-1])
-    if token[0] in "/,":
-        return ""
-    return json.dumps(token)  # a key or a word without quotes
+            end = end_of_object(text, start)
+            narrow = _WIDE_MARKS.sub(lambda one: {"，": ",", "：": ":"}.get(one[0], one[0]), text[start:end])
+            value = repair(narrow) if repairs else None
+            position = end if value else start + 1
+        if value is not None:
+            yield value

@@ -6,8 +6,8 @@ from rigsplit.analysis.opinions import group_by_cause
 from rigsplit.analysis.wording import dollars
 from rigsplit.core.text import plural
 from rigsplit.report.text.markup import bullets, heading, paragraph, quote
-from rigsplit.studies.explain.asking import Outcome
-from rigsplit.studies.explain.plan import Case, Plan
+from rigsplit.studies.explain.asking import Explained
+from rigsplit.studies.explain.plan import Plan, Subject
 
 Json = dict[str, Any]
 _MOST_QUOTED = 3  # runs in each group; the others are only named
@@ -24,8 +24,8 @@ def plan_data(plan: Plan) -> Json:
     return {
         "experiment": str(plan.revision),
         "advisor": plan.advisor.name,
-        "runs": len(plan.cases),
-        "stored": sum(case.opinion is not None for case in plan.cases),
+        "runs": len(plan.subjects),
+        "stored": sum(subject.opinion is not None for subject in plan.subjects),
         "to_ask": len(plan.to_ask),
         "diagnosed": plan.diagnosed,
         "without_steps": plan.without_steps,
@@ -39,7 +39,7 @@ def plan_data(plan: Plan) -> Json:
 def plan_text(plan: Plan) -> str:
     data = plan_data(plan)
     lines = [
-        f"{plan.revision}: {plural(len(plan.cases), 'run')} to explain, {data['stored']} with a stored answer. "
+        f"{plan.revision}: {plural(len(plan.subjects), 'run')} to explain, {data['stored']} with a stored answer. "
         f"{plan.advisor.name} will read {len(plan.to_ask)}."
     ]
     if plan.to_ask:
@@ -52,60 +52,60 @@ def plan_text(plan: Plan) -> str:
     return "\n".join(lines)
 
 
-def _verdict(case: Case) -> str:
-    if case.opinion:
-        return case.opinion.verdict
-    return "error" if case.error else "not_asked"
+def _verdict(subject: Subject) -> str:
+    if subject.opinion:
+        return subject.opinion.verdict
+    return "error" if subject.error else "not_asked"
 
 
-def _groups(plan: Plan) -> list[tuple[str, list[Case]]]:
-    cases = {case.id: case for case in plan.cases}
-    groups = group_by_cause({case.id: case.opinion for case in plan.cases if case.opinion})
-    return [(cause, [cases[run_id] for run_id in run_ids]) for cause, run_ids in groups]
+def _groups(plan: Plan) -> list[tuple[str, list[Subject]]]:
+    subjects = {subject.id: subject for subject in plan.subjects}
+    groups = group_by_cause({subject.id: subject.opinion for subject in plan.subjects if subject.opinion})
+    return [(cause, [subjects[run_id] for run_id in run_ids]) for cause, run_ids in groups]
 
 
-def _case_data(case: Case) -> Json:
-    run, opinion = case.run, case.opinion
-    data = {"id": case.id, "task": run.task, "model": run.model, "scaffold": run.scaffold}
-    data_of_run = {"repeat": run.repeat, "passed": run.passed, "verdict": _verdict(case)}
+def _subject_data(subject: Subject) -> Json:
+    run, opinion = subject.run, subject.opinion
+    data = {"id": subject.id, "task": run.task, "model": run.model, "scaffold": run.scaffold}
+    data_of_run = {"repeat": run.repeat, "passed": run.passed, "verdict": _verdict(subject)}
     fault = dict.fromkeys(("step", "quote", "kind", "points_at", "cause", "reason"))
     if opinion and opinion.verdict == "fault":
         fault = opinion.model_dump(include=set(fault))
-    return {**data, **data_of_run, "basis": "advisor", **fault, "problem": _problem(case) or None}
+    return {**data, **data_of_run, "basis": "advisor", **fault, "problem": _problem(subject) or None}
 
 
-def _problem(case: Case) -> str:
-    return case.error or (case.opinion.problem if case.opinion else "")
+def _problem(subject: Subject) -> str:
+    return subject.error or (subject.opinion.problem if subject.opinion else "")
 
 
-def explain_data(outcome: Outcome) -> Json:
-    plan = outcome.plan
+def explain_data(explained: Explained) -> Json:
+    plan = explained.plan
     return {
         "experiment": str(plan.revision),
         "advisor": plan.advisor.name,
         "basis": "advisor",
-        "complete": outcome.complete,
+        "complete": explained.complete,
         "groups": [
-            {"cause": cause, "count": len(cases), "runs": [case.id for case in cases]}
-            for cause, cases in _groups(plan)
+            {"cause": cause, "count": len(subjects), "runs": [subject.id for subject in subjects]}
+            for cause, subjects in _groups(plan)
         ],
-        "runs": [_case_data(case) for case in plan.cases],
-        "notes": _notes(outcome),
-        "tokens": outcome.usage.tokens,
-        "cost_usd": outcome.usage.cost_usd,
+        "runs": [_subject_data(subject) for subject in plan.subjects],
+        "notes": _notes(explained),
+        "tokens": explained.usage.tokens,
+        "cost_usd": explained.usage.cost_usd,
     }
 
 
-def _notes(outcome: Outcome) -> list[str]:
-    plan, notes = outcome.plan, []
-    verdicts = [_verdict(case) for case in plan.cases]
-    if outcome.stopped:
-        notes.append(f"Stopped: {outcome.stopped}.")
+def _notes(explained: Explained) -> list[str]:
+    plan, notes = explained.plan, []
+    verdicts = [_verdict(subject) for subject in plan.subjects]
+    if explained.stopped:
+        notes.append(f"Stopped: {explained.stopped}.")
     if waiting := verdicts.count("not_asked"):
         notes.append(f"Not read yet: {plural(waiting, 'run')}.")
-    if outcome.not_grouped:
+    if explained.not_grouped:
         notes.append(
-            f"Only causes in the same words are grouped, since the advisor gave no groups: {outcome.not_grouped}."
+            f"Only causes in the same words are grouped, since the advisor gave no groups: {explained.not_grouped}."
         )
     if "void" in verdicts or "unreadable" in verdicts:
         notes.append(
@@ -120,44 +120,44 @@ def _notes(outcome: Outcome) -> list[str]:
     return notes
 
 
-def _label(case: Case) -> str:
-    run = case.run
+def _label(subject: Subject) -> str:
+    run = subject.run
     outcome = " (no outcome)" if run.passed is None else ""
-    return f"{run.task} in {run.model}/{run.scaffold}, run {case.id}{outcome}"
+    return f"{run.task} in {run.model}/{run.scaffold}, run {subject.id}{outcome}"
 
 
-def _group_text(cases: list[Case]) -> str:
+def _group_text(subjects: list[Subject]) -> str:
     lines = []
-    for index, case in enumerate(cases):
-        opinion = case.opinion
+    for index, subject in enumerate(subjects):
+        opinion = subject.opinion
         assert opinion
-        lines.append(bullets([f"{_label(case)}: step {opinion.step}, points at {opinion.points_at}"]))
+        lines.append(bullets([f"{_label(subject)}: step {opinion.step}, points at {opinion.points_at}"]))
         if index < _MOST_QUOTED:
             lines += [f"  - {quote(opinion.quote)}", f"  - {paragraph(opinion.reason or opinion.cause)}"]
     return "\n".join(lines)
 
 
-def explain_text(outcome: Outcome) -> str:
-    plan, groups = outcome.plan, _groups(outcome.plan)
+def explain_text(explained: Explained) -> str:
+    plan, groups = explained.plan, _groups(explained.plan)
     parts = [heading(f"{plan.revision}: the advisor's opinion", 1)]
-    if answered := sum(case.opinion is not None for case in plan.cases):
-        blamed = sum(len(cases) for _, cases in groups)
+    if answered := sum(subject.opinion is not None for subject in plan.subjects):
+        blamed = sum(len(subjects) for _, subjects in groups)
         opening = (
             f"{plan.advisor.name} gave a cause, with a quote that is in the step, for {blamed} of "
             f"the {plural(answered, 'run')} that it read. This is its opinion: a true quote does not prove "
             "a cause. No score has changed."
         )
         parts.append(paragraph(opening))
-    elif not plan.cases:
+    elif not plan.subjects:
         parts.append("No run is left to explain.")
-    for cause, cases in groups:
-        parts += [heading(f"{plural(len(cases), 'run')}: {cause}"), _group_text(cases)]
+    for cause, subjects in groups:
+        parts += [heading(f"{plural(len(subjects), 'run')}: {cause}"), _group_text(subjects)]
     for verdict, title in _OTHER_VERDICTS.items():
-        if cases := [case for case in plan.cases if _verdict(case) == verdict]:
-            lines = [": ".join(filter(None, [_label(case), _problem(case)])) for case in cases]
-            parts += [heading(f"{title}: {len(cases)}"), bullets(lines)]
-    parts += map(paragraph, _notes(outcome))
-    if (usage := outcome.usage).tokens:
+        if subjects := [subject for subject in plan.subjects if _verdict(subject) == verdict]:
+            lines = [": ".join(filter(None, [_label(subject), _problem(subject)])) for subject in subjects]
+            parts += [heading(f"{title}: {len(subjects)}"), bullets(lines)]
+    parts += map(paragraph, _notes(explained))
+    if (usage := explained.usage).tokens:
         parts.append(
             paragraph(f"This command used {usage.tokens:,} tokens. Cost: {dollars(usage.cost_usd)}.")
         )

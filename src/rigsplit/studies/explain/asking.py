@@ -1,31 +1,36 @@
-"""Puts a plan's questions to the advisor, within its budget, and stores each answer at once."""
+"""Puts a plan's questions to the advisor, and stores each answer at once."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from rigsplit.analysis.opinions import wording_key
 from rigsplit.core.concurrency import together
-from rigsplit.core.errors import ModelUnusable, Stop
 from rigsplit.core.explanation import Opinion
+from rigsplit.core.frozen import digest
 from rigsplit.core.messages import Message, Usage
 from rigsplit.core.redaction import Redactor
 from rigsplit.core.text import brief
-from rigsplit.core.trace import ModelCall
-from rigsplit.models import APIS
-from rigsplit.store import Writer
-from rigsplit.store.explanations import advisor_cost_usd, save_advisor_call, save_opinion
-from rigsplit.studies.advisor import SMALLEST_RUN_SIZE
-from rigsplit.studies.explain.grouping import distinct_causes, grouping_question, read_groups
-from rigsplit.studies.explain.plan import Case, Material, Plan, question_key
-from rigsplit.studies.explain.question import question, read_opinion
+from rigsplit.run.asker import Answer
+from rigsplit.run.machines import open_machines
+from rigsplit.run.runner import Runner, open_runner
+from rigsplit.run.watcher import Watcher
+from rigsplit.store.explanations import save_opinion, stored_opinion
+from rigsplit.studies.explain.plan import Material, Plan, Subject, question_key
+from rigsplit.studies.explain.questions import (
+    distinct_causes,
+    grouping_question,
+    question,
+    read_groups,
+    read_opinion,
+)
 
 _MOST_OUTAGES = 3  # in a row; each has already outlasted the model's retries
 _NO_MONEY = "the cost limit was reached; raise --max-cost to go on"
 
 
 @dataclass
-class Outcome:
-    """The opinions themselves are in the plan's cases."""
+class Explained:
+    """The opinions themselves are in the plan's subjects."""
 
     plan: Plan
     usage: Usage = field(default_factory=Usage)  # of this command
@@ -34,93 +39,91 @@ class Outcome:
 
     @property
     def complete(self) -> bool:
-        answered = all(case.opinion and case.opinion.verdict != "unreadable" for case in self.plan.cases)
+        answered = all(
+            subject.opinion and subject.opinion.verdict != "unreadable" for subject in self.plan.subjects
+        )
         return answered and not (self.stopped or self.not_grouped)
 
 
-async def explain(store: Writer, plan: Plan, say: Callable[[str], None]) -> Outcome:
-    asker = _Asker(store, plan)
-    try:
-        await asker.read_runs(say)
-        await asker.group_causes()
-    finally:
-        await asker.model.close()
-    return asker.outcome
+async def explain(db: str | Path, plan: Plan, watcher: Watcher) -> Explained:
+    async with (
+        open_machines(None, watcher) as machines,
+        open_runner(db, machines, watcher, plan.concurrency, plan.max_cost_usd) as runner,
+        runner.asker.claim(digest("explain", plan.advisor.identity())),
+    ):
+        runner.budget.count_advice(plan.revision)
+        explaining = _Explaining(runner, plan)
+        await explaining.read_runs()
+        await explaining.group_causes()
+    return explaining.result
 
 
-class _Asker:
-    def __init__(self, store: Writer, plan: Plan) -> None:
-        self._store, self._plan = store, plan
-        self.model, self.outcome = APIS[plan.advisor.api](plan.advisor), Outcome(plan)
+class _Explaining:
+    def __init__(self, runner: Runner, plan: Plan) -> None:
+        self._runner, self._store, self._plan = runner, runner.store, plan
+        self.result = Explained(plan)
         self._outages = 0
-        self._highest_cost_usd = 0.0  # of one call
 
     def _room(self) -> int:
-        """Return how many questions may be asked at once, so that the last ones do not overrun the limit."""
-        plan = self._plan
-        if self.outcome.stopped:
-            return 0
-        if plan.max_cost_usd is None or not self.model.priced:
-            return plan.concurrency
-        left = plan.max_cost_usd - advisor_cost_usd(self._store, plan.revision)
-        if left <= 0:
-            self.outcome.stopped = _NO_MONEY
-            return 0
-        if not self._highest_cost_usd:
-            return 1
-        return max(1, min(plan.concurrency, int(left / self._highest_cost_usd)))
+        """Return how many questions may be asked at once."""
+        if not self.result.stopped and self._runner.budget.used_up:
+            self.result.stopped = _NO_MONEY
+        return 0 if self.result.stopped else self._runner.budget.calls_at_once(self._plan.concurrency)
 
-    async def read_runs(self, say: Callable[[str], None]) -> None:
-        cases, done = self._plan.to_ask, 0
-        while done < len(cases) and (room := self._room()):
-            batch = cases[done : done + room]
+    def _still_to_ask(self) -> list[Subject]:
+        """Take the answers that another command has stored since the plan was made."""
+        answered = set()
+        for subject in self._plan.subjects:
+            if (stored := stored_opinion(self._store, subject.id, subject.key)) != subject.opinion:
+                subject.opinion = stored
+                answered.add(subject.id)
+        return [subject for subject in self._plan.to_ask if subject.id not in answered]
+
+    async def read_runs(self) -> None:
+        subjects, done = self._still_to_ask(), 0
+        while done < len(subjects) and (room := self._room()):
+            batch = subjects[done : done + room]
             await together(map(self._read_run, batch))
             done += len(batch)
-            say(f"Asked about {done} of {len(cases)}.")
+            self._runner.watcher.say(f"Asked about {done} of {len(subjects)}.")
 
-    async def _read_run(self, case: Case) -> None:
-        material = Material(self._store, case.run, self._plan.key_variables)
-        text, name = material.text(), self._plan.advisor.name
+    async def _read_run(self, subject: Subject) -> None:
+        material = Material(self._store, subject.run, self._plan.key_variables)
+        text = material.text()
         while True:
-            call, overflowed = await self._ask(question(text, material.failed), material.redactor)
-            if not overflowed or len(text) <= SMALLEST_RUN_SIZE:
+            answer = await self._ask(subject, question(text, material.failed), material.redactor)
+            if answer.failure != "context_overflow" or len(shorter := material.text(len(text) // 2)) >= len(
+                text
+            ):
                 break
-            save_advisor_call(self._store, case.id, call)
-            shorter = material.text(len(text) // 2)
-            if len(shorter) >= len(text):
-                case.error = brief(call.error, 300)
-                return
             text = shorter
-        with self._store.transaction():
-            save_advisor_call(self._store, case.id, call)
-            if call.reply:
-                # JSON's escapes may have hidden a key in the reply until it was decoded.
-                opinion = read_opinion(call.reply, name, material.trace, material.failed)
-                case.opinion = material.redactor.record(opinion)
-                save_opinion(self._store, case.id, case.key, case.opinion)
-        case.error = brief(call.error, 300)
+        subject.error = brief(answer.error, 300)
+        if answer.reply:
+            opinion = read_opinion(answer.reply, self._plan.advisor.name, material.trace, material.failed)
+            # JSON's escapes may have hidden a key in the reply until it was decoded.
+            subject.opinion = material.redactor.record(opinion)
+            save_opinion(self._store, subject.id, subject.key, subject.opinion)
 
-    async def _ask(self, messages: tuple[Message, ...], redactor: Redactor) -> tuple[ModelCall, bool]:
-        """Return the call, ready to be stored, and whether the question was too long."""
-        call = ModelCall(role="advisor", model=self._plan.advisor.name, messages=messages)
-        try:
-            reply = await self.model.complete(messages)
-        except ModelUnusable as error:
-            self.outcome.stopped = f"the advisor cannot be used: {redactor.text(str(error))}"
-            return call.but(error=redactor.text(str(error))), False
-        except Stop as error:
-            if error.reason == "provider_error":
-                self._outages += 1
-                if self._outages >= _MOST_OUTAGES:
-                    self.outcome.stopped = "the advisor keeps failing; the same command goes on from here"
-            return call.but(error=redactor.text(str(error))), error.reason == "context_overflow"
-        self._outages = 0
-        self._highest_cost_usd = max(self._highest_cost_usd, reply.usage.known_cost_usd)
-        self.outcome.usage += reply.usage
-        return call.but(reply=redactor.record(reply), usage=reply.usage), False
+    async def _ask(self, subject: Subject, messages: tuple[Message, ...], redactor: Redactor) -> Answer:
+        asker = self._runner.asker
+        answer = await asker.ask("advisor", asker.model(self._plan.advisor), subject.id, messages, redactor)
+        if answer.reply:
+            self._outages = 0
+            self.result.usage += answer.reply.usage
+        elif answer.failure == "unusable":
+            self.result.stopped = f"the advisor cannot be used: {answer.error}"
+        elif answer.failure == "provider_error":
+            self._outages += 1
+            if self._outages >= _MOST_OUTAGES:
+                self.result.stopped = "the advisor keeps failing; the same command goes on from here"
+        return answer
 
     async def group_causes(self) -> None:
-        faults = [(case, case.opinion) for case in self._plan.cases if case.opinion and case.opinion.cause]
+        faults = [
+            (subject, subject.opinion)
+            for subject in self._plan.subjects
+            if subject.opinion and subject.opinion.cause
+        ]
         causes = distinct_causes(opinion.cause for _, opinion in faults)
         if len(causes) < 2:
             return
@@ -130,24 +133,25 @@ class _Asker:
         if not was_asked or (self._plan.retry and not was_read):
             await self._ask_for_groups(faults, causes, key)
         elif not was_read:
-            self.outcome.not_grouped = "its reply could not be read"
+            self.result.not_grouped = "its reply could not be read"
 
-    async def _ask_for_groups(self, faults: list[tuple[Case, Opinion]], causes: list[str], key: str) -> None:
+    async def _ask_for_groups(
+        self, faults: list[tuple[Subject, Opinion]], causes: list[str], key: str
+    ) -> None:
         if not self._room():
-            self.outcome.not_grouped = "it was stopped before that"
+            self.result.not_grouped = "it was stopped before that"
             return
         first = faults[0][0]  # Every stored call belongs to a run.
         redactor = Material(self._store, first.run, self._plan.key_variables).redactor
-        call, _ = await self._ask(grouping_question(causes), redactor)
+        answer = await self._ask(first, grouping_question(causes), redactor)
+        if not answer.reply:
+            self.result.not_grouped = brief(answer.error, 300)
+            return
+        names = read_groups(answer.reply, causes)
+        if names is None:
+            self.result.not_grouped = "its reply could not be read"
         with self._store.transaction():
-            save_advisor_call(self._store, first.id, call)
-            if not call.reply:
-                self.outcome.not_grouped = brief(call.error, 300)
-                return
-            names = read_groups(call.reply.message.content, causes)
-            if names is None:
-                self.outcome.not_grouped = "its reply could not be read"
-            for case, opinion in faults:
+            for subject, opinion in faults:
                 group = "" if names is None else names.get(wording_key(opinion.cause), opinion.cause)
-                case.opinion = opinion.but(group=group, grouped_among=key)
-                save_opinion(self._store, case.id, case.key, case.opinion)
+                subject.opinion = opinion.but(group=group, grouped_among=key)
+                save_opinion(self._store, subject.id, subject.key, subject.opinion)

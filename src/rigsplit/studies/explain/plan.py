@@ -12,16 +12,14 @@ from rigsplit.core.frozen import digest
 from rigsplit.core.messages import Message, Usage
 from rigsplit.core.score import RunResult
 from rigsplit.interop.storing import IMPORTED
-from rigsplit.models import APIS
-from rigsplit.models.prices import cost
-from rigsplit.models.providers import base_url
+from rigsplit.models.prices import price_of
 from rigsplit.run.budget import check_prices
 from rigsplit.run.load import load_experiment
 from rigsplit.run.secrets import key_variables, redactor_for
 from rigsplit.store import Revision, Store
 from rigsplit.store.explanations import advisor_cost_usd, stored_opinion
 from rigsplit.studies.advisor import RUN_SIZE, render_run
-from rigsplit.studies.explain.question import question
+from rigsplit.studies.explain.questions import question
 
 _BYTES_PER_TOKEN = 3  # in UTF-8, which roughly holds for both JSON and Chinese
 _ANSWER_TOKENS = 200
@@ -60,7 +58,7 @@ class Material:
 
 
 @dataclass
-class Case:
+class Subject:
     """A run that needs explaining."""
 
     id: str
@@ -76,8 +74,8 @@ class Plan:
     revision: Revision
     advisor: ModelSpec
     key_variables: tuple[str, ...]
-    cases: list[Case]
-    to_ask: list[Case]
+    subjects: list[Subject]
+    to_ask: list[Subject]
     diagnosed: int  # failures that are left out, since evidence explains them
     without_steps: int  # runs that are left out, since they hold nothing to quote
     max_cost_usd: float | None
@@ -88,10 +86,9 @@ class Plan:
     @property
     def estimate(self) -> Usage:
         usage = Usage(
-            input=sum(case.tokens for case in self.to_ask), output=_ANSWER_TOKENS * len(self.to_ask)
+            input=sum(subject.tokens for subject in self.to_ask), output=_ANSWER_TOKENS * len(self.to_ask)
         )
-        url = base_url(self.advisor) if self.advisor.api in APIS.built_in else ""
-        return usage.but(cost_usd=cost(usage, self.advisor.price, url, self.advisor.model))
+        return usage.but(cost_usd=price_of(usage, self.advisor))
 
 
 def make_plan(store: Store, name: str | None, options: Options, say: Callable[[str], None]) -> Plan:
@@ -105,7 +102,7 @@ def make_plan(store: Store, name: str | None, options: Options, say: Callable[[s
         check_prices([advisor], say)
     models = [model for model in (*experiment.every_model, *settings.every_model) if model.api != IMPORTED]
     variables = key_variables([advisor, *models])
-    cases, diagnosed, without_steps = [], 0, 0
+    subjects, diagnosed, without_steps = [], 0, 0
     # Each task gets its turn before any repeat, so that a small budget sees many tasks.
     for run in sorted(results.runs, key=lambda run: run.repeat):
         if not (run.id and run.score and (run.passed is False or run.score.stop_reason == "no_outcome")):
@@ -120,13 +117,17 @@ def make_plan(store: Store, name: str | None, options: Options, say: Callable[[s
         messages = question(material.text(), material.failed)
         key = question_key(advisor, messages)
         tokens = sum(len(message.content.encode()) for message in messages) // _BYTES_PER_TOKEN
-        cases.append(Case(run.id, run, key, tokens, stored_opinion(store, run.id, key)))
-    waiting = [case for case in cases if not case.opinion or (options.retry and not case.opinion.stands)]
+        subjects.append(Subject(run.id, run, key, tokens, stored_opinion(store, run.id, key)))
+    waiting = [
+        subject
+        for subject in subjects
+        if not subject.opinion or (options.retry and not subject.opinion.stands)
+    ]
     return Plan(
         revision=revision,
         advisor=advisor,
         key_variables=variables,
-        cases=cases,
+        subjects=subjects,
         to_ask=waiting[: options.max_runs],
         diagnosed=diagnosed,
         without_steps=without_steps,

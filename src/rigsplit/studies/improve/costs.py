@@ -4,9 +4,7 @@ from typing import NamedTuple
 
 from rigsplit.core.experiment import ModelSpec
 from rigsplit.core.messages import Usage
-from rigsplit.models import APIS
-from rigsplit.models.prices import cost
-from rigsplit.models.providers import base_url
+from rigsplit.models.prices import price_of
 from rigsplit.studies.improve.improvement import Outline
 from rigsplit.studies.improve.request import REQUEST_SIZE
 from rigsplit.studies.improve.search import MOST_ROUNDS
@@ -22,8 +20,7 @@ class CostEstimate(NamedTuple):
 
 
 def _cost_of(count: int, usage: Usage, model: ModelSpec) -> float | None:
-    url = base_url(model) if model.api in APIS.built_in and not model.simulated else ""
-    each = cost(usage, model.price, url, model.model)
+    each = price_of(usage, model)
     return None if each is None else count * each
 
 

@@ -177,7 +177,7 @@ async def improve(
             outline = _outline(experiment, memory, options)
             memory.place(outline.split.placements)
         if experiment.advisor and not advisor:
-            advisor = runner.own_model(experiment.advisor)
+            advisor = runner.asker.model(experiment.advisor)
         return await _Improvement(outline, jobs, runner, advisor).run()
 
 
@@ -185,9 +185,7 @@ class _Improvement:
     def __init__(self, outline: Outline, jobs: Jobs, runner: Runner, advisor: Model | None) -> None:
         self._outline, self._jobs, self._runner, self._advisor = outline, jobs, runner, advisor
         self._memory, self._result = Searches(runner.store), Result(outline)
-        self._allowance = Allowance(
-            runner, outline.search_runs, outline.max_cost_usd, outline.confirmation_runs
-        )
+        self._allowance = Allowance(runner, outline.search_runs, outline.confirmation_runs)
         # The limits are no part of the key, so that raising one goes on with the same search.
         self._key = digest(jobs.identity_of_tasks(outline.split.search), advisor and advisor.spec.identity())
         self._sealed_key = digest(jobs.identity_of_tasks(outline.split.sealed), outline.repeats)
@@ -216,7 +214,7 @@ class _Improvement:
         return None
 
     async def _search(self) -> Confirmation | None:
-        outline, budget = self._outline, self._runner.budget
+        outline = self._outline
         _check_enough_tasks(outline.split, outline.number)
         finding = await Search(
             self._key, self._jobs, self._allowance, outline.split.search, self._advisor
@@ -225,9 +223,7 @@ class _Improvement:
         if not finding.candidate:
             return None
         key = digest(self._sealed_key, self._jobs.identity(finding.candidate))
-        too_costly = (
-            budget.limit_usd is not None and budget.spent_usd + finding.confirmation_usd > budget.limit_usd
-        )
+        too_costly = finding.confirmation_usd > self._runner.budget.left_usd
         if too_costly and not self._memory.confirmation(key):
             raise Incomplete(
                 f"the confirmation would cost about ${finding.confirmation_usd:.3g}, which is more than is left"
@@ -242,5 +238,5 @@ class _Improvement:
             self._jobs, finding.candidate, outline.split.sealed, outline.repeats, confirmation
         )
         self._keys = {*finding.keys, *(job.key for job in wanted)}
-        self._runner.budget.count_runs(self._runner.store, ((key, 0) for key in finding.keys))
+        self._runner.budget.count_runs((key, 0) for key in finding.keys)
         self._result.verdict = await confirm(self._runner, wanted, self._jobs.base.name, confirmation)

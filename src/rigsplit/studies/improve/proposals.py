@@ -14,7 +14,7 @@ from rigsplit.core.task import Task
 from rigsplit.core.text import brief, printable
 from rigsplit.core.trace import Trace
 from rigsplit.store.searches import Advice
-from rigsplit.studies.advisor import Json, json_object
+from rigsplit.studies.advisor import Json, answer_in
 from rigsplit.studies.improve.edits import Candidate, Edit
 from rigsplit.studies.improve.failures import Group, aims_at
 from rigsplit.studies.improve.quotes import Quotes
@@ -57,8 +57,7 @@ class ProposalReader:
         self.refusals: list[Refusal] = []
 
     def read(self, advice: Advice) -> list[Candidate]:
-        reply = advice.reply.message.content
-        found = json_object(reply, "edits") or json_object(reply, *_KEYS) or {}
+        found = answer_in(advice.reply, "edits") or answer_in(advice.reply, *_KEYS) or {}
         listed = found.get("edits", found)
         proposals = [
             one for one in (listed if isinstance(listed, list) else [listed]) if isinstance(one, dict)

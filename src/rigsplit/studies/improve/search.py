@@ -6,11 +6,10 @@ It is given the search tasks alone, so nothing of a sealed task can guide it.
 from collections import defaultdict
 from collections.abc import Sequence
 
-from rigsplit.core.errors import ModelUnusable, Stop
 from rigsplit.core.frozen import Frozen, digest
 from rigsplit.core.messages import Reply
 from rigsplit.core.text import brief
-from rigsplit.core.trace import ModelCall, Trace
+from rigsplit.core.trace import Trace
 from rigsplit.models.base import Model
 from rigsplit.run.secrets import key_variables, redactor_for
 from rigsplit.store.searches import Advice, Searches
@@ -64,7 +63,7 @@ class Search:
     async def run(self) -> Finding:
         failures, traces = await self._run_unchanged()
         if not (groups := grouped(failures)):
-            return self._finding(reason="the scaffold failed no search task in a way that an edit could mend")
+            return self._finding(reason="the scaffold failed no search task in a way that an edit could fix")
         base, tasks = self._jobs.base, [self._jobs.tasks[task] for task in self._tasks]
         reader = ProposalReader(base, groups, tasks, traces)
         self._refused = reader.refusals
@@ -91,14 +90,16 @@ class Search:
         )
 
     def _too_little_money(self) -> str:
-        if self._allowance.most_usd is None:
+        if self._runner.budget.limit_usd is None:
             return "--max-runs leaves too little for the search"
         reserve = self._allowance.reserve_usd
         return f"the cost limit leaves too little for the search, since the confirmation needs about ${reserve:.3g}"
 
     async def _run_unchanged(self) -> tuple[list[Failure], dict[str, list[Trace]]]:
         screening, allowance = self._screening, self._allowance
-        if allowance.most_usd is not None:  # A few runs show how much must be kept for the confirmation.
+        if (
+            self._runner.budget.limit_usd is not None
+        ):  # A few runs show how much must be kept for the confirmation.
             await screening.run([UNCHANGED], 2, "the unchanged scaffold, to learn its cost")
             if allowance.left < 3 * FEWEST_RUNS - 2:
                 raise Incomplete(self._too_little_money())
@@ -120,33 +121,29 @@ class Search:
 
     async def _advice(self, advisor: Model, groups: Sequence[Group], number: int) -> Advice:
         """Each round's reply is stored, so a search that resumes does not ask for it again."""
-        store, key = self._runner.store, digest(self._key, number)
-        advice = Searches(store).advice(key)
-        if advice is None:
-            call, reply = await self._ask(advisor, groups, REQUEST_SIZE)
-            advice = Advice(reply=reply, groups=tuple(group[0].sign for group in groups))
-            with store.transaction():
-                self._runner.record_call(groups[0][0].run_id, call.but(reply=reply, usage=reply.usage))
-                Searches(store).save_advice(key, advice)
+        memory, key = Searches(self._runner.store), digest(self._key, number)
+        async with self._runner.asker.claim(key):
+            advice = memory.advice(key)
+            if advice is None:
+                reply = await self._ask(advisor, groups, REQUEST_SIZE)
+                advice = Advice(reply=reply, groups=tuple(group[0].sign for group in groups))
+                memory.save_advice(key, advice)
         self._allowance.advisor_usd += advice.reply.usage.known_cost_usd
         return advice
 
-    async def _ask(self, advisor: Model, groups: Sequence[Group], size: int) -> tuple[ModelCall, Reply]:
+    async def _ask(self, advisor: Model, groups: Sequence[Group], size: int) -> Reply:
         """If the request does not fit the advisor's context, ask again with fewer and shorter runs."""
         first = groups[0][0]
         spec = self._jobs.whole(UNCHANGED, first.task.id, 0).spec
         redactor = redactor_for(spec.but(key_variables=(*spec.key_variables, *key_variables([advisor.spec]))))
-        asked = tuple(map(redactor.record, request(self._jobs.base, groups, self._earlier(), size)))
-        call = ModelCall(role="advisor", model=advisor.spec.name, messages=asked)
+        messages = request(self._jobs.base, groups, self._earlier(), size)
         self._runner.watcher.say(f"  asking the advisor, {advisor.spec.name}")
-        try:
-            return call, redactor.record(await advisor.complete(asked))
-        except (Stop, ModelUnusable) as error:
-            said = redactor.text(str(error))
-            self._runner.record_call(first.run_id, call.but(error=said))
-            if isinstance(error, Stop) and error.reason == "context_overflow" and size > SMALLEST_RUN_SIZE:
-                return await self._ask(advisor, groups, size // 3)
-            raise Incomplete(f"the advisor gave no reply ({said})") from None
+        answer = await self._runner.asker.ask("advisor", advisor, first.run_id, messages, redactor)
+        if answer.reply:
+            return answer.reply
+        if answer.failure == "context_overflow" and size > SMALLEST_RUN_SIZE:
+            return await self._ask(advisor, groups, size // 3)
+        raise Incomplete(f"the advisor gave no reply ({answer.error})")
 
     def _earlier(self) -> list[Json]:
         told: list[Json] = [
@@ -183,5 +180,5 @@ class Search:
             notes=tuple(self._notes),
             keys=tuple(allowance.outcomes),
             confirmation_usd=pair * allowance.confirmation_runs / 2,
-            limits=(allowance.most_runs, allowance.most_usd),
+            limits=(allowance.most_runs, self._runner.budget.limit_usd),
         )

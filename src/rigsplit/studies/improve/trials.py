@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from statistics import fmean
 
+from pydantic_core import to_json
+
 from rigsplit.core.experiment import Scaffold
 from rigsplit.core.frozen import digest
 from rigsplit.run.jobs import Job, Outcome
@@ -30,26 +32,23 @@ class Jobs:
         self.tasks = plan.tasks
         self._jobs = {slot.task: plan.job(slot) for slot in plan.slots()}
         self._rubrics = {task: job.rubric.for_verdict() for task, job in self._jobs.items()}
-        self._scaffolds: dict[int, tuple[Candidate, Scaffold, str]] = {}  # Holding each keeps its id its own.
+        self._scaffolds: dict[bytes, tuple[Scaffold, str]] = {}
 
     def identity_of_tasks(self, tasks: Sequence[str]) -> str:
         return digest([(self._jobs[task].key, self._rubrics[task].digest) for task in tasks])
 
     def identity(self, candidate: Candidate) -> str:
-        return self._edited(candidate)[2]
+        return self._edited(candidate)[1]
 
-    def _edited(self, candidate: Candidate) -> tuple[Candidate, Scaffold, str]:
-        if id(candidate) not in self._scaffolds:
+    def _edited(self, candidate: Candidate) -> tuple[Scaffold, str]:
+        key = to_json([edit.model_dump(exclude={"aims"}) for edit in candidate])
+        if key not in self._scaffolds:
             scaffold = edited(self.base, candidate)
-            self._scaffolds[id(candidate)] = (
-                candidate,
-                scaffold,
-                scaffold.digest("name", "mounts", "auxiliary_models"),
-            )
-        return self._scaffolds[id(candidate)]
+            self._scaffolds[key] = scaffold, scaffold.digest("name", "mounts", "auxiliary_models")
+        return self._scaffolds[key]
 
     def whole(self, candidate: Candidate, task: str, repeat: int, confirmation: str = "") -> Job:
-        job, (_, scaffold, identity) = self._jobs[task], self._edited(candidate)
+        job, (scaffold, identity) = self._jobs[task], self._edited(candidate)
         return replace(
             job,
             key=digest("improve", job.key, identity, repeat, confirmation),
@@ -79,11 +78,13 @@ class Jobs:
 
 @dataclass
 class Allowance:
-    """What the search may use. Stored runs count too, so that the same command takes the same course again."""
+    """Sizes each stage of the search; the runner's budget enforces the limit.
+
+    A stored run counts only once the search comes to it, so that the same command takes the same course again.
+    """
 
     runner: Runner
     most_runs: int
-    most_usd: float | None  # for the search and the confirmation together
     confirmation_runs: int
 
     def __post_init__(self) -> None:
@@ -102,15 +103,11 @@ class Allowance:
         return _COST_MARGIN * self.run_usd * self.confirmation_runs
 
     @property
-    def spent_usd(self) -> float:
-        return sum(self._costs.values()) + self.advisor_usd
-
-    @property
     def left(self) -> int:
-        runs = self.most_runs - len(self.outcomes)
-        if self.most_usd is None:
+        runs, limit = self.most_runs - len(self.outcomes), self.runner.budget.limit_usd
+        if limit is None:
             return runs
-        usd = self.most_usd - self.reserve_usd - self.spent_usd
+        usd = limit - self.reserve_usd - sum(self._costs.values()) - self.advisor_usd
         if usd <= 0 or self.cut_off:
             return 0
         return min(runs, int(usd / self.run_usd)) if self.run_usd else runs
@@ -128,20 +125,15 @@ class Allowance:
         if not wanted:
             return
         runner.watcher.say(f"  {stage}: {len(wanted):,} runs")
-        if self.most_usd is not None:
-            runner.budget.limit_usd = self.most_usd - self.reserve_usd
-        try:
-            outcomes = await runner.make(wanted)
-            out_of_money = runner.budget.used_up
-        finally:
-            runner.budget.limit_usd = self.most_usd
+        reserve = self.reserve_usd
+        outcomes = await runner.make([replace(job, reserve_usd=reserve) for job in wanted])
         for job, outcome in zip(wanted, outcomes, strict=True):
             self.outcomes[job.key] = outcome
             if outcome.run_id:
                 self._costs[job.key] = Searches(runner.store).cost_of_run(outcome.run_id)
             if outcome.score and outcome.score.passed is not None and not job.parent:
                 self._whole_costs.append(self._costs[job.key])
-        if out_of_money:
+        if runner.budget.left_usd <= reserve:
             self.cut_off = True
         else:
             check_not_stopped(runner, outcomes)

@@ -1,0 +1,70 @@
+"""The runner's way to ask a model outside a run, as the judge and the advisor are asked."""
+
+import asyncio
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
+from typing import Literal, NamedTuple
+
+from rigsplit.core.errors import ModelUnusable, Stop, StopReason
+from rigsplit.core.experiment import ModelSpec
+from rigsplit.core.messages import Message, Reply
+from rigsplit.core.redaction import Redactor
+from rigsplit.core.trace import ModelCall, Role
+from rigsplit.models.base import Model
+from rigsplit.run.budget import Budget
+from rigsplit.run.watcher import Watcher
+from rigsplit.run.worker import Worker
+from rigsplit.store import Writer
+
+POLL_SECONDS = 0.1  # between looks at work that another command is doing
+
+
+class Answer(NamedTuple):
+    reply: Reply | None
+    failure: StopReason | Literal["unusable"] | None = None
+    error: str = ""
+
+
+class Asker:
+    """It asks from this process, wherever the runs are made."""
+
+    def __init__(self, store: Writer, budget: Budget, watcher: Watcher) -> None:
+        self._store, self._budget, self._watcher = store, budget, watcher
+        self._clients = Worker()
+
+    async def close(self) -> None:
+        await self._clients.close()
+
+    def model(self, spec: ModelSpec) -> Model:
+        return self._clients.model(spec)
+
+    async def ask(
+        self, role: Role, model: Model, run_id: str, messages: Sequence[Message], redactor: Redactor
+    ) -> Answer:
+        """Ask about a stored run. The call is stored with that run and charged, whatever comes of it."""
+        asked = tuple(map(redactor.record, messages))
+        call = ModelCall(role=role, model=model.spec.name, messages=asked)
+        try:
+            reply = redactor.record(await model.complete(asked))
+        except (Stop, ModelUnusable) as error:
+            call = call.but(error=redactor.text(str(error)))
+            self.record(run_id, call)
+            return Answer(None, error.reason if isinstance(error, Stop) else "unusable", call.error)
+        self.record(run_id, call.but(reply=reply, usage=reply.usage))
+        return Answer(reply)
+
+    def record(self, run_id: str, call: ModelCall) -> None:
+        """Store a model call with a run, and charge the budget for it."""
+        self._store.record(run_id, call)
+        self._budget.charge(call)
+        self._watcher.spent(call.usage)
+
+    @asynccontextmanager
+    async def claim(self, key: str) -> AsyncIterator[None]:
+        """Wait until no other command is asking this. Look for its stored answer before you ask."""
+        while not self._store.claim(key):
+            await asyncio.sleep(POLL_SECONDS)
+        try:
+            yield
+        finally:
+            self._store.release(key)
