@@ -4,17 +4,19 @@ import hashlib
 import os
 import posixpath
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any
 
-from rigsplit.config.document import read_text
-from rigsplit.config.node import Node
-from rigsplit.core.task import Environment
+from rigsplit.config.consent import ALLOW_MOUNTS, Consent, folder_of
+from rigsplit.config.document import read_document, read_text
+from rigsplit.config.node import Loading, Node
+from rigsplit.core.task import Environment, Task
 from rigsplit.core.text import brief
 
 _VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 _FROM_INDEX = re.compile(r"\w(?:[\w.,;<>=!~*+'\"()\[\]-]| (?!-)| --hash=\w+:)*", re.ASCII)
+_KEYS = [key for key in Environment.model_fields if key != "bridge_only"]
 _CONFIG_ONLY = ("secrets", "forward")
 _HASHED_BYTES = 2**24  # a larger mounted file is known by its size and date
 
@@ -41,17 +43,22 @@ def names_a_variable(node: Node) -> bool:
 
 
 def read_environment(node: Node, *, in_config: bool) -> Environment:
-    entries: dict[str, Any] = node.table(Environment.model_fields)
+    entries: dict[str, Any] = node.table(_KEYS)
     node.warn_of_variables()
     for key in _CONFIG_ONLY:
         if not in_config and entries.pop(key, None):
             node[key].problem(f"a task may not set {key}", "move it to the config's environment")
     if isinstance(node["python"].value, str):
-        entries["python"] = _requirements(node["python"], node.folder / node["python"].value, ())
+        entries["python"] = _requirements(node["python"], node.folder / node["python"].value, (), in_config)
     if not in_config and node["python"]:
         _require_index_packages(node["python"], node.holding(entries["python"]).plain())
     if node["mounts"]:
         entries["mounts"] = read_mounts(node["mounts"])
+    for source, target in () if in_config else entries.get("mounts", {}).items():
+        if not node.loading.consent.allows(Path(source), node.loading.named):
+            node["mounts"].problem(
+                f"the mount at {target} is {source}, outside the task's project", ALLOW_MOUNTS
+            )
     check_variables(node["env"])
     if in_config:
         for secret in node["secrets"].items():
@@ -63,6 +70,33 @@ def read_environment(node: Node, *, in_config: bool) -> Environment:
             if not found or not 0 < int(found[1]) < 65536:
                 service.expected("HOST:PORT, such as localhost:9000")
     return node.build(Environment, entries) or Environment()
+
+
+def read_consent(config: Node, network: bool = False, paths: Sequence[str | Path] = ()) -> Consent:
+    """`network` and `paths` are what the command line allows besides."""
+    environment = config["environment"]
+    given, allowed = (
+        one.read(bool) if one else None for one in (environment["network"], config["allow_network"])
+    )
+    written = [*(item.text() for item in config["allow_mounts"].items()), *environment["mounts"].table()]
+    sources = [_source(config, one) for one in written if one]
+    sources += [_source(config.loading.node(None), str(one)) for one in paths]
+    return Consent(
+        config_folder=config.folder.resolve() if config.file else None,
+        paths=tuple(map(Path, sources)),
+        host_network=bool(network or given or allowed),
+        no_network=given is False and not network,
+    )
+
+
+def mounts_without_consent(stored: Task, config: str) -> list[str]:
+    """A database gives no consent, so a stored task's mounts are held to its config as that is now."""
+    if not stored.environment.mounts:
+        return []
+    node = read_document(Path(config), Loading()) if config else None
+    consent = read_consent(node) if node else Consent()
+    named = folder_of(stored.source)
+    return [path for path in stored.environment.mounts if not consent.allows(Path(path).resolve(), named)]
 
 
 def is_index_package(line: str) -> bool:
@@ -87,18 +121,22 @@ def check_variables(env: Node) -> None:
             value.problem(f"the variable {name} has no value", "write '' for empty text")
 
 
-def _requirements(node: Node, path: Path, including: tuple[Path, ...]) -> list[str]:
+def _requirements(node: Node, path: Path, including: tuple[Path, ...], in_config: bool) -> list[str]:
     if not os.path.isfile(path):
         node.problem(f"python: no such requirements file {str(path)!r}", "write packages as a list: [pandas]")
         return []
-    if path.resolve() in including:
+    real, loading = path.resolve(), node.loading
+    if not (in_config or loading.consent.allows_file(real, loading.named, node.folder.resolve())):
+        node.problem(f"the requirements file {str(real)!r} lies outside the task's project", ALLOW_MOUNTS)
+        return []
+    if real in including:
         node.problem(f"the requirements file {str(path)!r} includes itself")
         return []
     lines: list[str] = []
     for written in (read_text(path, node.loading) or "").replace("\\\n", " ").splitlines():
         line = " ".join(re.sub(r"(^|\s)#.*", "", written).split())
         if included := re.fullmatch(r"(?:-r ?|--requirement[ =])(.+)", line):
-            lines += _requirements(node, path.parent / included[1], (*including, path.resolve()))
+            lines += _requirements(node, path.parent / included[1], (*including, real), in_config)
         elif line:
             lines.append(line)
     return lines

@@ -11,7 +11,13 @@ from pydantic import PositiveInt
 
 from rigsplit.config.cells import MODEL_KEYS, model_name, read_model
 from rigsplit.config.document import read_document
-from rigsplit.config.environment import merge, names_a_variable, read_environment, refuse_exposure
+from rigsplit.config.environment import (
+    merge,
+    names_a_variable,
+    read_consent,
+    read_environment,
+    refuse_exposure,
+)
 from rigsplit.config.hidden_files import refuse_early_checks
 from rigsplit.config.keys import model_keys, without_keys
 from rigsplit.config.node import Loading, Node
@@ -28,7 +34,8 @@ from rigsplit.sandbox.private import keep_private
 
 _FIELDS = [key for key in Experiment.model_fields if key not in ("ablation_of", "skipped", "notes", "source")]
 _FLAT_MODEL_KEYS = [key for key in MODEL_KEYS if key not in ("name", "model", "concurrency")]
-_KEYS = [*_FIELDS, "environment", "tools", "images", "host_variables", "model", "max_steps", *FLAT_SETTINGS]
+_FOR_TASKS = ("environment", "tools", "images", "host_variables", "allow_network", "allow_mounts")
+_KEYS = [*_FIELDS, *_FOR_TASKS, "model", "max_steps", *FLAT_SETTINGS]
 _SEPARATORS = "[@#:\x00-\x1f]"  # of [DB:]NAME[@REVISION][#MODEL/SCAFFOLD]
 
 
@@ -45,6 +52,7 @@ class Overrides:
     sandbox: str | None = None
     network: bool = False
     allow_sampling: bool = False
+    allow_mounts: Sequence[str | Path] = ()
 
 
 def read_experiment(
@@ -85,6 +93,7 @@ def read_experiment(
     environment = read_environment(node["environment"], in_config=True)
     environment = environment.but(network=True) if overrides.network else environment
     loading.environment = environment
+    loading.consent = read_consent(node, overrides.network, overrides.allow_mounts)
     loading.images = {public: local.text() for public, local in node["images"].table().items()}
     allowed = node.holding({"secrets": node["host_variables"]}, "environment")
     for variable in node["host_variables"].items():
@@ -112,6 +121,8 @@ def read_experiment(
     keys, loaded = model_keys(key_variables), []
     for task in read_tasks(task_nodes, loading, max_turns):
         task = without_keys(task, keys, loading).but(environment=merge(environment, task.environment))
+        loading.problems += filter(None, [loading.consent.network_problem(task)])
+        task = loading.consent.applied_to(task)
         refuse_keys(task, keys, loading)
         loaded.append(equip(without_own_release(task), sources, loading))
     # A command that needs no model runs no scaffold, and a task that failed to load may have the tool.

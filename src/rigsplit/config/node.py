@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 from pydantic import BaseModel, TypeAdapter, ValidationError
 from pydantic_core import ErrorDetails
 
+from rigsplit.config.consent import Consent
 from rigsplit.core.errors import InputError, Problem
 from rigsplit.core.experiment import Skip
 from rigsplit.core.files import Content
@@ -57,8 +58,10 @@ class Loading:
     packs: dict[tuple[Path, str, str], Content] = field(default_factory=dict)
     # Asks an MCP server for its tools, and raises Stop if that fails. The caller gives it, since it starts a process.
     list_tools: Callable[[ToolSource], list[ToolSpec]] | None = None
+    named: Path = field(default_factory=Path)  # the folder, named by the user, whose tasks are being read
     # The config's settings that shape how a task is read.
     environment: Environment = field(default_factory=Environment)
+    consent: Consent = field(default_factory=Consent)
     images: dict[str, str] = field(default_factory=dict)
     host_variables: list[str] = field(default_factory=list)
 

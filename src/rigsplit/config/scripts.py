@@ -5,6 +5,7 @@ import shlex
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from rigsplit.config.consent import ALLOW_MOUNTS
 from rigsplit.config.document import read_text
 from rigsplit.config.node import Node, suggest
 from rigsplit.core.interpreter import interpreter_of
@@ -90,7 +91,8 @@ class Scripts:
         if not real:
             return ""
         self.documents.add(real)
-        text = read_text(real, node.loading) if self._stays_inside(node, name, real) else None
+        allowed = node.loading.consent.allows_file(real, node.loading.named, self.folder.resolve())
+        text = read_text(real, node.loading) if self._may_read(node, name, real, allowed) else None
         if text is not None and not text.strip():
             node.problem(f"{node.name}: {node} is empty")
         return text or ""
@@ -118,7 +120,7 @@ class Scripts:
             return None
         return path.resolve()
 
-    def _stays_inside(self, node: Node, name: str, real: Path) -> bool:
+    def _may_read(self, node: Node, name: str, real: Path, allowed: bool) -> bool:
         is_link = real != Path(os.path.normpath(self._find(name) or real))
         if is_link and not real.is_relative_to(self.root.resolve()):
             node.problem(
@@ -126,13 +128,16 @@ class Scripts:
                 "name that file by its own path in the task's YAML, or copy it in",
             )
             return False
-        return True
+        if not allowed:
+            node.problem(f"{name!r} lies outside the task's project, at {real}", ALLOW_MOUNTS)
+        return allowed
 
     def _text(self, node: Node, name: str) -> str | None:
         if not (real := self._locate(node, name, "script")):
             return None
         self.hide(node, real)
-        if not self._stays_inside(node, name, real):
+        allowed = node.loading.consent.allows_script(real, node.loading.named, self.folder.resolve())
+        if not self._may_read(node, name, real, allowed):
             return None
         text = read_text(real, node.loading)
         if text is not None and not text.strip() and node.name in ("check_script", "check"):

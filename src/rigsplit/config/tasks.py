@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from rigsplit.config.bundled import select_bundled
+from rigsplit.config.consent import folder_of
 from rigsplit.config.document import parse, read_document, read_text
 from rigsplit.config.harbor_ids import with_distinct_ids
 from rigsplit.config.harbor_task import is_harbor_folder, local_image, read_harbor_folder
@@ -76,6 +77,7 @@ class _Finder:
                 fix if fix.startswith("did") else "paths in a config start at the config's folder",
             )
             return []
+        self.loading.named = folder_of(path)
         problems = len(self.loading.problems), len(self.lone_checks)
         found = list(self._search(path) if path.is_dir() else self._named_file(path)) if written else []
         if not found and problems == (len(self.loading.problems), len(self.lone_checks)):
@@ -143,6 +145,7 @@ class _Finder:
         return self.loaded[path.resolve()]
 
     def _builtin(self, selection: Node) -> list[Task]:
+        self.loading.named = SUITE.resolve()
         return select_bundled(SUITE, selection, self._bundled_task)
 
     def _bundled_task(self, path: Path) -> Task | None:

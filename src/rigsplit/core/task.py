@@ -34,6 +34,7 @@ class Environment(Frozen):
     secrets: tuple[str, ...] = ()  # names of host variables; values never enter a spec
     forward: tuple[str, ...] = ()  # HOST:PORT, which appears as 127.0.0.1:PORT inside
     network: bool = False
+    bridge_only: bool = False  # nobody has allowed the task the host's own network
     limits: Limits = Limits()
 
 

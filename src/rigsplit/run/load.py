@@ -31,12 +31,13 @@ def load_experiment(
     sandbox: str | None = None,
     network: bool = False,
     allow_sampling: bool = False,
+    allow_mounts: Sequence[str | Path] = (),
     need_tasks: bool = True,
     need_models: bool = True,
 ) -> Experiment:
     """Keyword arguments override the config. Raises one InputError for all problems, the tasks' too."""
     overrides = Overrides(
-        tasks, name, models, scaffolds, repeats, concurrency, sandbox, network, allow_sampling
+        tasks, name, models, scaffolds, repeats, concurrency, sandbox, network, allow_sampling, allow_mounts
     )
     loading = Loading(list_tools=_list_tools)
     return read_experiment(config, overrides, loading, need_tasks=need_tasks, need_models=need_models)

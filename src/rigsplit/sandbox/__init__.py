@@ -52,11 +52,19 @@ async def choose_backend(name: str, task: Task) -> type[Sandbox]:
         obstacle = await once(("obstacle", backend), backend.obstacle)
         chosen = _harbor_variant(backend) if task.harbor else backend
         if obstacle is None:
+            await _require_consent(backend, task)
             return chosen
         obstacles.append(f"{candidate}: {obstacle}")
     fix = backend.how_to_enable if len(candidates) == 1 else None
     message = f"no sandbox can start for task {task.id} ({'; '.join(obstacles)})"
     raise InputError(Problem(message, fix=fix or _FIX))
+
+
+async def _require_consent(backend: type[Sandbox], task: Task) -> None:
+    if task.environment.network and task.environment.bridge_only and not await backend.has_bridge():
+        message = f"the task {task.id} needs the network, which under {backend.name} is the host's own"
+        fix = "if the task may have it, add `allow_network: true` to the config, or pass --network"
+        raise InputError(Problem(message, task.source or None, fix=fix))
 
 
 def _harbor_variant(backend: type[Sandbox]) -> type[Sandbox]:

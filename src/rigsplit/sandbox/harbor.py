@@ -45,7 +45,11 @@ class HarborContainer(Docker):
         assert task.harbor and task.image
         if task.harbor.build_seconds:
             await images.build_context(
-                task.image, task.harbor.context, task.harbor.build, task.harbor.build_seconds
+                task.image,
+                task.harbor.context,
+                task.harbor.build,
+                task.harbor.build_seconds,
+                task.environment.bridge_only,
             )
         image, service = await super().image(task), task.harbor.service
         return replace(

@@ -34,6 +34,7 @@ RUN mkdir {KIT} && python3 -I /recipe/build_kit.py {KIT} "$(cat /recipe/requirem
  && rm -r /recipe
 """
 _PACKAGES = "RUN python3 -m pip install --no-cache-dir -r /recipe/requirements && rm -r /recipe\n"
+_OFFLINE = {"none": " (It had no network: the engine has no bridge, and the config has no `allow_network`.)"}
 
 
 class ImageError(InputError):
@@ -56,20 +57,28 @@ async def open_network() -> str:
     return "bridge" if bridge.exit_code == 0 else "host"
 
 
+async def _build_network(bridge_only: bool) -> str:
+    """A build runs the programs of a task's image, so it needs the same consent as a run."""
+    if await open_network() == "bridge":
+        return "default"
+    return "none" if bridge_only else "host"
+
+
 async def engine_cpus() -> int:
     count = await once("cpus", lambda: call(["docker", "info", "-f", "{{.NCPU}}"], STEP_SECONDS))
     return next((int(word) for word in count.text.splitlines() if word.isdigit()), 1)
 
 
-async def build_context(tag: str, context: bytes, how: Build, seconds: float) -> None:
+async def build_context(tag: str, context: bytes, how: Build, seconds: float, bridge_only: bool) -> None:
     """Builds a task's own Dockerfile. The engine's layer cache decides what is done again."""
+
+    network = await _build_network(bridge_only)
 
     async def make() -> None:
         # From a folder, since .dockerignore is not applied to an archive.
         with tempfile.TemporaryDirectory(prefix="rigsplit-") as folder:
             output = await call(["tar", "-xmpof", "-", "-C", folder], STEP_SECONDS, context)
             if output.exit_code == 0:
-                network = "host" if await open_network() == "host" else "default"
                 argv = ["docker", "build", "--force-rm", "--network", network, "--tag", tag]
                 argv += [f"--build-arg={name}={value}" for name, value in how.args.items()]
                 if how.target:
@@ -80,12 +89,14 @@ async def build_context(tag: str, context: bytes, how: Build, seconds: float) ->
                 output = await call([*argv, f"--file={recipe}", str(root)], seconds)
         if output.exit_code != 0:
             what = f"took over {seconds:g} s to build" if output.timed_out else "failed to build"
-            raise ImageError(f"its image {what}: {' '.join(output.text.split())[-500:]}")
+            raise ImageError(
+                f"its image {what}: {' '.join(output.text.split())[-500:]}{_OFFLINE.get(network, '')}"
+            )
 
-    await once(("build", os.environ.get("DOCKER_HOST"), tag), make)
+    await once(("build", os.environ.get("DOCKER_HOST"), tag, network), make)
 
 
-async def image_for(name: str | None, requirements: tuple[str, ...]) -> Image:
+async def image_for(name: str | None, requirements: tuple[str, ...], bridge_only: bool = False) -> Image:
     """Return the named image with the packages installed. With no name, return the default image."""
     base = name or os.environ.get("RIGSPLIT_DOCKER_IMAGE") or "python:3.12-slim"
 
@@ -101,18 +112,23 @@ async def image_for(name: str | None, requirements: tuple[str, ...]) -> Image:
         settings = "".join(f"ARG {key}={shlex.quote(value)}\n" for key, value in pip.items() if value)
         steps = f"{_PACKAGES}USER {image.user or 0}\n" if name else _DEFAULT
         recipe["Dockerfile"] = f"FROM {base}\nUSER 0\n{settings}COPY . /recipe\n{steps}"
-        return await build({path: File(content=text.encode()) for path, text in recipe.items()}, image.id)
+        network = await _build_network(bridge_only) if name and bridge_only else "host"
+        return await build(
+            {path: File(content=text.encode()) for path, text in recipe.items()}, image.id, network
+        )
 
-    return await once(("image", os.environ.get("DOCKER_HOST"), name, base, requirements), make)
+    return await once(("image", os.environ.get("DOCKER_HOST"), name, base, requirements, bridge_only), make)
 
 
-async def build(context: Mapping[str, File], salt: str = "") -> Image:
+async def build(context: Mapping[str, File], salt: str = "", network: str = "host") -> Image:
     """Builds a context that holds a Dockerfile, unless the engine has done so before."""
     tag = f"rigsplit:{digest(salt, {path: file.digest() for path, file in context.items()})}"
     if (await call(["docker", "image", "inspect", tag], STEP_SECONDS)).exit_code != 0:
-        argv = ["docker", "build", "--force-rm", "--network", "host", "--tag", tag, "-"]
+        argv = ["docker", "build", "--force-rm", "--network", network, "--tag", tag, "-"]
         if (output := await call(argv, BUILD_SECONDS, archive(context))).exit_code != 0:
-            raise ImageError(f"cannot build the sandbox's image:\n{output.text.strip()[-1500:]}")
+            raise ImageError(
+                f"cannot build the sandbox's image:\n{output.text.strip()[-1500:]}{_OFFLINE.get(network, '')}"
+            )
     return await find(tag)
 
 
