@@ -1,6 +1,7 @@
 """The functions behind `import rigsplit`."""
 
 import asyncio
+from collections.abc import Sequence
 from pathlib import Path
 
 from rigsplit.core.errors import InputError as InputError
@@ -46,5 +47,8 @@ def render_report(
         return render(store.results(experiment), format, store, language=lang)
 
 
-def validate_tasks(*paths: str | Path, seed: int = 0) -> list[Proofs]:
-    return asyncio.run(validate(load_experiment(tasks=paths, need_models=False).but(seed=seed)))
+def validate_tasks(
+    *paths: str | Path, seed: int = 0, network: bool = False, allow_mounts: Sequence[str | Path] = ()
+) -> list[Proofs]:
+    loaded = load_experiment(tasks=paths, network=network, allow_mounts=allow_mounts, need_models=False)
+    return asyncio.run(validate(loaded.but(seed=seed)))

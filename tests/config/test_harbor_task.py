@@ -64,7 +64,7 @@ def test_files_saved_on_windows_give_the_same_task(project):
         ("", {"network": False}, False),
         ("network_mode = 'no-network'", {"network": True}, False),
         ("network_mode = 'no-network'\nallow_internet = true", {}, False),
-        ("allow_internet = true", {"network": False}, True),
+        ("allow_internet = true", {}, True),
     ],
 )
 def test_the_network(project, toml, config, network):

@@ -216,7 +216,7 @@ def test_the_step_that_changed_a_protected_file_need_not_name_it(project):
 
 def test_the_solution_is_not_played_where_it_could_reach_outside(project):
     guests(project, environment={"network": True})
-    score, trace = project.once(commands("echo dee >> list.txt"), "bare")
+    score, trace = project.once(commands("echo dee >> list.txt"), "bare", allow_network=True)
     assert trace.ending.solution_effects is None
     assert str(score.diagnosis.cause) == "edited a file that the failing check names"
 

@@ -20,6 +20,7 @@ def command(
     concurrency: shared.Concurrency = None,
     sandbox: shared.SandboxName = None,
     network: shared.Network = False,
+    allow_mount: shared.AllowMounts = None,
     allow_sampling: shared.AllowSampling = False,
     fresh: Fresh = False,
     dry_run: DryRun = False,
@@ -39,6 +40,7 @@ def command(
         concurrency=concurrency,
         sandbox=sandbox,
         network=network,
+        allow_mounts=allow_mount or (),
         allow_sampling=allow_sampling,
     )
     experiment = ablation(experiment, module or ()).but(name=name or f"{experiment.name}-ablation")

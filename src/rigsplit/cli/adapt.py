@@ -29,6 +29,7 @@ def command(
     concurrency: shared.Concurrency = None,
     sandbox: shared.SandboxName = None,
     network: shared.Network = False,
+    allow_mount: shared.AllowMounts = None,
     allow_sampling: shared.AllowSampling = False,
     format: Format = "md",
     fresh: Fresh = False,
@@ -55,6 +56,7 @@ def command(
         concurrency=concurrency,
         sandbox=sandbox,
         network=network,
+        allow_mounts=allow_mount or (),
         allow_sampling=allow_sampling,
     )
     if cluster is None:

@@ -51,6 +51,7 @@ def command(
     concurrency: shared.Concurrency = None,
     sandbox: shared.SandboxName = None,
     network: shared.Network = False,
+    allow_mount: shared.AllowMounts = None,
     allow_sampling: shared.AllowSampling = False,
     format: Format = "md",
     dry_run: DryRun = False,
@@ -82,6 +83,7 @@ def command(
         concurrency=concurrency,
         sandbox=sandbox,
         network=network,
+        allow_mounts=allow_mount or (),
         allow_sampling=allow_sampling,
     )
     if cluster is None:

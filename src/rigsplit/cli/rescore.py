@@ -5,7 +5,7 @@ from typer import Exit, Option
 from rigsplit.cli import shared
 
 Outside = Annotated[
-    bool, Option("--outside", help="Replay even tasks that reach services outside the sandbox.")
+    bool, Option("--outside", help="Replay even tasks that reach outside services, or mount outside paths.")
 ]
 
 
@@ -18,6 +18,7 @@ def command(
         bool, Option("--replay", help="Apply edited check scripts too, by replaying each run.")
     ] = False,
     outside: Outside = False,
+    allow_mount: shared.AllowMounts = None,
 ) -> None:
     """Score stored runs again under edited checkpoints."""
     import asyncio
@@ -32,6 +33,7 @@ def command(
         tasks=tasks or (),
         replay_runs=replay,
         outside=outside,
+        allow_mounts=allow_mount or (),
         watcher=Progress(),
     )
     if any(run.passed is None for run in asyncio.run(job).runs):

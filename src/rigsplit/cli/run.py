@@ -94,6 +94,7 @@ def command(
     concurrency: shared.Concurrency = None,
     sandbox: shared.SandboxName = None,
     network: shared.Network = False,
+    allow_mount: shared.AllowMounts = None,
     allow_sampling: shared.AllowSampling = False,
     fresh: Fresh = False,
     dry_run: DryRun = False,
@@ -112,6 +113,7 @@ def command(
         concurrency=concurrency,
         sandbox=sandbox,
         network=network,
+        allow_mounts=allow_mount or (),
         allow_sampling=allow_sampling,
     )
     run_or_preview(experiment, db, fresh=fresh, dry_run=dry_run, cluster=cluster)

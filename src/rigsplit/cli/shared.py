@@ -37,6 +37,9 @@ Repeats = Annotated[int | None, Option("--repeats", min=1, help="Runs of each ta
 Concurrency = Annotated[int | None, Option("--concurrency", min=1, help="Runs at once.")]
 SandboxName = Annotated[str | None, Option("--sandbox", help="auto, bubblewrap, unshare, docker or local.")]
 Network = Annotated[bool, Option("--network", help="Give sandboxes the network.")]
+AllowMounts = Annotated[
+    list[str] | None, Option("--allow-mount", help="Let tasks use this path outside the project. Repeatable.")
+]
 AllowSampling = Annotated[bool, Option("--allow-sampling", help="Permit a temperature other than 0.")]
 
 

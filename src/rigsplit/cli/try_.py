@@ -12,6 +12,7 @@ def command(
     seed: Seed = None,
     sandbox: shared.SandboxName = None,
     network: shared.Network = False,
+    allow_mount: shared.AllowMounts = None,
 ) -> None:
     """Work in a task's sandbox by hand, then see its check."""
     import asyncio
@@ -20,7 +21,14 @@ def command(
     from rigsplit.run.load import load_experiment
     from rigsplit.studies.by_hand import by_hand
 
-    loaded = load_experiment(config, tasks=[task], sandbox=sandbox, network=network, need_models=False)
+    loaded = load_experiment(
+        config,
+        tasks=[task],
+        sandbox=sandbox,
+        network=network,
+        allow_mounts=allow_mount or (),
+        need_models=False,
+    )
     ending = asyncio.run(by_hand(loaded if seed is None else loaded.but(seed=seed), shared.say))
     shared.emit(ending_as_text(ending))
     raise Exit({True: 0, False: shared.FAILED, None: shared.INCOMPLETE}[ending.passed])

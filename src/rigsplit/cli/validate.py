@@ -18,6 +18,7 @@ def command(
     concurrency: shared.Concurrency = None,
     sandbox: shared.SandboxName = None,
     network: shared.Network = False,
+    allow_mount: shared.AllowMounts = None,
 ) -> None:
     """Prove tasks sound before paying for runs."""
     import asyncio
@@ -31,6 +32,7 @@ def command(
         concurrency=concurrency,
         sandbox=sandbox,
         network=network,
+        allow_mounts=allow_mount or (),
         need_models=False,
     )
     loaded = loaded if seed is None else loaded.but(seed=seed)

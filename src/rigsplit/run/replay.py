@@ -7,6 +7,7 @@ from pathlib import Path
 
 from pydantic_core import to_json
 
+from rigsplit.config.environment import mounts_without_consent
 from rigsplit.core.errors import UNSCORED, InputError, Problem
 from rigsplit.core.run_spec import RunSpec
 from rigsplit.core.score import Score
@@ -51,7 +52,11 @@ def refuse_imported(task: Task) -> None:
         raise InputError(Problem(message, fix="run the task with `rigsplit run` first"))
 
 
-def refuse_outside(task: Task, allowed: bool) -> None:
+def refuse_outside(task: Task, config: str, allowed: bool) -> None:
+    if not allowed and (paths := mounts_without_consent(task, config)):
+        message = f"{task.id} mounts {paths[0]}, which lies outside its project"
+        fix = "if the task may have it, list it under `allow_mounts` in the config, or add --outside"
+        raise InputError(Problem(message, fix=fix))
     if not allowed and task.reaches_outside:
         message = (
             f"{task.id} can reach services outside the sandbox, and its calls to them would be made again"
@@ -137,10 +142,12 @@ async def replay_run(db: str | Path, run_id: str, *, outside: bool, watcher: Wat
         attempt = store.attempt(run_id)
         run_id = attempt.id
         spec, (trace, ending) = store.run_spec(run_id), finished_trace(store, run_id)
+        revision = store.attempt(attempt.parent).revision if attempt.parent else attempt.revision
+        config = store.experiment(revision).source if revision else ""
     refuse_imported(spec.task)
     if not ending.start_state:
         raise InputError(f"run {run_id} ended before it had a starting state ({ending.stop_reason})")
-    refuse_outside(spec.task, outside)
+    refuse_outside(spec.task, config, outside)
     if not isolates(spec.sandbox):
         watcher.say(NO_ISOLATION_WARNING)
     again = await replay(whole_run(spec, trace), trace.steps, ending, examine=ending.check is not None)

@@ -42,7 +42,12 @@ def _scripts(task: Task) -> set[str]:
 
 
 def _edited(
-    old: Experiment, config: str | Path | None, tasks: Sequence[str], with_checks: bool, watcher: Watcher
+    old: Experiment,
+    config: str | Path | None,
+    tasks: Sequence[str],
+    allow_mounts: Sequence[str],
+    with_checks: bool,
+    watcher: Watcher,
 ) -> Experiment:
     """Return the stored experiment, updated with what its files now say about scoring."""
     own = [task for task in old.tasks if task.runnable]  # imported tasks have no files
@@ -50,7 +55,9 @@ def _edited(
     if not paths and not config:
         raise InputError(Problem("these runs were imported", fix="give tasks of the same ids with --tasks"))
     config = config or (old.source if own and old.source and Path(old.source).exists() else None)
-    new = load_experiment(config, tasks=list(dict.fromkeys(paths)), need_models=False)
+    new = load_experiment(
+        config, tasks=list(dict.fromkeys(paths)), allow_mounts=allow_mounts, need_models=False
+    )
     current = {task.id: task for task in new.tasks}
     if not any(task.id in current for task in old.tasks):
         raise InputError(Problem(f"none of these tasks is in {old.name}", fix="a task is known by its id"))
@@ -128,6 +135,7 @@ async def rescore(
     tasks: Sequence[str] = (),
     replay_runs: bool = False,
     outside: bool = False,
+    allow_mounts: Sequence[str] = (),
     watcher: Watcher | None = None,
 ) -> Results:
     """Stores the new scores as a new revision; the old ones stay."""
@@ -135,12 +143,12 @@ async def rescore(
     with Store(db) as store:
         revision = store.revision(name)
         before, planned = store.results(str(revision)), store.slots(revision)
-        experiment = _edited(before.experiment, config, tasks, replay_runs, watcher)
+        experiment = _edited(before.experiment, config, tasks, allow_mounts, replay_runs, watcher)
         rubrics = {task.id: Rubric.of(task, experiment) for task in experiment.tasks}
         runs = [run for run in before.runs if _needs_replay(store, run, rubrics[run.task].task, replay_runs)]
     replayed, edited = {run.id for run in runs}, [rubrics[task].task for task in {run.task for run in runs}]
     for task in edited:
-        refuse_outside(task, outside)
+        refuse_outside(task, str(config or experiment.source), outside)
     scaffolds = {scaffold.name: scaffold for scaffold in experiment.scaffolds}
 
     def renewed(slot: Slot, run_id: str | None) -> Slot:

@@ -104,7 +104,7 @@ def _case(store: Store, run: Attempt, experiment: Experiment, options: Options) 
         raise InputError(Problem(f"run {run.id} is unscored ({reason}), not failed", fix="run it again"))
     if run.score.passed:
         raise InputError(f"run {run.id} passed, so there is no failure to explain")
-    refuse_outside(task, options.outside)
+    refuse_outside(task, experiment.source, options.outside)
     spec = store.run_spec(run.id)
     # Where the model's key and price are, or what it is called, may have changed since.
     model = next((one for one in experiment.models if one.name == run.model), spec.model)

@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
+from rigsplit.config.consent import Consent
 from rigsplit.config.node import Loading
 from rigsplit.config.tasks import SUITE, read_tasks
 from rigsplit.config.tool_schemas import read_schemas
@@ -86,6 +87,7 @@ def _write(files: TaskFiles) -> None:
 def _read_back(draft: Draft, folder: Path) -> None:
     """A log may hold what no task can, such as a broken schema or more than a megabyte of text."""
     loading = Loading(own_tools=[spec.name for one in draft.task.tool_sources for spec in one.specs])
+    loading.consent = Consent(paths=tuple(map(Path, draft.task.environment.mounts)))  # nothing is run
     read_tasks([loading.node(str(folder), name="tasks")], loading)
     if loading.problems:
         message = f"the task was written to {folder}, but needs these edits before it can run"

@@ -28,7 +28,8 @@ def clone_path(task: Task, folder: Path) -> str:
 
 def own_part(environment: Environment) -> Environment:
     """Leave out what only a config may set."""
-    return environment.but(python=tuple(filter(is_index_package, environment.python)), secrets=(), forward=())
+    python = tuple(filter(is_index_package, environment.python))
+    return environment.but(python=python, secrets=(), forward=(), bridge_only=False)
 
 
 def environment_warnings(environment: Environment) -> Iterator[str]:
