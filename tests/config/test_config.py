@@ -131,6 +131,7 @@ def test_paths_start_at_their_own_file_and_the_tasks_entries_win(write):
         "secrets": ("OPS_TOKEN",),
         "forward": (),
         "network": False,
+        "bridge_only": False,
         "limits": {"memory_mb": 100, "disk_mb": 1024, "processes": 256},
     }
 

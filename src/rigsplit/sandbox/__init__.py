@@ -9,7 +9,7 @@ from rigsplit.core.task import Task
 from rigsplit.sandbox.base import HARD_CAP, Sandbox
 from rigsplit.sandbox.cache import once
 
-__all__ = ["BACKENDS", "HARD_CAP", "Sandbox", "choose_backend", "isolates", "machine_identity"]
+__all__ = ["BACKENDS", "HARD_CAP", "NoConsent", "Sandbox", "choose_backend", "isolates", "machine_identity"]
 
 BACKENDS: Registry[type[Sandbox]] = Registry(
     "sandboxes",
@@ -26,6 +26,10 @@ _FIX = (
     "kernel.apparmor_restrict_unprivileged_userns=0; inside a container: run it with --privileged), "
     "or start Docker. `--sandbox local` runs with no isolation at all"
 )
+
+
+class NoConsent(InputError):
+    """A task asks for what the user has not allowed. That says nothing against the task."""
 
 
 def isolates(name: str) -> bool:
@@ -61,10 +65,14 @@ async def choose_backend(name: str, task: Task) -> type[Sandbox]:
 
 
 async def _require_consent(backend: type[Sandbox], task: Task) -> None:
-    if task.environment.network and task.environment.bridge_only and not await backend.has_bridge():
+    if not (task.environment.network and task.environment.bridge_only):
+        return
+    from rigsplit.sandbox.images import open_network
+
+    if backend.name != "docker" or await open_network() == "host":
         message = f"the task {task.id} needs the network, which under {backend.name} is the host's own"
         fix = "if the task may have it, add `allow_network: true` to the config, or pass --network"
-        raise InputError(Problem(message, task.source or None, fix=fix))
+        raise NoConsent(Problem(message, task.source or None, fix=fix))
 
 
 def _harbor_variant(backend: type[Sandbox]) -> type[Sandbox]:

@@ -62,11 +62,6 @@ class Sandbox(ABC):
         return None
 
     @classmethod
-    async def has_bridge(cls) -> bool:
-        """Return whether it can give a task a network that is not the host's own."""
-        return False
-
-    @classmethod
     @abstractmethod
     async def prepare(cls, task: Task) -> None:
         """Does slow, shared work once (packages, images), and raises InputError if the task cannot run here."""

@@ -49,10 +49,6 @@ class Docker(KeeperSandbox):
         return None if output.exit_code == 0 else f"no engine answers: {brief(output.text, 200)}"
 
     @classmethod
-    async def has_bridge(cls) -> bool:
-        return await images.open_network() == "bridge"
-
-    @classmethod
     async def image(cls, task: Task) -> Image:
         return await images.image_for(task.image, task.environment.python, task.environment.bridge_only)
 
