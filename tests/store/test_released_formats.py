@@ -1,10 +1,8 @@
 """A database of each released format opens whole."""
 
 import asyncio
-import sqlite3
+import json
 from collections import Counter
-from contextlib import closing
-from pathlib import Path
 
 import pytest
 
@@ -16,20 +14,14 @@ from rigsplit.store import Store
 from rigsplit.store.explanations import stored_opinion
 from rigsplit.store.searches import Searches
 from rigsplit.studies.improve.search import Finding
-from tests.support.project import sql
-
-DUMPS = Path(__file__).parents[1] / "data" / "databases"
-
-
-def restore(version, project):
-    with closing(sqlite3.connect(project.db)) as made:
-        made.executescript((DUMPS / f"format-{version}.sql").read_text(encoding="utf-8"))
-    return project.db
+from tests.support.databases import restore
+from tests.support.project import commands, sql
+from tests.support.results import rigsplit as command
 
 
 @pytest.fixture
 def db(project):
-    return restore(1, project)
+    return restore("format-1", project.db)
 
 
 def test_every_attempt_is_read(db):
@@ -93,7 +85,7 @@ def test_a_read_only_file_opens_and_stays_as_it_was(db, monkeypatch):
 
 
 def test_format_2_keeps_its_runs_files_and_opinions(project):
-    db = restore(2, project)
+    db = restore("format-2", project.db)
     with Store(db) as store:
         attempts = [store.attempt(run_id) for (run_id,) in store.query("SELECT id FROM attempts")]
         assert Counter(one.purpose for one in attempts) == {"experiment": 13, "improve": 60}
@@ -112,10 +104,65 @@ def test_format_2_keeps_its_runs_files_and_opinions(project):
 
 
 def test_format_2_remembers_which_tasks_were_sealed_and_used(project):
-    with Store(restore(2, project)) as store:
+    with Store(restore("format-2", project.db)) as store:
         searches = Searches(store)
         sealed = {task for task, place in searches.placements().items() if place.side == "sealed"}
         assert sealed == {"t3", "t7", "t8", "t9", "t10", "t12"}
         assert searches.next_number(sealed) == 2
         [confirmation] = searches.confirmations("a91190eedb4d13092ba5af0cfb0e622d")
     assert [edit.name for edit in Finding.model_validate_json(confirmation.finding).candidate] == ["parsing"]
+
+
+@pytest.mark.parametrize("name", ["format-1-varied", "format-2-varied"])
+def test_every_experiment_and_run_can_be_shown(name, project):
+    db = restore(name, project.db)
+    with Store(db) as store:
+        revisions = store.revisions()
+    assert len(revisions) >= 5
+    for revision in revisions:
+        for format in FORMATS:
+            assert rigsplit.render_report(db, str(revision), format=format)
+        for run in rigsplit.load_results(db, str(revision)).runs:
+            assert run.id is None or run.id in command("show", run.id, "--db", db)[1]
+
+
+@pytest.mark.parametrize("name", ["format-1-varied", "format-2-varied"])
+def test_the_judge_is_counted_once_and_apart(name, project):
+    results = rigsplit.load_results(restore(name, project.db), "实验@1")
+    judged = [results.other_usage[run.id]["judge"] for run in results.runs]
+    assert all(usage.tokens and usage.cost_usd for usage in judged)
+    agents = sum(run.score.usage.tokens for run in results.runs)
+    assert results.spent.tokens == agents + sum(usage.tokens for usage in judged)
+
+
+def test_the_views_give_what_they_gave(project, tmp_path):
+    old, db = restore("format-2-varied", tmp_path / "old.db"), restore("format-2-varied", project.db)
+    rigsplit.load_results(db)
+    for view in ("runs", "steps"):
+        assert sorted(sql(db, f"SELECT * FROM {view}"), key=repr) == sorted(
+            sql(old, f"SELECT * FROM {view}"), key=repr
+        )
+
+
+def test_the_steps_view_words_an_intervention(project):
+    project.task()
+    _, trace = project.once(commands("rm -rf x"))
+    [one] = [one for one in trace.steps[0].interventions if one.module == "policy"]
+    first, last = (text for (text,) in sql(project.db, "SELECT interventions FROM steps ORDER BY step"))
+    assert one.detail.id and {"module": "policy", "detail": str(one.detail)} in json.loads(first)
+    assert last is None
+
+
+def test_a_stored_notice_that_the_model_samples_keeps_its_meaning(project):
+    db, notice = (
+        restore("format-2", project.db),
+        "the model samples, since it is known to ignore the temperature",
+    )
+    sql(db, f"""UPDATE scores SET json = json_set(json, '$.notices', json('["{notice}", "other"]'))""")
+    rigsplit.load_results(db)
+    stored = {
+        "id": "model_samples",
+        "values": {"why": "it is known to ignore the temperature"},
+        "text": notice,
+    }
+    assert json.loads(sql(db, "SELECT json FROM scores")[0][0])["notices"] == [stored, "other"]

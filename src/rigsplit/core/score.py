@@ -66,7 +66,6 @@ class Score(Frozen):
     timed_out: bool = False  # a command, or the run
     interventions: dict[str, int] = Field(default={})  # by module
     usage: Usage = Usage()
-    judge_usage: Usage = Usage()
     seconds: float = 0
     diagnosis: Diagnosis | None = None
     diagnosed_among: str = ""  # a hash of the other runs that the diagnosis drew on

@@ -210,9 +210,11 @@ def migrate(query: Query, version: int) -> None:
     query(f"PRAGMA user_version = {len(MIGRATIONS)}")
 
 
-def _rewrite(query: Query, table: str, change: Callable[[Json], None], column: str = "json") -> None:
-    """Let `change` edit each record in place. Only one is in memory at a time."""
-    for (row,) in query(f"SELECT rowid FROM {table} WHERE {column} IS NOT NULL"):
+def _rewrite(
+    query: Query, table: str, change: Callable[[Json], None], column: str = "json", holding: str = ""
+) -> None:
+    """Let `change` edit in place each record whose JSON holds that text. Only one is in memory at a time."""
+    for (row,) in query(f"SELECT rowid FROM {table} WHERE instr({column}, ?)", holding or "{"):
         record = json.loads(query(f"SELECT {column} FROM {table} WHERE rowid = ?", row)[0][0])
         change(record)
         text = json.dumps(record, ensure_ascii=False, separators=(",", ":"))
@@ -230,7 +232,7 @@ def _reshape_for_format_3(query: Query) -> None:
         return {"sha256": sha256}
 
     def spec(record: Json) -> None:
-        """A spec is a task, a model or a scaffold. Only a task has an `id`."""
+        """This is a task, a model, a scaffold or an answer of `why`. Only a task has an `id`."""
         harbor = record.get("harbor") or {}
         for files in (record.get("files", {}), record.get("hidden_files", {}), harbor.get("tests", {})):
             for file in files.values():
@@ -238,4 +240,18 @@ def _reshape_for_format_3(query: Query) -> None:
         if "context" in harbor:
             harbor["context"] = kept_apart(harbor["context"])
 
+    def notices(record: Json) -> None:
+        """Reports knew by these first words that a model samples."""
+        listed = record.get("reply", record).get("notices", [])
+        for index, text in enumerate(listed):
+            if text.startswith(samples):
+                listed[index] = {
+                    "id": "model_samples",
+                    "values": {"why": text.removeprefix(samples)},
+                    "text": text,
+                }
+
     _rewrite(query, "specs", spec)
+    samples = "the model samples, since "
+    for table in ("step_records", "endings", "scores"):
+        _rewrite(query, table, notices, holding=samples)

@@ -140,7 +140,14 @@ def fill(project, url):
     with Store(project.db) as store:
         logged = next(one.id for one in store.results().runs if one.passed is False)
     cli("make-tasks", "--run", logged, "--output", "tasks/recorded")
-    run("recorded", ["recorded"], [model("weak")], scaffolds=["bare"], judge=model("judge"), user=model("user"))
+    run(
+        "recorded",
+        ["recorded"],
+        [model("weak")],
+        scaffolds=["bare"],
+        judge=model("judge"),
+        user=model("user"),
+    )
 
     (project.folder / "shop.py").write_text(SHOP)
     solution = [{"tool": "refund", "args": {"id": "A7", "cents": 15}}]
@@ -161,7 +168,11 @@ def fill(project, url):
     for number in range(12):
         project.task(f"search/t{number}", f"Make done.txt for client-{number:02}.")
     project.configure(
-        name="search", tasks=["tasks/search"], models=[model("weak")], scaffolds=["bare"], advisor=model("advisor")
+        name="search",
+        tasks=["tasks/search"],
+        models=[model("weak")],
+        scaffolds=["bare"],
+        advisor=model("advisor"),
     )
     cli("adapt", "--config", project.config, "--max-tasks", 1)
     cli("improve", "--config", project.config, "--repeats", 1, "--max-runs", 42)
@@ -182,7 +193,10 @@ with tempfile.TemporaryDirectory() as folder, Endpoint(answer) as endpoint:
     project = Project(Path(folder))
     fill(project, endpoint.url)
     db = sqlite3.connect(project.db)
-    head = [f"PRAGMA {name} = {db.execute(f'PRAGMA {name}').fetchone()[0]};" for name in ("application_id", "user_version")]
+    head = [
+        f"PRAGMA {name} = {db.execute(f'PRAGMA {name}').fetchone()[0]};"
+        for name in ("application_id", "user_version")
+    ]
     text = "\n".join([*head, *db.iterdump()]).replace(folder, "/project").replace(str(Path.cwd()), "/project")
     text = text.replace(str(OUTPUT), "/project")
     (OUTPUT / f"format-{FORMAT}-varied.sql.xz").write_bytes(lzma.compress(text.encode()))
