@@ -1,6 +1,8 @@
 """What every sandbox backend offers."""
 
 import asyncio
+import base64
+import io
 import re
 import signal
 import socket
@@ -9,6 +11,7 @@ import threading
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Future
+from contextlib import suppress
 from functools import partial
 from typing import Self
 
@@ -16,9 +19,12 @@ from rigsplit.core.files import File
 from rigsplit.core.task import WORKSPACE, Script, Task
 from rigsplit.core.text import printable
 from rigsplit.core.trace import Output
+from rigsplit.sandbox.snapshot import Entry, Snapshot, from_archive, is_cache
 
 CHECK_FILES = "/.rigsplit-checks"  # It is at the top, because a folder above a mount could be renamed.
 HARD_CAP = 1_000_000  # bytes of one command's output that are kept: the head and the tail
+# In base64, this much of an archive still fits one command's output.
+_PACK = "tar -cPf - --no-recursion --null -T - 2>/dev/null | head -c 720000 | base64"
 
 
 def _cancel(task: "asyncio.Task[Output]", *signal_details: object) -> None:
@@ -105,6 +111,26 @@ class Sandbox(ABC):
     @abstractmethod
     async def listen(self, port: int = 0) -> socket.socket:
         """Return a listening socket on the host. Programs in the sandbox reach it on their own loopback."""
+
+    async def walk(self, roots: Sequence[str] = (), earlier: Snapshot | None = None) -> Snapshot:
+        """Read the files under the workspace and `roots`.
+
+        With `earlier`, the walk is a quick one: it leaves out caches, and takes over each entry that seems
+        unchanged. This default serves any backend: `snapshot` gives the digests, and `tar` the content.
+        """
+        digests, known = await self.snapshot(roots), earlier or {}
+        stale = [path for path in digests if path not in known or known[path].digest != digests[path]]
+        read: Snapshot = {}
+        if stale := [path for path in stale if not is_cache(path)]:
+            output = await self.run(["bash", "-c", _PACK], 120, "\0".join(stale).encode(errors="replace"))
+            with suppress(ValueError):  # Without `tar` or `base64`, only the digests are known.
+                read = from_archive(io.BytesIO(base64.b64decode(output.text)), "/")
+        known = known | {path: read.get(path, Entry(0, "")) for path in stale}
+        return {
+            path: known.get(path, Entry(0, ""))._replace(digest=digest)
+            for path, digest in digests.items()
+            if earlier is None or not is_cache(path)
+        }
 
     async def unpack(self, archive: bytes) -> Output:
         """Extract a tar archive into the workspace. Unlike `put`, this can make links and empty folders."""

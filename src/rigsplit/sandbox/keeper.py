@@ -347,6 +347,9 @@ class KeeperSandbox(Sandbox):
             code, stdin = programs.other_script(script)
         return await self._call(code, {**base, **env}, seconds, stdin, guarded, [] if guarded else list(env))
 
+    async def snapshot(self, roots: Sequence[str] = ()) -> dict[str, str]:
+        return {path: entry.digest for path, entry in (await self.walk(roots)).items()}
+
     async def read(self, paths: Sequence[str]) -> dict[str, bytes] | None:
         code = programs.read_files([*map(self.to_real_paths, paths)])
         output = await self._call(code, self.check_env, guarded=True)

@@ -11,9 +11,10 @@ from collections.abc import Sequence
 
 from rigsplit.core.task import WORKSPACE, Task
 from rigsplit.core.trace import Output
-from rigsplit.sandbox import environment, network, programs, snapshot
+from rigsplit.sandbox import environment, network, programs
 from rigsplit.sandbox.keeper import KeeperSandbox
 from rigsplit.sandbox.kit import host_kit
+from rigsplit.sandbox.snapshot import Snapshot, from_folder, top_paths
 
 _WORKSPACE = re.compile(rf"(?<![\w./~-]){WORKSPACE}(?![\w.-])")
 
@@ -87,10 +88,8 @@ class Local(KeeperSandbox):
     def host_root(self) -> str:
         return "/"
 
-    async def snapshot(self, roots: Sequence[str] = ()) -> dict[str, str]:
-        return await snapshot.take(
-            self.host_root, snapshot.top_paths(self.workspace, roots), self.to_real_paths
-        )
+    async def walk(self, roots: Sequence[str] = (), earlier: Snapshot | None = None) -> Snapshot:
+        return await from_folder("/", top_paths(self.workspace, roots), earlier, self.to_real_paths)
 
     async def listen(self, port: int = 0) -> socket.socket:
         return network.host_listener(port)

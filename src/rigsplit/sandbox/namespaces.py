@@ -15,7 +15,7 @@ from pathlib import Path
 from rigsplit.core.errors import Stop
 from rigsplit.core.task import Environment, Limits, Task
 from rigsplit.core.text import brief
-from rigsplit.sandbox import environment, layout, network, snapshot
+from rigsplit.sandbox import environment, layout, network
 from rigsplit.sandbox.base import CHECK_FILES
 from rigsplit.sandbox.cache import once
 from rigsplit.sandbox.environment import HOME, KIT, SYSTEM_PATH
@@ -24,6 +24,7 @@ from rigsplit.sandbox.keeper import STEP_SECONDS, KeeperSandbox
 from rigsplit.sandbox.kit import PYTHON, host_kit
 from rigsplit.sandbox.layout import NOBODY, Mount
 from rigsplit.sandbox.process import Process, call
+from rigsplit.sandbox.snapshot import Snapshot, from_folder, top_paths
 
 # The keeper is process 1, which nothing inside can kill. It forbids new user namespaces, because the agent
 # could rename mount points from inside one.
@@ -220,10 +221,10 @@ class NamespaceSandbox(KeeperSandbox):
     def host_root(self) -> str:
         return f"{self._proc}/root"
 
-    async def snapshot(self, roots: Sequence[str] = ()) -> dict[str, str]:
+    async def walk(self, roots: Sequence[str] = (), earlier: Snapshot | None = None) -> Snapshot:
         await self.ensure_alive()
         try:
-            return await snapshot.take(self.host_root, snapshot.top_paths(self.workspace, roots))
+            return await from_folder(f"{self._proc}/root", top_paths(self.workspace, roots), earlier)
         except OSError as error:
             await self.ensure_alive(wait=1)
             raise self.stop_error(f"cannot read the sandbox's files: {error.strerror}") from error

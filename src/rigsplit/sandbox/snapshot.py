@@ -1,19 +1,99 @@
-"""Hashes a sandbox's files from the host. It follows no link, and opens only regular files and folders."""
+"""A sandbox's files at one moment, read from a folder of the host or from a tar archive.
+
+No link is followed, and only regular files and folders are opened.
+"""
 
 import asyncio
 import contextlib
 import errno
 import hashlib
 import os
+import re
 import stat
+import tarfile
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import IO, Literal, NamedTuple
+from weakref import WeakValueDictionary
 
 from rigsplit.core.errors import Stop
 
+# Programs rebuild these at will, and they hold times and inode numbers, so they are not state.
+CACHES = (
+    ".git/index",
+    ".git/modules/*/index",
+    ".git/worktrees/*/index",
+    ".git/sharedindex.*",
+    ".hg/dirstate",
+    ".hg/cache",
+    ".hg/wcache",
+    "__pycache__",
+    ".pytest_cache",
+    ".mypy_cache",
+    ".ruff_cache",
+    ".hypothesis",
+    ".eslintcache",
+    "node_modules/.cache",
+    ".cache/pip",
+    ".npm/_cacache",
+    ".npm/_logs",
+)
+_CACHE = re.compile("/(?:{})(?:/|$)".format("|".join(map(re.escape, CACHES)).replace(r"\*", "[^/]*")))
+# Past these sizes, a file is known only by its digest.
+_MAX_FILE_BYTES = 1 << 20
+_MAX_KEPT_BYTES = 128 << 20
 BLOCK = 1 << 16
 MAX_DEPTH = 200
 FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
+_ON_EVENT_LOOP = 0.005  # seconds; most walks are over sooner than a thread could start
+# File times move in ticks, so a file that was read this soon after a write may change again unnoticed.
+_TICK_NANOSECONDS = 50_000_000
+
+
+@dataclass
+class _Content:
+    data: bytes
+
+
+# Runs of one task start with the same files, so they share one copy of each, by its digest.
+_contents = WeakValueDictionary[str, _Content]()
+
+
+class Entry(NamedTuple):
+    """A file, folder, link or special file."""
+
+    mode: int  # 0 if the backend cannot tell
+    digest: str  # of its kind, mode and content
+    kept: _Content | None = None
+    stamp: Hashable = None  # While the backend finds the same stamp, it need not read the file again.
+
+    @property
+    def content(self) -> bytes | None:
+        """The bytes of a file that is small enough, or the target of a link."""
+        return self.kept.data if self.kept else None
+
+
+Snapshot = dict[str, Entry]  # by absolute path
+ChangeKind = Literal["added", "modified", "removed"]
+
+
+def is_cache(path: str) -> bool:
+    return bool(_CACHE.search(path))
+
+
+def without_caches(files: Snapshot) -> Snapshot:
+    return {path: entry for path, entry in files.items() if not is_cache(path)}
+
+
+def changes_between(before: Snapshot, now: Snapshot) -> dict[str, ChangeKind]:
+    kinds: dict[str, ChangeKind] = dict.fromkeys(before.keys() - now.keys(), "removed")
+    for path, entry in now.items():
+        if path not in before:
+            kinds[path] = "added"
+        elif entry.digest != before[path].digest:
+            kinds[path] = "modified"
+    return dict(sorted(kinds.items()))
 
 
 def fingerprint(mode: int, blocks: Iterable[tuple[int, bytes]] = (), size: int = 0) -> str:
@@ -25,9 +105,134 @@ def fingerprint(mode: int, blocks: Iterable[tuple[int, bytes]] = (), size: int =
     return content.hexdigest()[:32]
 
 
+def entry_of(mode: int, content: bytes) -> Entry:
+    """Return the entry of a file with this content, or of a link with this target."""
+    blocks = ((offset, content[offset : offset + BLOCK]) for offset in range(0, len(content), BLOCK))
+    digest = fingerprint(mode, blocks, 0 if stat.S_ISLNK(mode) else len(content))
+    return Entry(mode, digest, _contents.setdefault(digest, _Content(content)))
+
+
 def name_of(path: str) -> str:
     """Return the path with escapes for bytes that are not UTF-8, so that it can be stored."""
-    return os.fsencode(path).decode(errors="backslashreplace")
+    return path if path.isascii() else os.fsencode(path).decode(errors="backslashreplace")
+
+
+def top_paths(workspace: str, roots: Sequence[str]) -> list[str]:
+    """Return the absolute paths to walk, without those that are inside another one."""
+    paths = sorted(
+        {"/" + os.path.normpath(os.path.join(workspace, root)).lstrip("/") for root in (".", *roots)}
+    )
+    paths = [path for path in paths if path.split("/")[1] not in ("", "proc", "sys", "dev")]
+    return [path for path in paths if not any(path.startswith(other + "/") for other in paths)]
+
+
+def from_archive(stream: IO[bytes], folder: str) -> Snapshot:
+    """Read a tar archive whose names start at `folder`. Of one that is cut short, the whole files count."""
+    found: Snapshot = {}
+    room = _MAX_KEPT_BYTES
+    with contextlib.suppress(tarfile.ReadError), tarfile.open(fileobj=stream, mode="r|") as tar:
+        for member in tar:
+            path, link = (
+                name_of(os.path.normpath(os.path.join(folder, name)))
+                for name in (member.name, member.linkname)
+            )
+            found[path] = found[link] if member.islnk() else _archived(member, tar, room)
+            room -= len(found[path].content or b"")
+    return found
+
+
+def _archived(member: tarfile.TarInfo, tar: tarfile.TarFile, room: int) -> Entry:
+    mode = stat.S_IMODE(member.mode)
+    if member.issym():
+        return entry_of(mode | stat.S_IFLNK, os.fsencode(member.linkname))
+    if not member.isfile():
+        mode |= stat.S_IFDIR if member.isdir() else stat.S_IFIFO
+        return Entry(mode, fingerprint(mode))
+    mode, file = mode | stat.S_IFREG, tar.extractfile(member)
+    assert file
+    if member.size <= min(_MAX_FILE_BYTES, room):
+        return entry_of(mode, file.read())
+    blocks = ((offset, file.read(BLOCK)) for offset in range(0, member.size, BLOCK))
+    return Entry(mode, fingerprint(mode, blocks, member.size))
+
+
+async def from_folder(
+    root: str, paths: Sequence[str], earlier: Snapshot | None = None, inside: Callable[[str], str] = str
+) -> Snapshot:
+    """Do as `Sandbox.walk` does. `paths` are absolute paths in the tree that the host sees at `root`."""
+    try:
+        return _Walk(earlier, on_event_loop=True).of(root, paths, inside)
+    except _TooSlow:
+        return await asyncio.to_thread(_Walk(earlier, on_event_loop=False).of, root, paths, inside)
+
+
+class _TooSlow(Exception):
+    pass
+
+
+class _Walk:
+    def __init__(self, earlier: Snapshot | None, on_event_loop: bool) -> None:
+        self._earlier: Mapping[str, Entry] = earlier or {}
+        self._skips_caches, self._on_event_loop = earlier is not None, on_event_loop
+        self._deadline = time.monotonic() + _ON_EVENT_LOOP
+        self._settled_before = time.time_ns() - _TICK_NANOSECONDS
+        self._room = _MAX_KEPT_BYTES
+        self._found: Snapshot = {}
+        self._by_inode: dict[tuple[int, int], Entry] = {}  # Hard links are read once.
+
+    def of(self, root: str, paths: Sequence[str], inside: Callable[[str], str]) -> Snapshot:
+        with opened(root, os.O_RDONLY | os.O_DIRECTORY) as top:
+            for path in paths:
+                with contextlib.suppress(OSError), opened_parent(top, inside(path)) as (parent, name):
+                    self._visit(parent, name, path)
+        return self._found
+
+    def _visit(self, parent: int, name: str, path: str) -> None:
+        key = name_of(path)
+        if self._skips_caches and key not in self._earlier and is_cache(key):
+            return
+        if self._on_event_loop and time.monotonic() > self._deadline:
+            raise _TooSlow
+        try:
+            status = os.stat(name, dir_fd=parent, follow_symlinks=False)
+        except OSError:  # It has just gone.
+            return
+        try:
+            self._found[key] = entry = self._entry(parent, name, status, self._earlier.get(key))
+            self._room -= len(entry.content or b"")
+            if stat.S_ISDIR(status.st_mode):
+                if path.count("/") > MAX_DEPTH:
+                    raise OSError
+                with opened(name, FOLDER, parent) as folder:
+                    # Hidden folders such as .git come last, so that they do not use up the room for content.
+                    for child in sorted(os.listdir(folder), key=lambda one: (one.startswith("."), one)):
+                        self._visit(folder, child, f"{path}/{child}")
+        except OSError as error:  # It is unreadable, but any change to it moves its ctime.
+            _raise_if_host_is_short(error)
+            digest = fingerprint(status.st_mode, [(0, b"%d" % status.st_ctime_ns)], status.st_size)
+            self._found[key] = Entry(status.st_mode, digest)
+
+    def _entry(self, parent: int, name: str, status: os.stat_result, earlier: Entry | None) -> Entry:
+        mode, inode = status.st_mode, (status.st_dev, status.st_ino)
+        stamp = mode, status.st_size, status.st_ino, status.st_mtime_ns, status.st_ctime_ns
+        if earlier and earlier.stamp == stamp:
+            return earlier
+        if stat.S_ISLNK(mode):
+            entry = entry_of(mode, os.fsencode(os.readlink(name, dir_fd=parent)))
+        elif stat.S_ISREG(mode):
+            entry = self._by_inode[inode] = self._by_inode.get(inode) or self._read(parent, name, status)
+        else:
+            entry = Entry(mode, fingerprint(mode))
+        return entry._replace(stamp=stamp) if status.st_ctime_ns < self._settled_before else entry
+
+    def _read(self, parent: int, name: str, status: os.stat_result) -> Entry:
+        mode, size = status.st_mode, status.st_size
+        if self._on_event_loop and size > _MAX_FILE_BYTES:
+            raise _TooSlow
+        with opened(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, parent) as file:
+            if size <= min(_MAX_FILE_BYTES, self._room):
+                return entry_of(mode, os.pread(file, size, 0))
+            return Entry(mode, fingerprint(mode, _blocks(file, size), size))
 
 
 def _blocks(file: int, size: int) -> Iterator[tuple[int, bytes]]:
@@ -46,49 +251,6 @@ def _raise_if_host_is_short(error: OSError) -> None:
     """A file that we lacked the means to open must not look like a file that the agent changed."""
     if error.errno in (errno.EMFILE, errno.ENFILE, errno.ENOMEM):
         raise Stop("sandbox_error", f"cannot read the sandbox's files: {error.strerror}") from error
-
-
-class _TooSlow(Exception):
-    pass
-
-
-class _Walk:
-    def __init__(self, seconds: float) -> None:
-        self.deadline = time.monotonic() + seconds
-        self.on_event_loop = seconds < 1
-        self.found: dict[str, str] = {}
-        self.files: dict[tuple[int, int], str] = {}  # hard links are read once
-
-    def visit(self, parent: int, name: str, path: str) -> None:
-        try:
-            status = os.stat(name, dir_fd=parent, follow_symlinks=False)
-        except OSError:
-            return
-        if time.monotonic() > self.deadline or (self.on_event_loop and status.st_size > 1 << 20):
-            raise _TooSlow
-        mode, key = status.st_mode, name_of(path)
-        try:
-            if stat.S_ISLNK(mode):
-                self.found[key] = fingerprint(mode, [(0, os.fsencode(os.readlink(name, dir_fd=parent)))])
-            elif stat.S_ISREG(mode):
-                self.found[key] = self._file(parent, name, status)
-            else:
-                self.found[key] = fingerprint(mode)
-            if stat.S_ISDIR(mode):
-                if path.count("/") > MAX_DEPTH:
-                    raise OSError
-                with opened(name, FOLDER, parent) as folder:
-                    for child in os.listdir(folder):
-                        self.visit(folder, child, f"{path}/{child}")
-        except OSError as error:  # unreadable: any change to it moves its ctime
-            _raise_if_host_is_short(error)
-            self.found[key] = fingerprint(mode, [(0, b"%d" % status.st_ctime_ns)], status.st_size)
-
-    def _file(self, parent: int, name: str, status: os.stat_result) -> str:
-        if (inode := (status.st_dev, status.st_ino)) not in self.files:
-            with opened(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, parent) as file:
-                self.files[inode] = fingerprint(status.st_mode, _blocks(file, status.st_size), status.st_size)
-        return self.files[inode]
 
 
 @contextlib.contextmanager
@@ -113,29 +275,3 @@ def opened_parent(top: int, path: str) -> Iterator[tuple[int, str]]:
         for folder in folders:
             parent = stack.enter_context(opened(folder, FOLDER, parent))
         yield parent, name
-
-
-def _take(root: str, paths: Sequence[str], inside: Callable[[str], str], seconds: float) -> dict[str, str]:
-    walk = _Walk(seconds)
-    with opened(root, os.O_RDONLY | os.O_DIRECTORY) as top:
-        for path in paths:
-            with contextlib.suppress(OSError), opened_parent(top, inside(path)) as (parent, name):
-                walk.visit(parent, name, path)
-    return walk.found
-
-
-async def take(root: str, paths: Sequence[str], inside: Callable[[str], str] = str) -> dict[str, str]:
-    """Hash everything under `paths`. They are absolute paths in the tree that the host sees at `root`."""
-    try:
-        return _take(root, paths, inside, 0.005)  # for most workspaces, this is faster than a thread
-    except _TooSlow:
-        return await asyncio.to_thread(_take, root, paths, inside, float("inf"))
-
-
-def top_paths(workspace: str, roots: Sequence[str]) -> list[str]:
-    """Return the absolute paths to walk, without those that are inside another one."""
-    paths = sorted(
-        {"/" + os.path.normpath(os.path.join(workspace, root)).lstrip("/") for root in (".", *roots)}
-    )
-    paths = [path for path in paths if path.split("/")[1] not in ("", "proc", "sys", "dev")]
-    return [path for path in paths if not any(path.startswith(other + "/") for other in paths)]

@@ -1,0 +1,1 @@
+"""What a run does to its sandbox, and what scripts are given to judge it by."""
