@@ -18,9 +18,8 @@ from rigsplit.core.score import Diagnosis
 from rigsplit.core.text import brief
 from rigsplit.core.trace import Step, Trace
 from rigsplit.run.attempt import run_attempt
-from rigsplit.run.reference import solution_state
-from rigsplit.run.solution_effects import with_solution_effects
-from rigsplit.run.solutions import actions_of, follow, spec_without_model, with_shell
+from rigsplit.run.reference import solution_state, with_solution_effects
+from rigsplit.run.solutions import actions_of, follow, spec_without_model, task_for
 from rigsplit.scoring.diagnosis.case import Case
 from rigsplit.scoring.diagnosis.experiment import learn_with_control, load_case
 from rigsplit.scoring.diagnosis.files import file_signs
@@ -41,7 +40,7 @@ class Played(NamedTuple):
 
 async def wrong_solution(group, task, number):
     wrong, name, events = task.wrong_solutions[number], f"{task.id} #{number + 1}", []
-    spec = spec_without_model(with_shell(task) if wrong.script else task, 0, "auto")
+    spec = spec_without_model(task_for(wrong, task), 0, "auto")
     ending = await run_attempt(
         spec, [partial(follow, await actions_of(wrong, spec))], events.append, reference=solution_state
     )

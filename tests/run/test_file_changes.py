@@ -1,15 +1,13 @@
 """What each step changed in files, and the diagnoses that follow, in real sandboxes."""
 
 import json
-import os
 
 import pytest
 
 import rigsplit
 from rigsplit.core.changes import MAX_CHANGES
-from rigsplit.sandbox import file_scan
-from rigsplit.sandbox.local import Local
-from rigsplit.sandbox.namespaces import NamespaceSandbox
+from rigsplit.extend import BACKENDS, Sandbox
+from rigsplit.run.state import files
 from tests.agent.test_outside import AGENT, shell
 from tests.support.endpoint import Endpoint, call, say, script
 from tests.support.project import commands
@@ -104,52 +102,74 @@ def test_what_a_check_writes_during_the_run_is_not_the_agents(project):
     assert [one.path for one in trace.ending.file_changes] == ["a", "done.txt"]
 
 
-def scan(folder, earlier=None):
-    return file_scan.Scan(earlier or {}, lambda path: False, 60).of("/", [str(folder)], str)
+def test_a_one_line_edit_in_a_large_repository_has_its_diff(project):
+    setup = "for n in {100..400}; do { echo $n; seq 2000; } > $n.txt; done; seq 30000 > zz.txt"
+    project.task(scripts={"setup.sh": setup})
+    _, trace = project.once(commands("sed -i s/^25000$/new/ zz.txt"), "bare")
+    [change] = trace.steps[0].file_changes
+    assert change.diff == "@@ -24998,5 +24998,5 @@\n 24998\n 24999\n-25000\n+new\n 25001\n 25002\n"
+    assert not change.cut and trace.ending.file_changes == (change,)
 
 
-def test_a_scan_follows_no_link_and_opens_no_pipe(tmp_path):
-    inside, beside = tmp_path / "inside", tmp_path / "beside"
-    inside.mkdir()
-    beside.mkdir()
-    (beside / "note").write_text("private")
-    (inside / "file").symlink_to(beside / "note")
-    (inside / "folder").symlink_to(beside)
-    os.mkfifo(inside / "pipe")
-    contents = {os.path.basename(path): seen.content for path, seen in scan(inside).items()}
-    assert contents == {"inside": None, "file": bytes(beside / "note"), "folder": bytes(beside), "pipe": None}
-    assert scan(inside / "folder" / "note") == {}
-
-
-def test_a_scan_reads_a_file_again_only_if_its_stamp_moved_or_is_too_new(tmp_path):
-    (tmp_path / "a").write_text("one")
-    path = str(tmp_path / "a")
-    held = scan(tmp_path)[path]._replace(content=b"held")
-    assert scan(tmp_path, {path: held._replace(settled=True)})[path].content == b"held"
-    assert scan(tmp_path, {path: held._replace(settled=False)})[path].content == b"one"
-    (tmp_path / "a").write_text("three")
-    assert scan(tmp_path, {path: held._replace(settled=True)})[path].content == b"three"
+def test_a_protected_file_that_is_changed_through_a_memory_map_fails_the_run(project):
+    guests(project, protect=["late.txt"])
+    # On tmpfs, a write to a page that was read first moves none of the file's times.
+    edit = "import mmap; f = open('late.txt', 'r+b'); m = mmap.mmap(f.fileno(), 0); m[0]; m[0] = 120"
+    score, trace = project.once(
+        commands("sleep 0.1; cat late.txt >> list.txt", f'python3 -c "{edit}"'), "bare"
+    )
+    assert not score.passed and trace.ending.violated == ("/workspace/late.txt",)
 
 
 def test_too_many_files_end_the_record_with_a_notice(project, monkeypatch):
-    monkeypatch.setattr(file_scan, "MAX_PATHS", 20)
+    monkeypatch.setattr(files, "MAX_WATCHED_PATHS", 20)
     project.task()
     score, trace = project.once(commands("touch a", "touch {1..30}"), "bare")
     assert [step.file_changes is None for step in trace.steps] == [False, True, True]
     assert any("not recorded" in str(notice) for notice in score.notices)
+    assert len(trace.ending.file_changes) == 31
 
 
-def test_a_sandbox_that_the_host_cannot_see_records_nothing_and_says_so(project, monkeypatch):
+class Remote(Sandbox):
+    """A plugin with the documented methods and no more."""
+
+    name = "remote"
+
+    def __init__(self, task):
+        super().__init__(task)
+        self.inner = BACKENDS["unshare"](task)
+
+    @classmethod
+    async def prepare(cls, task):
+        await BACKENDS["unshare"].prepare(task)
+
+    def _passed_on(name):
+        return lambda self, *args: getattr(self.inner, name)(*args)
+
+    start, stop, shell, run, script, put, snapshot, listen = map(
+        _passed_on, ["start", "stop", "shell", "run", "script", "put", "snapshot", "listen"]
+    )
+
+
+class Filtering(BACKENDS["unshare"]):
+    name = "filtering"
+
     async def snapshot(self, roots=()):
-        return {}
+        return {path: one for path, one in (await super().snapshot(roots)).items() if "noise" not in path}
 
-    for backend in (NamespaceSandbox, Local):
-        monkeypatch.setattr(backend, "host_root", None)
-        monkeypatch.setattr(backend, "snapshot", snapshot)
-    guests(project)
-    score, trace = project.once(commands("echo dee >> list.txt"), "bare")
-    assert {step.file_changes for step in trace.steps} == {None}
-    assert "file changes were not recorded" in str(score.diagnosis.evidence)
+
+@pytest.mark.parametrize(
+    ("backend", "added"), [(Remote, [("added", "noise/")]), (Filtering, [])], ids=["remote", "filtering"]
+)
+def test_a_plugins_steps_have_their_diffs(project, monkeypatch, backend, added):
+    monkeypatch.setattr(rigsplit.sandbox, "BACKENDS", {"bubblewrap": backend})
+    guests(project, protect=["late.txt"])
+    lines = "echo dee >> list.txt; mkdir noise __pycache__", "rm late.txt"
+    score, trace = project.once(commands(*lines), "bare")
+    assert trace.ending.sandbox == backend.name
+    assert changes(trace) == [[("modified", "list.txt"), *added], [("removed", "late.txt")], []]
+    assert trace.steps[0].file_changes[0].diff == "@@ -1,2 +1,3 @@\n ann\n bob\n+dee\n"
+    assert not score.passed and trace.ending.violated == ("/workspace/late.txt",)
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,7 @@ import pytest
 
 import rigsplit
 from rigsplit.core.errors import InputError
-from rigsplit.run.checkout import checkout
+from rigsplit.run.state.checkout import checkout
 from tests.support.endpoint import Endpoint
 from tests.support.project import commands, last_result, sql
 from tests.support.repositories import Clone

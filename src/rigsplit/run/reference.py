@@ -1,102 +1,130 @@
-"""Runs a task's solution in a sandbox of its own, and keeps the state in which it ends."""
+"""Plays a task's solution in a sandbox of its own, for `same_as_solution` and for the diagnosis."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Sequence
-from functools import partial
-from typing import Generic, TypeVar
+from collections.abc import Sequence
+from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
-from rigsplit.core.errors import Stop
+from pydantic_core import to_json
+
+from rigsplit.core.errors import InputError, Stop
 from rigsplit.core.frozen import digest
+from rigsplit.core.phrase import Phrase
 from rigsplit.core.run_spec import RunSpec
-from rigsplit.core.task import Action, Task
+from rigsplit.core.task import Task
 from rigsplit.core.text import brief
-from rigsplit.core.trace import Call
+from rigsplit.core.trace import Call, Ending, SolutionEffects
 from rigsplit.run.attempt import Attempt, run_attempt
-from rigsplit.run.end_state import Expected
-from rigsplit.run.solutions import actions_of, spec_without_model, with_shell
+from rigsplit.run.secrets import redactor_for
+from rigsplit.run.solutions import actions_of, follow, spec_without_model, task_for
+from rigsplit.run.state.comparison import Expected, States
+from rigsplit.sandbox import isolates
 
 # These do not shape what the solution does. Forks and edited rubrics change some of them.
 _UNRELATED = ("description", "context", "messages", "user", "check", "checkpoints", "wrong_solutions")
-Result = TypeVar("Result")
+_MAX_CALL_BYTES = 50_000  # of all the calls together
 
 
-class Once(Generic[Result]):
-    """Keeps what was found by playing a solution, so that it is played once for each task and seed."""
-
-    def __init__(self) -> None:
-        # A command, or a cluster's worker, has one event loop. A lock stands for a result that is being made.
-        self._known: WeakKeyDictionary[asyncio.AbstractEventLoop, dict[str, Result | asyncio.Lock]]
-        self._known = WeakKeyDictionary()
-
-    async def get(self, spec: RunSpec, make: Callable[[], Awaitable[Result]]) -> Result:
-        known = self._known.setdefault(asyncio.get_running_loop(), {})
-        key = digest(spec.task.digest(*_UNRELATED), spec.seed, spec.sandbox)
-        entry = known.setdefault(key, asyncio.Lock())
-        if not isinstance(entry, asyncio.Lock):
-            return entry
-        async with entry:
-            result = known[key]
-            if isinstance(result, asyncio.Lock):
-                result = known[key] = await make()
-            return result
+class _Reference(NamedTuple):
+    expected: Expected | Stop  # Only a task with `same_as_solution` has the state.
+    start_state: str = ""
+    effects: SolutionEffects | None = None  # A solution that does not pass is no guide.
 
 
-_states = Once[Expected]()
-
-
-def solution_spec(run: RunSpec) -> RunSpec:
-    """Return the run in which the solution of this run's task is played."""
-    assert run.task.solution
-    task = with_shell(run.task) if run.task.solution.script else run.task
-    if task.same_as_solution:  # Such a solution is written for a world without faults.
-        task = task.but(faults=())
-    spec = spec_without_model(task, run.seed, run.sandbox)
-    return spec.but(limits=run.limits, key_variables=run.key_variables)
+# A command, or a cluster's worker, has one event loop. It plays a solution once for each task and seed.
+_played = WeakKeyDictionary[asyncio.AbstractEventLoop, dict[str, _Reference | asyncio.Lock]]()
 
 
 async def solution_state(run: RunSpec) -> Expected:
     """Raise Stop, with a reason that leaves the run unscored, if the solution cannot run."""
-    spec = solution_spec(run)
+    found = (await _reference(run)).expected
+    if isinstance(found, Stop):
+        reason = found.reason if found.reason == "sandbox_error" else "setup_error"
+        raise Stop(reason, Phrase("solution_cannot_run", why=found.detail or found.reason))
+    return found
+
+
+async def with_solution_effects(run: RunSpec, ending: Ending) -> Ending:
+    """Add the solution's effects to a failed run's ending, if it is safe and useful to find them."""
+    task = run.task
+    if ending.passed is not False or ending.file_changes is None or not task.solution or not _is_sealed(run):
+        return ending
+    in_files = any(str(one.path[0]).startswith("/") for one in ending.state_differences if one.path)
+    if task.same_as_solution and not (in_files or task.solution.plan):
+        return ending
     try:
-        return await _states.get(spec, partial(_make, spec))
+        reference = await _reference(run)
+    except InputError:
+        return ending
+    # A scaffold's files are part of the start. Any other difference there makes the two ends incomparable.
+    if reference.start_state != ending.start_state and not run.scaffold.files:
+        return ending
+    return ending.but(solution_effects=reference.effects)
+
+
+def _is_sealed(run: RunSpec) -> bool:
+    """Nobody asked for what is done only for the diagnosis, so it must not reach outside a sandbox."""
+    return isolates(run.sandbox) and not run.task.reaches_outside
+
+
+async def _reference(run: RunSpec) -> _Reference:
+    assert run.task.solution
+    known = _played.setdefault(asyncio.get_running_loop(), {})
+    key = digest(task_for(run.task.solution, run.task).digest(*_UNRELATED), run.seed, run.sandbox)
+    if isinstance(lock := known.setdefault(key, asyncio.Lock()), _Reference):
+        return lock
+    async with lock:
+        if isinstance(found := known[key], asyncio.Lock):
+            found = await _play(run)
+            # If runs cannot be scored without it, the next one tries again.
+            if not (run.task.same_as_solution and isinstance(found.expected, Stop)):
+                known[key] = found
+        return found
+
+
+async def _play(run: RunSpec) -> _Reference:
+    task, solution = run.task, run.task.solution
+    assert solution
+    spec = spec_without_model(task_for(solution, task).but(same_as_solution=False), run.seed, run.sandbox)
+    spec = spec.but(limits=run.limits, key_variables=run.key_variables)
+    try:
+        actions = run.solution or await actions_of(solution, spec)
     except Stop as stop:
-        reason = stop.reason if stop.reason == "sandbox_error" else "setup_error"
-        raise Stop(reason, f"the solution cannot run: {stop}") from None
-
-
-async def _make(spec: RunSpec) -> Expected:
-    assert spec.task.solution
-    actions = await actions_of(spec.task.solution, spec)
-    found: list[Expected] = []
+        return _Reference(stop)
+    calls: list[Call] = []
+    expected: Expected | None = None
 
     async def solve(attempt: Attempt) -> None:
-        start = await attempt.check.states.start_text()
-        calls = await _make_calls(actions, attempt)
-        end = await attempt.check.states.whole()
-        found.append(Expected(end, start, _changes_unseen(spec.task, calls) and not end.has_changed))
+        nonlocal calls, expected
+        states = States(attempt.files, attempt.toolbox, task.normalize) if task.same_as_solution else None
+        await follow(actions, attempt, limited=False)
+        calls = [call for step in attempt.meter.steps for call in step.calls]
+        if states:
+            _require_sound(task, calls)
+            await attempt.files.before_check(final=True)
+            end = states.end()
+            expected = Expected(end, blind=_changes_unseen(task, calls) and not end.has_changed)
 
-    ending = await run_attempt(spec, [solve], check=False)
-    if ending.stop_reason != "done":
-        raise Stop(ending.stop_reason, ending.detail)
-    return found[-1]
+    ending = await run_attempt(spec, [solve], check=_is_sealed(run))
+    state = expected or Stop(ending.stop_reason, ending.detail)
+    if not ending.passed or ending.stop_reason != "done" or ending.file_changes is None:
+        return _Reference(state)
+    worked = tuple(Call(tool=one.tool, args=one.real_args or one.args) for one in calls if one.succeeded)
+    keep_calls = solution.plan and len(to_json([call.args for call in worked])) <= _MAX_CALL_BYTES
+    effects = SolutionEffects(file_changes=ending.file_changes, planned_calls=worked if keep_calls else None)
+    return _Reference(state, ending.start_state, redactor_for(spec).record(effects))
 
 
-async def _make_calls(actions: Sequence[Action], attempt: Attempt) -> list[Call]:
-    """An agent's limits on turns and loops do not apply, and a call may fail."""
-    calls = []
-    script = attempt.task.solution and attempt.task.solution.script
-    for action in (one for one in actions if one.tool):
-        call = await attempt.toolbox.perform(Call(tool=action.tool, args=action.args), attempt.spec.seconds)
-        attempt.toolbox.view(call)  # hands out the stand-ins that later calls may use
-        calls.append(call)
+def _require_sound(task: Task, calls: Sequence[Call]) -> None:
+    """A call may fail, but a script may not."""
+    script = task.solution and task.solution.script
+    for call in calls:
         assert call.result
         if call.invalid or call.result.timed_out or (script and not call.succeeded):
-            cause = call.result.error or str(call.result.data)[-300:] or f"exit code {call.result.exit_code}"
-            raise Stop("setup_error", f"{script.name if script else brief(str(call))}: {brief(cause, 300)}")
-        if attempt.toolbox.ends_run(call):
-            break
-    return calls
+            said = brief(call.result.error or str(call.result.data)[-300:], 300)
+            why = said or Phrase("solution_exit_code", code=call.result.exit_code)
+            name = script.name if script else brief(str(call))
+            raise Stop("setup_error", Phrase("solution_step_failed", name=name, why=why))
 
 
 def _changes_unseen(task: Task, calls: Sequence[Call]) -> bool:

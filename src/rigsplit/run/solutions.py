@@ -10,6 +10,7 @@ from rigsplit.core.conversation import turns_so_far, user_turn
 from rigsplit.core.errors import InputError, Problem, Stop
 from rigsplit.core.experiment import ModelSpec, Scaffold
 from rigsplit.core.messages import Message, Reply
+from rigsplit.core.phrase import Phrase
 from rigsplit.core.run_spec import RunSpec
 from rigsplit.core.task import Action, Script, Solution, Task
 from rigsplit.core.text import brief_end
@@ -23,9 +24,11 @@ def spec_without_model(task: Task, seed: int, sandbox: str) -> RunSpec:
     return RunSpec(task=task, model=nobody, scaffold=Scaffold(name="none"), seed=seed, sandbox=sandbox)
 
 
-def with_shell(task: Task) -> Task:
-    """Return the task with the tool that a solution's script needs."""
-    return task.but(tools=tuple(dict.fromkeys([*task.tools, "bash"])))
+def task_for(solution: Solution, task: Task) -> Task:
+    """Return the task as this solution meets it."""
+    if task.same_as_solution:  # Such a solution is written for a world without faults.
+        task = task.but(faults=())
+    return task.but(tools=tuple(dict.fromkeys([*task.tools, "bash"]))) if solution.script else task
 
 
 def _as_command(script: Script, seed: int) -> str:
@@ -68,36 +71,42 @@ async def _run_plan(plan: Script, attempt: Attempt) -> tuple[Action, ...]:
     except ValidationError:
         actions = ()
     if output.exit_code != 0 or not actions or any(bool(one.tool) == bool(one.say) for one in actions):
-        said = brief_end(output.text, 400)
-        raise Stop(
-            "setup_error",
-            f"{plan.name} must exit 0 and print only lines of {{tool, args}} or {{say}}: {said}",
-        )
+        raise Stop("setup_error", Phrase("bad_plan", name=plan.name, said=brief_end(output.text, 400)))
     return actions
 
 
-async def follow(actions: Sequence[Action], attempt: Attempt) -> None:
-    """Take one action in each step, then give a final answer. The limits are the same as for an agent."""
-    meter, reply = attempt.meter, Reply(message=Message(role="assistant"))
+async def follow(actions: Sequence[Action], attempt: Attempt, *, limited: bool = True) -> None:
+    """Take one action in each step, then give a final answer.
+
+    If `limited`, it ends where an agent would. Otherwise only a call ends it, by `ends_run` or by a timeout.
+    """
+    meter, toolbox = attempt.meter, attempt.toolbox
+
+    async def record(said: str = "", calls: tuple[Call, ...] = (), turn: UserTurn | None = None) -> None:
+        reply, turns = Reply(message=Message(role="assistant", content=said)), (turn,) if turn else ()
+        step = Step(number=len(meter.steps) + 1, reply=reply, calls=calls, user_turns=turns)
+        await meter.record_with_files(step)
+
     for action in actions:
-        meter.before_turn()
+        if limited:
+            meter.before_turn()
         if action.say:
-            turn = _answer(action.say, attempt)
-            spoken = Reply(message=Message(role="assistant", content=action.say))
-            turns = (turn,) if turn else ()
-            await meter.record_with_files(Step(number=len(meter.steps) + 1, reply=spoken, user_turns=turns))
-            if not turn or (turn.ended and not turn.answer) or action is actions[-1]:
+            await record(action.say, turn=(turn := _answer(action.say, attempt)))
+            nobody_listens = not turn or (turn.ended and not turn.answer)
+            if (limited and nobody_listens) or action is actions[-1]:
                 return
             continue
-        call = await attempt.toolbox.perform(Call(tool=action.tool, args=action.args), meter.seconds_left)
+        seconds = meter.seconds_left if limited else attempt.spec.seconds
+        call = await toolbox.perform(Call(tool=action.tool, args=action.args), seconds)
         meter.seconds += call.seconds
-        call = call.but(shown=render(attempt.toolbox.view(call)))
-        await meter.record_with_files(Step(number=len(meter.steps) + 1, reply=reply, calls=(call,)))
-        if attempt.toolbox.ends_run(call):
+        await record(calls=(call.but(shown=render(toolbox.view(call))),))
+        if toolbox.ends_run(call) or (not limited and call.result and call.result.timed_out):
             return
-        meter.break_loops()
-    meter.before_turn()
-    await meter.record_with_files(Step(number=len(meter.steps) + 1, reply=reply))
+        if limited:
+            meter.break_loops()
+    if limited:
+        meter.before_turn()
+    await record()
 
 
 def _answer(told: str, attempt: Attempt) -> UserTurn | None:

@@ -14,8 +14,7 @@ from rigsplit.models import APIS
 from rigsplit.models.base import Model
 from rigsplit.models.simulated import AgreeableUser, Simulated
 from rigsplit.run.attempt import Attempt, run_attempt
-from rigsplit.run.reference import solution_state
-from rigsplit.run.solution_effects import with_solution_effects
+from rigsplit.run.reference import solution_state, with_solution_effects
 
 
 async def replay_step(attempt: Attempt, step: Step, paced: bool = True) -> list[tuple[Call, Call]]:

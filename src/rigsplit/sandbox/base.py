@@ -57,11 +57,6 @@ class Sandbox(ABC):
         """Whether a port from `listen` is closed to other runs and to other users of the host."""
         return False
 
-    @property
-    def host_root(self) -> str | None:
-        """The folder at which the host sees the sandbox's `/`. Without one, steps record no file changes."""
-        return None
-
     @classmethod
     async def obstacle(cls) -> str | None:
         """Return why this backend cannot work on this machine, or None if it can."""

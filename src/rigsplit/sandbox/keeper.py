@@ -29,6 +29,7 @@ from rigsplit.sandbox.cache import once
 from rigsplit.sandbox.private import keep_private
 from rigsplit.sandbox.process import Capture, Process
 from rigsplit.sandbox.shell import RESTARTED, Shell
+from rigsplit.sandbox.snapshot import Snapshot
 
 STEP_SECONDS = 120  # seconds for the harness's own steps, on a busy machine
 
@@ -92,6 +93,10 @@ class KeeperSandbox(Sandbox):
         """Return the host command that runs bash in the sandbox. The agent cannot inspect a `guarded`
         process.
         """
+
+    async def read_files(self, roots: Sequence[str], earlier: Snapshot | None) -> Snapshot:
+        """Do the work of `walk`, in a way that the agent cannot forge unless `earlier` is given."""
+        raise NotImplementedError
 
     def limits_code(self, guarded: bool) -> str:
         """Return the bash code that sets the resource limits of one call."""
@@ -348,7 +353,12 @@ class KeeperSandbox(Sandbox):
         return await self._call(code, {**base, **env}, seconds, stdin, guarded, [] if guarded else list(env))
 
     async def snapshot(self, roots: Sequence[str] = ()) -> dict[str, str]:
-        return {path: entry.digest for path, entry in (await self.walk(roots)).items()}
+        return {path: entry.digest for path, entry in (await self.read_files(roots, None)).items()}
+
+    async def walk(self, roots: Sequence[str] = (), earlier: Snapshot | None = None) -> Snapshot:
+        if type(self).snapshot is not KeeperSandbox.snapshot:  # A plugin decides what the files are.
+            return await super().walk(roots, earlier)
+        return await self.read_files(roots, earlier)
 
     async def read(self, paths: Sequence[str]) -> dict[str, bytes] | None:
         code = programs.read_files([*map(self.to_real_paths, paths)])

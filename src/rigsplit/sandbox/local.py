@@ -84,11 +84,7 @@ class Local(KeeperSandbox):
     async def forward_services(self) -> None:
         """Do nothing, because commands already use the host's loopback."""
 
-    @property
-    def host_root(self) -> str:
-        return "/"
-
-    async def walk(self, roots: Sequence[str] = (), earlier: Snapshot | None = None) -> Snapshot:
+    async def read_files(self, roots: Sequence[str], earlier: Snapshot | None) -> Snapshot:
         return await from_folder("/", top_paths(self.workspace, roots), earlier, self.to_real_paths)
 
     async def listen(self, port: int = 0) -> socket.socket:

@@ -217,11 +217,7 @@ class NamespaceSandbox(KeeperSandbox):
             for process in self._processes:
                 process.resume()
 
-    @property
-    def host_root(self) -> str:
-        return f"{self._proc}/root"
-
-    async def walk(self, roots: Sequence[str] = (), earlier: Snapshot | None = None) -> Snapshot:
+    async def read_files(self, roots: Sequence[str], earlier: Snapshot | None) -> Snapshot:
         await self.ensure_alive()
         try:
             return await from_folder(f"{self._proc}/root", top_paths(self.workspace, roots), earlier)

@@ -23,12 +23,12 @@ from rigsplit.core.task import DRAFT_TAG, Action, Solution
 from rigsplit.core.text import brief
 from rigsplit.core.trace import Ending, Event, Step, Trace
 from rigsplit.run.attempt import Actor, Attempt, run_attempt
-from rigsplit.run.changes import without_caches
-from rigsplit.run.handover import reads_transcript
 from rigsplit.run.reference import solution_state
-from rigsplit.run.solutions import actions_of, follow, spec_without_model, with_shell
+from rigsplit.run.solutions import actions_of, follow, spec_without_model, task_for
+from rigsplit.run.state.handover import reads_transcript
 from rigsplit.run.watcher import NO_ISOLATION_WARNING
 from rigsplit.sandbox import isolates
+from rigsplit.sandbox.snapshot import Snapshot, changes_between, without_caches
 from rigsplit.scoring.score import Rubric, score_run
 from rigsplit.tools.failure_text import looks_failed
 
@@ -73,13 +73,11 @@ class _Trial(NamedTuple):
 class _Prover:
     def __init__(self, spec: RunSpec) -> None:
         self._spec, self._task, self.proofs = spec, spec.task, Proofs(spec.task.id)
-        self._start_states: list[dict[str, str]] = []
+        self._start_states: list[Snapshot] = []
 
-    async def _trial(self, *actors: Actor, shell: bool = False) -> _Trial:
-        task = with_shell(self._task) if shell else self._task
-        if task.same_as_solution:  # Such a solution is written for a world without faults.
-            task = task.but(faults=())
-        if shell and task.harbor:  # its solution may use host variables that no agent gets
+    async def _trial(self, *actors: Actor, solution: Solution | None = None) -> _Trial:
+        task = task_for(solution or Solution(), self._task)
+        if solution and solution.script and task.harbor:  # It may use host variables that no agent gets.
             secrets = *task.environment.secrets, *task.harbor.host_variables
             task = task.but(environment=task.environment.but(secrets=secrets))
         events: list[Event] = []
@@ -93,20 +91,14 @@ class _Prover:
 
     async def _trials(self, solution: Solution, times: int) -> list[_Trial]:
         actor = partial(follow, await actions_of(solution, self._spec))
-        return [await self._trial(actor, shell=bool(solution.script)) for _ in range(times)]
+        return [await self._trial(actor, solution=solution) for _ in range(times)]
 
     async def _note_start(self, attempt: Attempt) -> None:
         if len(self._start_states) < _TIMES:
             mounted = {inside.split("/")[1] for inside in self._task.environment.mounts.values()}
             names = set((await attempt.sandbox.run(["ls", "/"], 30)).text.split()) - mounted
-            own = (
-                []
-                if not attempt.sandbox.isolates
-                else [f"/{name}" for name in sorted(names) if not _SYSTEM.fullmatch(name)]
-            )
-            state = await attempt.sandbox.snapshot(
-                [root for root in own if root != attempt.sandbox.workspace]
-            )
+            own = [f"/{name}" for name in sorted(names) if not _SYSTEM.fullmatch(name)]
+            state = await attempt.sandbox.walk(own if attempt.sandbox.isolates else ())
             self._start_states.append(without_caches(state))
 
     async def prove(self) -> None:
@@ -139,7 +131,7 @@ class _Prover:
         if not task.checkpoints and not task.harbor:
             lack("no checkpoints, so a lucky pass cannot be told from an earned one")
         first, *others = self._start_states
-        if paths := sorted({path for other in others for path, _ in first.items() ^ other.items()}):
+        if paths := sorted({path for other in others for path in changes_between(first, other)}):
             # A task that asks for normalisation expects times and ids to differ, and Harbor allows them to.
             (lack if task.normalize or task.harbor else fail)(
                 f"setup does not give the same state twice: {', '.join(paths[:5])}"

@@ -12,9 +12,9 @@ from rigsplit.core.run_spec import RunSpec
 from rigsplit.core.trace import Ending, Event, Step
 from rigsplit.run.attempt.attempt import Attempt
 from rigsplit.run.attempt.clock import CutOff, open_clock
-from rigsplit.run.end_state import Expected
-from rigsplit.run.handover import open_handover
 from rigsplit.run.secrets import redactor_for
+from rigsplit.run.state.comparison import Expected
+from rigsplit.run.state.handover import open_handover
 from rigsplit.sandbox import choose_backend
 
 __all__ = ["Actor", "Attempt", "run_attempt"]

@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
+from posixpath import join, normpath
 
 from pydantic_core import to_json
 
@@ -19,11 +20,10 @@ from rigsplit.core.text import brief, brief_end
 from rigsplit.core.trace import Call, Ending, Event, Output, Trace, UserTurn
 from rigsplit.run.attempt.check import Check
 from rigsplit.run.attempt.clock import Clock, TimedToolbox
-from rigsplit.run.changes import Files
-from rigsplit.run.checkout import checkout
-from rigsplit.run.end_state import Expected
-from rigsplit.run.file_log import FileLog
-from rigsplit.run.handover import (
+from rigsplit.run.state.checkout import checkout
+from rigsplit.run.state.comparison import Comparison, Expected, States
+from rigsplit.run.state.files import Files
+from rigsplit.run.state.handover import (
     HIDDEN_FILES_VARIABLE,
     REPO_VARIABLE,
     TRANSCRIPT_VARIABLE,
@@ -50,12 +50,10 @@ class Attempt:
         self.clock, self.redactor, self._handover = clock, redactor, handover
         self.notices: list[Phrase] = []
         self.toolbox = TimedToolbox(spec.task, sandbox, redactor, clock)
-        files = Files(sandbox, redactor)
-        file_log = FileLog(sandbox, files, redactor, lambda text: self.notices.append(Phrase.literal(text)))
-        self.meter = Meter(spec, emit, file_log.since_last_look, clock.lost_seconds)
-        run_check = partial(self.script, is_check=True)
+        self.files = Files(sandbox, redactor, self.notices.append)
+        self.meter = Meter(spec, emit, self.files.step_changes, clock.lost_seconds)
         self.check = Check(
-            spec, sandbox, self.toolbox, self.meter, redactor, files, file_log, run_check, self._trace
+            spec.task, self.meter, self.files, partial(self.script, is_check=True), self._trace
         )
         self.tools = self.toolbox.specs  # as the model saw them
         self.opening_turns: tuple[UserTurn, ...] = ()
@@ -76,14 +74,16 @@ class Attempt:
                 await self.sandbox.put(self.spec.scaffold.files)
             await self.toolbox.open()
             await self._make_setup_calls()
-            self.start_state = await self.check.note_start()
+            self.start_state = await self.files.note_start()
         except Stop as stop:
             if stop.reason in UNSCORED:
                 raise
             # No agent has acted yet, so none can be to blame.
             raise Stop("setup_error", Phrase("during_setup", why=stop.detail or stop.reason)) from None
         if expected:
-            await self.check.expect(expected)
+            states = States(self.files, self.toolbox, self.task.normalize)
+            own = {normpath(join(self.sandbox.workspace, path)) for path in self.spec.scaffold.files}
+            self.check.comparison = Comparison(expected.end, states, own, self.redactor)
             if expected.blind:
                 self.notices.append(Phrase("solution_changed_nothing_seen"))
 

@@ -10,7 +10,7 @@ from pydantic_core import from_json, to_json
 
 from rigsplit.core.changes import Change, KeyPath, bounded, diff
 from rigsplit.core.redaction import Redactor
-from rigsplit.core.text import brief
+from rigsplit.core.text import brief, plural
 from rigsplit.core.trace import Output
 from rigsplit.run.state.files import Files
 from rigsplit.sandbox.snapshot import Entry, Snapshot, changes_between, entry_of, without_caches
@@ -32,17 +32,22 @@ class EndState(NamedTuple):
     start_text: str  # empty unless the task has `normalize`, which must spare the ids found there
 
 
+class Expected(NamedTuple):
+    end: EndState
+    blind: bool  # the solution seems to work on something that cannot be compared
+
+
 class States:
     """Reads the state of one sandbox. Make it before anyone acts there."""
 
     def __init__(self, files: Files, toolbox: Toolbox, normalize: Sequence[str]) -> None:
-        self._files, self._toolbox, self._normalize = files, toolbox, normalize
+        self._files, self._toolbox, self.normalize = files, toolbox, normalize
         self._start = files.start | self._host_files()
-        self._start_text = ""
+        self.start_text = ""
         if normalize:
             entries = _within_limit(self._start, ()).values()
             contents = [(entry.content or b"").decode(errors="replace") for entry in entries]
-            self._start_text = "\n".join([to_json(toolbox.start_state()).decode(), *self._start, *contents])
+            self.start_text = "\n".join([to_json(toolbox.start_state()).decode(), *self._start, *contents])
 
     def _host_files(self) -> Snapshot:
         """The host tools' files never pass through the sandbox, where the agent could change them."""
@@ -56,26 +61,33 @@ class States:
         changed = changes_between(self._start, files)
         has_changed = bool(changed) or tools != self._toolbox.start_state()
         files = _within_limit(files, [*first, *changed])
-        return EndState(tools, files, changed, has_changed, self._start_text)
+        return EndState(tools, files, changed, has_changed, self.start_text)
 
-    def differences(
-        self, expected: EndState, ignored: Collection[str], redactor: Redactor
-    ) -> tuple[Change, ...]:
+
+class Comparison:
+    """Compares one run with the solution. The paths in `ignored` are the scaffold's own."""
+
+    def __init__(
+        self, expected: EndState, states: States, ignored: Collection[str], redactor: Redactor
+    ) -> None:
+        self.expected, self._states, self._ignored, self._redactor = expected, states, ignored, redactor
+        self._mask = _Masker(states.normalize, expected.start_text, states.start_text)
+
+    def differences(self) -> tuple[Change, ...]:
         """A path that neither side changed is left out, since setup alone may have made it differ."""
-        actual = self.end(expected.changed)
-        touched = {*expected.changed, *(path for path in actual.changed if path not in ignored)}
+        expected, actual, mask = self.expected, self._states.end(self.expected.changed), self._mask
+        touched = {*expected.changed, *(path for path in actual.changed if path not in self._ignored)}
         paths = [path for path in changes_between(expected.files, actual.files) if path in touched]
         found = diff(expected.tools, actual.tools)
-        if found or paths:
-            mask = _Masker(self._normalize, expected.start_text, actual.start_text)
-            wanted, got = (
-                mask({path: _file(path, one[path], other.get(path)) for path in paths if path in one})
-                for one, other in ((expected.files, actual.files), (actual.files, expected.files))
-            )
-            found = diff(mask(expected.tools), mask(actual.tools)) if found else []
-            found += [part for change in diff(wanted, got) for part in _in_file(change)]
+        if found:
+            found = diff(mask(expected.tools), mask(actual.tools))
+        wanted, got = (
+            mask({path: _file(path, one[path], other.get(path)) for path in paths if path in one})
+            for one, other in ((expected.files, actual.files), (actual.files, expected.files))
+        )
+        found += [part for change in diff(wanted, got) for part in _in_file(change)]
         # Redact before cutting, since a secret that was cut in two would not be found.
-        return bounded([_redacted(one, redactor) for one in found])
+        return bounded([_redacted(one, self._redactor) for one in found])
 
 
 def _redacted(change: Change, redactor: Redactor) -> Change:
@@ -198,7 +210,8 @@ def as_check(changes: Sequence[Change], script: Output | None) -> Output:
     lines = [script.text.rstrip()] if script and script.text.strip() else []
     if count > 1:
         lines += map(_sentence, changes)
-    how_many = "1 difference" if count == 1 else f"{count:,} differences"
-    lines.append(f"FAIL: {how_many} from the solution's end state; {_sentence(changes[0])}")
+    lines.append(
+        f"FAIL: {plural(count, 'difference')} from the solution's end state; {_sentence(changes[0])}"
+    )
     failed = script if script and script.exit_code != 0 else Output(exit_code=1)
     return failed.but(text="\n".join(lines))

@@ -14,6 +14,7 @@ from pathlib import Path
 from rigsplit.core.errors import InputError, Stop
 from rigsplit.core.files import Content
 from rigsplit.core.git import create, git, lines
+from rigsplit.core.phrase import Phrase
 from rigsplit.core.task import Repo
 
 _AUTHOR = "[user]\n\tname = agent\n\temail = agent@sandbox\n"  # `git commit` fails without one.
@@ -39,7 +40,9 @@ def checkout(repo: Repo, *, with_history: bool) -> bytes:
                         tar.add(path, path.name, filter=_with_plain_mode)
             return packed.getvalue()
     except (InputError, OSError) as error:
-        raise Stop("sandbox_error", f"cannot check out {repo.commit[:12]}: {error}") from None
+        raise Stop(
+            "sandbox_error", Phrase("cannot_check_out", commit=repo.commit[:12], why=str(error))
+        ) from None
 
 
 def _with_plain_mode(member: tarfile.TarInfo) -> tarfile.TarInfo:
