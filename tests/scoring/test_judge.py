@@ -1,7 +1,7 @@
 import pytest
 
 from tests.support.endpoint import Endpoint, error, in_order, say, script
-from tests.support.project import commands
+from tests.support.project import commands, sql
 
 CHECKPOINTS = [{"step": "它先看了目录", "weight": 0.6}, {"step": "bash is called", "weight": 0.4}]
 
@@ -21,6 +21,7 @@ def test_verdicts(project, reply, held, score):
         found, _ = project.once(commands("touch done.txt"), judge={"name": "j", "base_url": judge.url})
     assert (found.checkpoints[0].held, found.checkpoints[0].judge_reply, found.score) == (held, reply, score)
     assert "它先看了目录" in judge.requests[0]["messages"][1]["content"]
+    assert sql(project.db, "SELECT input_tokens > 0 FROM model_calls WHERE role = 'judge'") == [(1,)]
 
 
 def test_a_resume_asks_a_judge_that_was_down_and_only_that(project):

@@ -14,7 +14,7 @@ from rigsplit.report.text.improve import as_text, plan_data, plan_text, sentence
 from rigsplit.stats.confirmation import fewest_tasks, level_of, paired_gain, sign_flip_p
 from rigsplit.store import Store
 from rigsplit.store.searches import Placement, Searches
-from rigsplit.studies.improve.improvement import Options, outline_of
+from rigsplit.studies.improve.outline import Options, outline_of
 from rigsplit.studies.improve.sealing import split_tasks
 from tests.support.project import sql
 from tests.support.searches import Advisor, Dice, experiment_of, search

@@ -16,7 +16,7 @@ from rigsplit.core.task import Environment
 from rigsplit.store import Store
 from rigsplit.studies.make_tasks.from_run.making import make_task
 from rigsplit.studies.make_tasks.from_run.source import load_source
-from rigsplit.studies.make_tasks.from_run.surroundings import environment_warnings, own_part
+from rigsplit.studies.make_tasks.from_run.writing import environment_warnings, own_part
 from rigsplit.studies.validate import validate
 from tests.agent.test_outside_conversations import PRELUDE
 from tests.support.endpoint import call, raw_call, say, script

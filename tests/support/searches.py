@@ -9,7 +9,8 @@ from rigsplit.core.messages import Message, Reply, ToolSpec, Usage
 from rigsplit.core.task import Script, Task
 from rigsplit.core.trace import Ending, ModelCall, Output, Step
 from rigsplit.models.base import Model
-from rigsplit.studies.improve.improvement import Options, improve
+from rigsplit.studies.improve.improvement import improve
+from rigsplit.studies.improve.outline import Options
 
 BASH = ToolSpec(name="bash", description="Run a command.", parameters={})
 

@@ -9,7 +9,7 @@ import pytest
 
 from rigsplit.core.changes import bounded, diff
 from rigsplit.tools import state_watch
-from rigsplit.tools.state import ToolState
+from rigsplit.tools.functions import ToolState
 
 
 @pytest.mark.parametrize(

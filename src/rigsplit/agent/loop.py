@@ -8,8 +8,7 @@ from pydantic_core import to_json
 from rigsplit.agent.meter import Meter
 from rigsplit.agent.modules import MODULES
 from rigsplit.agent.modules.base import RunState, Window
-from rigsplit.agent.opening import goal_of, opening_messages
-from rigsplit.agent.prompts import described_tools, system_prompt
+from rigsplit.agent.prompts import described_tools, goal_of, opening_messages, system_prompt
 from rigsplit.agent.texts import fill_text, join_paragraphs
 from rigsplit.agent.user import SimulatedUser
 from rigsplit.core.conversation import turns_so_far

@@ -10,6 +10,7 @@ from rigsplit.agent.texts import join_paragraphs
 from rigsplit.core.conversation import STOP_MARK, user_turn
 from rigsplit.core.errors import ModelUnusable, Stop
 from rigsplit.core.messages import Message, Reply
+from rigsplit.core.phrase import Phrase
 from rigsplit.core.task import Task
 from rigsplit.core.trace import Ending, UserTurn
 from rigsplit.models.base import Model
@@ -61,12 +62,11 @@ _OUT_OF_ROLE = re.compile(
     r"|(?:我是|作为)一[个名] ?(?:AI|人工智能) ?(?:助手|语言模型)|有什么(?:我)?可以帮助?您"
 )
 _SHORTEST_SECRET = 40  # characters; a user may well say shorter instructions word for word
-_UNUSABLE = "the user's model cannot be used"
 
 
 def user_was_unusable(ending: Ending) -> bool:
     """Return whether the run ended because no run with this user's model can work."""
-    return ending.stop_reason == "provider_error" and str(ending.detail).startswith(_UNUSABLE)
+    return ending.detail.id == "user_model_unusable"
 
 
 def read_answer(told: str, text: str) -> UserTurn:
@@ -103,28 +103,32 @@ class SimulatedUser:
         try:
             reply = await self._meter.ask("user", self._model, self._request([*earlier, UserTurn(told=told)]))
         except ModelUnusable as error:
-            raise Stop("provider_error", f"{_UNUSABLE}: {name}: {error}") from None
+            raise Stop(
+                "provider_error", Phrase("user_model_unusable", model=name, error=str(error))
+            ) from None
         except Stop as error:
-            raise Stop("provider_error", f"the user's model {name}: {error}") from None
+            raise Stop(
+                "provider_error", Phrase("user_model_failed", model=name, error=error.detail)
+            ) from None
         turn = read_answer(told, reply.message.content)
         if defect := self._defect(reply, turn):
-            raise Stop("provider_error", f"the user's model {name} {defect}")
+            raise Stop("provider_error", Phrase("user_model_defect", model=name, defect=defect))
         return turn
 
-    def _defect(self, reply: Reply, turn: UserTurn) -> str | None:
+    def _defect(self, reply: Reply, turn: UserTurn) -> Phrase | None:
         if reply.finish == "refusal":
-            return "refused to answer"
+            return Phrase("user_model_refused")
         if reply.finish == "length":
-            return "was cut off by the length limit; raise its `max_tokens`"
+            return Phrase("user_model_cut_off")
         if not turn.answer and not turn.ended:
-            return "returned no text"
-        phrase = _OUT_OF_ROLE.search(turn.answer)
-        if phrase and phrase[0].lower() not in self._user.instructions.lower():
-            return f"left its role and spoke as an assistant ({phrase[0]!r}); give `user` a stronger model"
+            return Phrase("user_model_silent")
+        slip = _OUT_OF_ROLE.search(turn.answer)
+        if slip and slip[0].lower() not in self._user.instructions.lower():
+            return Phrase("user_model_left_role", words=repr(slip[0]))
         answer = " ".join(turn.answer.split())
         for hidden in (self._user.instructions, self._wording.role, self._wording.rules[:_SHORTEST_SECRET]):
             if len(hidden) >= _SHORTEST_SECRET and " ".join(hidden.split()) in answer:
-                return "recited its instructions, which the agent must not see"
+                return Phrase("user_model_recited")
         return None
 
     def _dialogue(self, turns: Sequence[UserTurn]) -> Iterator[tuple[str, str]]:

@@ -39,7 +39,6 @@ def command(
     """Predict a model's score, and find its limit, from a few well-chosen tasks."""
     import asyncio
 
-    from rigsplit.report.data import as_json
     from rigsplit.report.text import adapt as report
     from rigsplit.report.text.progress import Progress
     from rigsplit.run.load import load_experiment
@@ -67,13 +66,8 @@ def command(
     (shared.emit if dry_run else shared.say)(adaptation.describe())
     if dry_run:
         return
-    try:
+    with shared.resumable("the same command, without --fresh,"):
         found = asyncio.run(adaptation.run(Progress(), cluster))
-    except KeyboardInterrupt:
-        shared.say(
-            "Interrupted. Finished runs are stored; the same command, without --fresh, goes on from here."
-        )
-        raise Exit(shared.INTERRUPTED) from None
-    shared.emit(as_json(report.as_data(found)).rstrip() if format == "json" else report.as_text(found))
+    shared.emit_as(format, found, report.as_data, report.as_text)
     if not all(one.complete for one in found):
         raise Exit(shared.INCOMPLETE)

@@ -1,6 +1,6 @@
 from typing import Annotated
 
-from typer import BadParameter, Exit, Option
+from typer import Exit, Option
 
 from rigsplit.cli import shared
 from rigsplit.cli.replay import Format
@@ -11,12 +11,7 @@ Advisor = Annotated[
     Option(metavar="MODEL", help="A model of the config, or PROVIDER/ID. Default: the config's advisor."),
 ]
 MaxCost = Annotated[
-    float | None,
-    Option(
-        min=0,
-        metavar="DOLLARS",
-        help="For the advisor's calls on these runs, earlier ones too. Default: the config's max_cost_usd.",
-    ),
+    float | None, shared.max_cost_option("For the advisor's calls on these runs, earlier ones too.")
 ]
 
 
@@ -37,32 +32,22 @@ def command(
 ) -> None:
     """Have the advisor read an experiment's failures, and group them by cause."""
     import asyncio
-    import math
 
-    from rigsplit.report.data import as_json
     from rigsplit.report.text import explain as report
     from rigsplit.report.text.progress import Progress
     from rigsplit.store import Store
     from rigsplit.studies.explain.asking import explain
     from rigsplit.studies.explain.plan import Options, make_plan
 
-    if not math.isfinite(max_cost or 0):
-        raise BadParameter("--max-cost must be a number of dollars")
     options = Options(config, advisor, every, retry, max_cost, max_runs, concurrency)
     with Store(db) as store:
         plan = make_plan(store, experiment, options, shared.say)
     if dry_run:
-        shared.emit(as_json(report.plan_data(plan)).rstrip() if format == "json" else report.plan_text(plan))
+        shared.emit_as(format, plan, report.plan_data, report.plan_text)
         return
     shared.say(report.plan_text(plan))
-    try:
+    with shared.resumable():
         explained = asyncio.run(explain(db, plan, Progress()))
-    except KeyboardInterrupt:
-        shared.say("Interrupted. The answers so far are stored; the same command goes on from here.")
-        raise Exit(shared.INTERRUPTED) from None
-    if format == "json":
-        shared.emit(as_json(report.explain_data(explained)).rstrip())
-    else:
-        shared.emit(report.explain_text(explained))
+    shared.emit_as(format, explained, report.explain_data, report.explain_text)
     if not explained.complete:
         raise Exit(shared.INCOMPLETE)

@@ -2,7 +2,7 @@ import re
 from pathlib import Path
 from typing import Annotated
 
-from typer import BadParameter, Exit, Option
+from typer import Exit, Option
 
 from rigsplit.cli import shared
 from rigsplit.cli.replay import Format
@@ -35,9 +35,7 @@ def command(
     max_runs: Annotated[
         int | None, Option(min=1, help="In all. Default: 15 for each search task, and the confirmation's.")
     ] = None,
-    max_cost: Annotated[
-        float | None, Option(min=0, metavar="DOLLARS", help="In all. Default: the config's max_cost_usd.")
-    ] = None,
+    max_cost: Annotated[float | None, shared.max_cost_option("In all.")] = None,
     repeats: Annotated[int, Option(min=1, max=10, help="Runs of each sealed task, on each side.")] = 3,
     output: Annotated[
         Path | None,
@@ -59,7 +57,6 @@ def command(
 ) -> None:
     """Search for a better scaffold, and test it on sealed tasks."""
     import asyncio
-    import math
 
     from rigsplit.core.output import write_file
     from rigsplit.report.data import as_json
@@ -69,10 +66,9 @@ def command(
     from rigsplit.run.machines import open_machines
     from rigsplit.run.skips import with_images
     from rigsplit.studies.improve.entry import config_entry, write_files
-    from rigsplit.studies.improve.improvement import Options, Result, check_cost_limit, improve, outline_of
+    from rigsplit.studies.improve.improvement import Result, improve
+    from rigsplit.studies.improve.outline import Options, check_cost_limit, outline_of
 
-    if not math.isfinite(max_cost or 0):
-        raise BadParameter("--max-cost must be a number of dollars")
     if output:
         _check_output(output, config, db)
     experiment = load_experiment(
@@ -92,9 +88,7 @@ def command(
     outline = outline_of(experiment, db, options)
     if dry_run:
         check_cost_limit(outline, shared.say)
-        shared.emit(
-            as_json(report.plan_data(outline)).rstrip() if format == "json" else report.plan_text(outline)
-        )
+        shared.emit_as(format, outline, report.plan_data, report.plan_text)
         return
     shared.say(report.plan_text(outline))
 
@@ -103,11 +97,8 @@ def command(
         async with open_machines(cluster, progress) as machines:
             return await improve(experiment, db, machines, options, watcher=progress)
 
-    try:
+    with shared.resumable():
         result = asyncio.run(work())
-    except KeyboardInterrupt:
-        shared.say("Interrupted. Finished runs are stored; the same command goes on from here.")
-        raise Exit(shared.INTERRUPTED) from None
     base, edits, entry = experiment.scaffolds[0], result.finding.candidate, None
     if edits:
         entry = config_entry(base, edits, write_files(base, edits, db.parent))

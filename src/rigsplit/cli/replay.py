@@ -18,13 +18,12 @@ def command(
     """
     import asyncio
 
-    from rigsplit.report.data import as_json
     from rigsplit.report.text.progress import Progress
     from rigsplit.report.text.why import replay_data, replay_text
     from rigsplit.run.replay import replay_run
 
     replay = asyncio.run(replay_run(db, run_id, outside=outside, watcher=Progress()))
-    shared.emit(as_json(replay_data(replay)).rstrip() if format == "json" else replay_text(replay))
+    shared.emit_as(format, replay, replay_data, replay_text)
     if replay.now.stop_reason not in ("done", replay.was.stop_reason):
         raise Exit(shared.INCOMPLETE)
     if replay.drift or (replay.was.check and replay.now.passed != replay.was.passed):

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Exit, Option
 
 from rigsplit.cli import shared
-from rigsplit.cli.shared import DEFAULT_DB, INCOMPLETE, INTERRUPTED, emit, say
+from rigsplit.cli.shared import DEFAULT_DB, INCOMPLETE, emit, say
 
 if TYPE_CHECKING:
     from rigsplit.core.experiment import Experiment
@@ -25,14 +25,8 @@ def execute(experiment: "Experiment", db: Path, *, fresh: bool, cluster: str | N
     from rigsplit.report.text.progress import Progress
     from rigsplit.run.experiment import run_experiment
 
-    try:
-        with Progress(experiment) as progress:
-            results = asyncio.run(
-                run_experiment(experiment, db, fresh=fresh, watcher=progress, cluster=cluster)
-            )
-    except KeyboardInterrupt:
-        say("Interrupted. Finished runs are stored; the same command, without --fresh, goes on from here.")
-        raise Exit(INTERRUPTED) from None
+    with shared.resumable("the same command, without --fresh,"), Progress(experiment) as progress:
+        results = asyncio.run(run_experiment(experiment, db, fresh=fresh, watcher=progress, cluster=cluster))
     from rigsplit.analysis.summary import summarize
     from rigsplit.report.text import terminal
     from rigsplit.store import Store

@@ -1,16 +1,20 @@
 """Options, exit statuses and output that commands share."""
 
+import math
 import os
 import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any, TypeVar
 
-from typer import Option
+from typer import BadParameter, Exit, Option
 
 from rigsplit.core.text import printable
 
 FAILED, BAD_INPUT, INCOMPLETE, INTERRUPTED = 1, 2, 3, 130
 DEFAULT_DB = Path("eval.db")
+Subject = TypeVar("Subject")
 
 Db = Annotated[Path, Option("--db", metavar="FILE", help="The database of runs.")]
 ExperimentName = Annotated[
@@ -41,6 +45,36 @@ AllowMounts = Annotated[
     list[str] | None, Option("--allow-mount", help="Let tasks use this path outside the project. Repeatable.")
 ]
 AllowSampling = Annotated[bool, Option("--allow-sampling", help="Permit a temperature other than 0.")]
+
+
+def _finite(dollars: float | None) -> float | None:
+    if not math.isfinite(dollars or 0):
+        raise BadParameter("must be a number of dollars")
+    return dollars
+
+
+def max_cost_option(scope: str) -> Any:
+    return Option(
+        min=0, metavar="DOLLARS", callback=_finite, help=f"{scope} Default: the config's max_cost_usd."
+    )
+
+
+@contextmanager
+def resumable(again: str = "the same command") -> Iterator[None]:
+    """Tell a user who interrupts the work that nothing is lost."""
+    try:
+        yield
+    except KeyboardInterrupt:
+        say(f"Interrupted. Finished work is stored; {again} goes on from here.")
+        raise Exit(INTERRUPTED) from None
+
+
+def emit_as(
+    format: str, subject: Subject, data: Callable[[Subject], object], text: Callable[[Subject], str]
+) -> None:
+    from rigsplit.report.data import as_json
+
+    emit(as_json(data(subject)).rstrip() if format == "json" else text(subject))
 
 
 def say(text: str) -> None:

@@ -23,9 +23,7 @@ def command(
     ] = None,
     repeats: Annotated[int, Option(min=4, max=100, help="Most forks on each side of the confirmation.")] = 8,
     max_forks: Annotated[int | None, Option(min=1, help="In all. Default: 150 for each failure.")] = None,
-    max_cost: Annotated[
-        float | None, Option(min=0, metavar="DOLLARS", help="In all. Default: the config's max_cost_usd.")
-    ] = None,
+    max_cost: Annotated[float | None, shared.max_cost_option("In all.")] = None,
     concurrency: shared.Concurrency = None,
     outside: Outside = False,
     format: Format = "md",
@@ -34,9 +32,7 @@ def command(
 ) -> None:
     """Find why a run failed, by forking it with one thing changed."""
     import asyncio
-    import math
 
-    from rigsplit.report.data import as_json
     from rigsplit.report.text import why as report
     from rigsplit.report.text.progress import Progress
     from rigsplit.studies.why.changes import Edits
@@ -44,8 +40,6 @@ def command(
 
     if every == bool(run_id):
         raise BadParameter("give either a run's id or --all")
-    if not math.isfinite(max_cost or 0):
-        raise BadParameter("--max-cost must be a number of dollars")
     if instructions is not None and not instructions.strip():
         raise BadParameter("--instructions needs a text")
     descriptions = {}
@@ -59,19 +53,14 @@ def command(
     inquiry = one_run(db, run_id, options, experiment) if run_id else all_failures(db, experiment, options)
     plan = inquiry.plan()
     if dry_run:
-        shared.emit(as_json(plan).rstrip() if format == "json" else report.plan_text(plan))
+        shared.emit_as(format, plan, dict, report.plan_text)
         return
     shared.say(report.plan_text(plan))
-    try:
+    with shared.resumable():
         asyncio.run(answer(db, inquiry, Progress()))
-    except KeyboardInterrupt:
-        shared.say("Interrupted. Finished forks are stored; the same command goes on from here.")
-        raise Exit(shared.INTERRUPTED) from None
-    if format == "json":
-        shared.emit(
-            as_json(report.all_data(inquiry) if every else report.why_data(inquiry.answers[0])).rstrip()
-        )
+    if every:
+        shared.emit_as(format, inquiry, report.all_data, report.all_text)
     else:
-        shared.emit(report.all_text(inquiry) if every else report.why_text(inquiry.answers[0]))
+        shared.emit_as(format, inquiry.answers[0], report.why_data, report.why_text)
     if inquiry.skipped or not all(why.complete for why in inquiry.answers):
         raise Exit(shared.INCOMPLETE)

@@ -10,6 +10,7 @@ from typing import Literal
 from rigsplit.agent.user import user_was_unusable
 from rigsplit.core.concurrency import together
 from rigsplit.core.errors import ModelUnusable, WorkerLost
+from rigsplit.core.phrase import Phrase
 from rigsplit.core.run_spec import RunSpec
 from rigsplit.core.score import Score
 from rigsplit.core.task import Task
@@ -155,7 +156,7 @@ class Runner:
         except WorkerLost:
             if not last_try:
                 raise
-            detail = f"{_MOST_LOST_WORKERS} workers died while making this run"
+            detail = Phrase("workers_died", count=_MOST_LOST_WORKERS)
             return Ending(stop_reason="sandbox_error", detail=detail)
         if spec.user and user_was_unusable(ending) and spec.user.name not in self._unusable_users:
             self._unusable_users.add(spec.user.name)

@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple
 
 from rigsplit.core.frozen import Frozen
 from rigsplit.core.messages import Reply, Usage
+from rigsplit.core.phrase import Phrase
 from rigsplit.core.trace import AGENT_ROLES
 from rigsplit.store.database import Database
 
@@ -19,7 +20,7 @@ class Placement(NamedTuple):
 
 class Advice(Frozen):
     reply: Reply
-    groups: tuple[tuple[str, str], ...]  # the kind and cause of each group of failures, as they were numbered
+    groups: tuple[tuple[str, Phrase], ...]  # the kind and cause of each group of failures, in their order
 
 
 class Confirmation(NamedTuple):

@@ -32,7 +32,7 @@ def text_argument(description: str, **more: Any) -> dict[str, Any]:
 _PATH = text_argument("Absolute, or relative to the workspace", minLength=1)
 
 
-def _timed_out(seconds: float, output: str | None = None) -> ToolResult:
+def timed_out_result(seconds: float, output: str | None = None) -> ToolResult:
     return ToolResult(
         success=False,
         data=output,
@@ -52,7 +52,7 @@ async def run_program(
         return ToolResult(success=False, error="Invalid argument: not a possible path")
     output = await sandbox.run(argv, seconds, stdin)
     if output.timed_out:
-        return _timed_out(seconds)
+        return timed_out_result(seconds)
     if output.exit_code != 0:
         return ToolResult(success=False, error=output.text.strip().removeprefix(f"{argv[0]}: "))
     return ToolResult(success=True, data=read(output.text) if read else None)
@@ -60,7 +60,7 @@ async def run_program(
 
 def shell_result(output: Output, seconds: float) -> ToolResult:
     if output.timed_out:
-        return _timed_out(seconds, output.text)
+        return timed_out_result(seconds, output.text)
     return ToolResult(success=output.exit_code == 0, data=output.text, exit_code=output.exit_code)
 
 

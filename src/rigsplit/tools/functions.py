@@ -5,26 +5,69 @@ import json
 import secrets
 import socket
 import sys
-from collections.abc import Mapping
-from functools import cache
+from collections.abc import Mapping, Sequence
+from copy import copy
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any
 
 from pydantic_core import to_json
 
+from rigsplit.core.changes import Change, diff
 from rigsplit.core.concurrency import cancel_and_wait
 from rigsplit.core.errors import Stop
 from rigsplit.core.nesting import TOO_DEEP
+from rigsplit.core.phrase import Phrase
 from rigsplit.core.tool_source import ToolSource
 from rigsplit.core.trace import Output, ToolResult
 from rigsplit.sandbox.base import HARD_CAP, Sandbox
 from rigsplit.sandbox.process import Capture, Process
 from rigsplit.tools.server import START_SECONDS, error_tail
-from rigsplit.tools.state import ToolState
 from rigsplit.tools.state_watch import MAX_STATE_BYTES
 
 _GRACE_SECONDS = 2  # how long a function may ignore its timeout before its process is killed
 _NO_TIMEOUT = 1e7
+
+
+@lru_cache(maxsize=4)
+def _parse_shared(line: bytes) -> Any:
+    """Runs that start alike share one value, so that each costs only the memory of what it changed."""
+    return json.loads(line)
+
+
+class ToolState:
+    """The host's copy of a tool's `state`, which is the one that counts. state_watch.py sends it the edits.
+
+    No value is ever changed in place: an edit copies the dicts and lists on its path.
+    """
+
+    def __init__(self, name: str, line: bytes) -> None:
+        self.name = name
+        self.start = self.value = _parse_shared(line)
+
+    def apply(self, edits: Sequence[list[Any]]) -> list[Change]:
+        """Make all the edits or none, and return what they changed."""
+        before = {self.name: self.value}
+        after = dict(before)
+        copied = dict[int, Any]()  # holding each copy keeps its id from being used again
+        for path, *value in edits:
+            keys: list[Any] = [self.name, *path]
+            *parents, last = keys
+            place: Any = after
+            for key in parents:
+                if id(place[key]) not in copied:
+                    place[key] = copy(place[key])
+                    copied[id(place[key])] = place[key]
+                place = place[key]
+            if not value:
+                del place[last]
+            elif isinstance(place, list) and last == len(place):
+                place.append(value[0])
+            else:
+                place[last] = value[0]
+        changes = diff(before, after)
+        self.value = after[self.name]
+        return changes
 
 
 @cache
@@ -105,8 +148,9 @@ class FunctionServer:
         finally:
             server.close()
         if not ready.done():
-            output = self._process.result().text if self._process.done() else "it took too long"
-            raise Stop("setup_error", f"{source.main}.py could not be loaded: {error_tail(source, output)}")
+            ended = self._process.done()
+            error = error_tail(source, self._process.result().text) if ended else Phrase("tools_too_slow")
+            raise Stop("setup_error", Phrase("tools_not_loaded", module=source.main, error=error))
         if source.state and not self.state:
             self.state = ToolState(source.state, ready.result())
 
@@ -141,7 +185,8 @@ class FunctionServer:
         if "bad_state" in answer:  # this is a fault of the tool, so the run is not scored
             await self.stop()
             reason = error_tail(self._source, answer["bad_state"])
-            raise Stop("setup_error", f"after {name}, {self._source.state} is not a JSON value: {reason}")
+            detail = Phrase("tool_state_not_json", tool=name, state=self._source.state, error=reason)
+            raise Stop("setup_error", detail)
         return ToolResult(success="error" not in answer, **answer)
 
     async def stop(self) -> None:

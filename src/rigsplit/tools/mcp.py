@@ -15,6 +15,7 @@ from mcp.types import CONNECTION_CLOSED, CallToolResult, ContentBlock, TextConte
 from rigsplit.core.concurrency import cancel_and_wait
 from rigsplit.core.errors import Stop
 from rigsplit.core.messages import ToolSpec
+from rigsplit.core.phrase import Phrase
 from rigsplit.core.tool_source import ListedTool, ToolSource
 from rigsplit.core.trace import ToolResult
 from rigsplit.tools.server import START_SECONDS, error_tail, host_env
@@ -64,9 +65,13 @@ class McpServer:
                 self._client = None
                 self._connected.set()
 
-    def _error_message(self, what: str) -> str:
-        server = self._source.url or " ".join(self._source.command)
-        return f"the MCP server `{server}` {what}: {self._failure or 'it gave no answer'}"
+    @property
+    def _name(self) -> str:
+        return self._source.url or " ".join(self._source.command)
+
+    @property
+    def _error(self) -> Phrase | str:
+        return self._failure or Phrase("mcp_no_answer")
 
     async def start(self) -> None:
         self._connection_task = asyncio.create_task(self._keep_connected())
@@ -75,7 +80,7 @@ class McpServer:
         except TimeoutError:
             await cancel_and_wait(self._connection_task)
         if not self._client:
-            raise Stop("setup_error", self._error_message("did not start"))
+            raise Stop("setup_error", Phrase("mcp_not_started", server=self._name, error=self._error))
 
     async def specs(self) -> list[ToolSpec]:
         assert self._client
@@ -104,7 +109,7 @@ class McpServer:
                 return ToolResult(success=False, error=str(error))
         await self.stop()
         # Its state went with it, so the run cannot go on, and the model is not to blame.
-        raise Stop("sandbox_error", self._error_message(f"was lost during {name}"))
+        raise Stop("sandbox_error", Phrase("mcp_lost", server=self._name, tool=name, error=self._error))
 
     async def stop(self) -> None:
         self._finished.set()
@@ -140,6 +145,6 @@ async def list_tools(source: ToolSource) -> list[ToolSpec]:
             return await asyncio.wait_for(connection.specs(), START_SECONDS)
         except (MCPError, TimeoutError, ValueError) as error:
             output = error_tail(source, str(error))
-            raise Stop("setup_error", f"the MCP server did not list its tools: {output}") from None
+            raise Stop("setup_error", Phrase("mcp_no_tool_list", error=output)) from None
         finally:
             await connection.stop()

@@ -13,10 +13,9 @@ from rigsplit.core.task import Task
 from rigsplit.core.text import head_and_tail
 from rigsplit.core.trace import ToolResult
 from rigsplit.sandbox.base import HARD_CAP, Sandbox
-from rigsplit.tools.built_in import Tool
-from rigsplit.tools.functions import FunctionServer
+from rigsplit.tools.built_in import Tool, timed_out_result
+from rigsplit.tools.functions import FunctionServer, ToolState
 from rigsplit.tools.server import ToolServer, host_env
-from rigsplit.tools.state import ToolState
 
 
 def _capped(value: Any) -> Any:
@@ -89,6 +88,5 @@ class OwnTools:
         try:
             result = await self._servers[index].call(name, args, seconds)
         except TimeoutError:
-            error = f"timed out after {seconds:.3g} s and was interrupted"
-            return ToolResult(success=False, error=error, timed_out=True)
+            return timed_out_result(seconds)
         return result.but(data=_capped(result.data), error=_capped(result.error))

@@ -7,6 +7,7 @@ from pydantic import PositiveInt
 
 from rigsplit.agent.modules.base import Module, Window
 from rigsplit.agent.texts import fill_text
+from rigsplit.core.conversation import spoken
 from rigsplit.core.errors import Stop
 from rigsplit.core.frozen import Frozen
 from rigsplit.core.messages import Message
@@ -70,5 +71,5 @@ class History(Module):
                 if stop.reason != "context_overflow":
                     raise
             else:
-                return reply.message.content.rpartition("</think>")[2].strip() or earlier
+                return spoken(reply.message.content) or earlier
         return earlier

@@ -9,13 +9,11 @@ from rigsplit.core.phrase import Phrase
 from rigsplit.core.trace import Call
 from rigsplit.tools.calls import only_looks
 
-# Words in an error, and the name of the hint for them. The first match wins.
+# Words in the error of a program or a tool, and the name of the hint for them. The first match wins.
 # They are sought in what the model is shown, so that a hint never knows more than the model could.
 _HINTS = {
     "blocked by policy": "hint_blocked",
-    "and was interrupted": "hint_interrupted",
     "invalid arguments": "hint_invalid_arguments",
-    "there is no tool": "hint_unknown_tool",
     "no such file": "hint_no_such_file",
     "not a directory": "hint_not_a_directory",
     "command not found": "hint_command_not_found",
@@ -47,7 +45,11 @@ class Recovery(Module):
     def _choose_hint(self, call: Call, view: dict[str, Any]) -> str | None:
         result = call.result
         if result and result.blocked and any(one.module == "policy" for one in self.run.interventions):
-            return "hint_blocked"  # The scaffold may have reworded the refusal.
+            return "hint_blocked"
+        if result and result.timed_out:
+            return "hint_interrupted"
+        if call.invalid and call.invalid != "unreadable_arguments":
+            return "hint_unknown_tool" if call.invalid == "unknown_tool" else "hint_invalid_arguments"
         shown = f"{view['error']} {str(view['data'])[-2000:]}".lower()
         for words, name in _HINTS.items():
             if words in shown:

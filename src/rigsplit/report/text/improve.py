@@ -8,17 +8,17 @@ from rigsplit.core.text import brief, plural
 from rigsplit.report.text.markup import bullets, heading, paragraph, table
 from rigsplit.stats.confirmation import fewest_tasks, level_of
 from rigsplit.studies.improve.confirming import Verdict
-from rigsplit.studies.improve.costs import ASSUMED_RUN, estimate_of
 from rigsplit.studies.improve.edits import Candidate, label_of
 from rigsplit.studies.improve.entry import as_yaml, diff
-from rigsplit.studies.improve.improvement import Outline, Result
+from rigsplit.studies.improve.improvement import Result
+from rigsplit.studies.improve.outline import Outline
 from rigsplit.studies.improve.search import MOST_ROUNDS
 
 TITLE = "# rigsplit improve"  # Every file that the command writes, but JSON, starts with this.
 
 
 def plan_data(outline: Outline) -> dict[str, Any]:
-    estimate = estimate_of(outline)
+    estimate = outline.estimate
     return {
         "schema_version": 1,
         "search_tasks": outline.split.search,
@@ -30,8 +30,8 @@ def plan_data(outline: Outline) -> dict[str, Any]:
         "provable_gain": outline.provable_gain,
         "provable_gain_without_noise": outline.provable_gain_without_noise,
         "estimated_tokens": estimate.tokens,
-        "estimated_cost_usd": estimate.usd,
-        "estimated_advisor_cost_usd": estimate.advisor_usd,
+        "estimated_cost_usd": estimate.cost_usd,
+        "estimated_advisor_cost_usd": outline.advisor_usd,
         "max_cost_usd": outline.max_cost_usd,
         "warnings": outline.split.notes,
     }
@@ -55,16 +55,16 @@ def _reach(outline: Outline) -> str:
 
 
 def plan_text(outline: Outline) -> str:
-    experiment, split, estimate = outline.experiment, outline.split, estimate_of(outline)
+    experiment, split, estimate = outline.experiment, outline.split, outline.estimate
     advice = "With no `advisor` in the config, it tries only modules and their settings."
     if experiment.advisor:
         advice = f"The advisor, {experiment.advisor.name}, is asked up to {MOST_ROUNDS} times"
-        advice += "." if estimate.advisor_usd is None else f", for about {dollars(estimate.advisor_usd)}."
-    basis = f"a guess of {ASSUMED_RUN.tokens:,} tokens a run"
+        advice += "." if outline.advisor_usd is None else f", for about {dollars(outline.advisor_usd)}."
+    basis = f"a guess of {outline.usual_run.tokens:,} tokens a run"
     if outline.stored_runs:
         basis = plural(outline.stored_runs, "stored run")
     cost = f"about {estimate.tokens:,} tokens" + (
-        " (the model has no `price`)" if estimate.usd is None else f" and {dollars(estimate.usd)}"
+        " (the model has no `price`)" if estimate.cost_usd is None else f" and {dollars(estimate.cost_usd)}"
     )
     limit = "" if outline.max_cost_usd is None else f" It stops at ${outline.max_cost_usd:g} in all."
     lines = [
@@ -184,7 +184,7 @@ def as_text(result: Result, entry: dict[str, Any] | None) -> str:
         aims = []
         for aim in dict.fromkeys(aim for edit in finding.candidate for aim in edit.aims):
             edits = tuple(edit for edit in finding.candidate if aim in edit.aims)
-            aims.append((_described(edits), aim.cause, len(aim.runs), " ".join(aim.runs[:3])))
+            aims.append((_described(edits), str(aim.cause), len(aim.runs), " ".join(aim.runs[:3])))
         blocks += [
             heading(
                 "The better scaffold"

@@ -1,6 +1,7 @@
-"""One change to a scaffold. What cannot be written as an Edit cannot be changed by a search."""
+"""Changes to a scaffold, and the failures that they aim at. A search can change only what an Edit can say."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from typing import Literal
 
 from pydantic import JsonValue
@@ -9,12 +10,16 @@ from rigsplit.agent.texts import default_texts, join_paragraphs
 from rigsplit.core.experiment import Scaffold
 from rigsplit.core.files import File
 from rigsplit.core.frozen import Frozen
+from rigsplit.core.phrase import Phrase
+from rigsplit.core.score import Diagnosis, Score
+from rigsplit.core.task import Task
+from rigsplit.core.trace import Trace
 
 
 class Aim(Frozen):
-    """A group of failed runs that an edit is meant to mend."""
+    """A group of failed runs that an edit is meant to fix."""
 
-    cause: str
+    cause: Phrase
     runs: tuple[str, ...]
 
 
@@ -75,3 +80,36 @@ def merged(candidates: Iterable[Candidate]) -> Candidate:
 
 def label_of(candidate: Candidate) -> str:
     return ", ".join(edit.label for edit in candidate) or "unchanged"
+
+
+@dataclass(frozen=True)
+class Failure:
+    run_id: str
+    task: Task
+    trace: Trace
+    score: Score
+    diagnosis: Diagnosis
+
+    @property
+    def sign(self) -> tuple[str, Phrase]:
+        return self.diagnosis.kind, self.diagnosis.cause
+
+
+Group = list[Failure]
+
+
+def grouped(failures: Iterable[Failure]) -> list[Group]:
+    """The largest group comes first. No edit can fix a broken task or machine, so those are left out."""
+    groups: dict[tuple[str, Phrase], Group] = {}
+    for failure in failures:
+        if failure.diagnosis.points_at not in ("task", "infrastructure"):
+            groups.setdefault(failure.sign, []).append(failure)
+    return sorted(groups.values(), key=len, reverse=True)
+
+
+def aims_at(groups: Iterable[Group]) -> tuple[Aim, ...]:
+    return tuple(
+        Aim(cause=group[0].diagnosis.cause, runs=tuple(one.run_id for one in group))
+        for group in groups
+        if group
+    )

@@ -6,8 +6,7 @@ from typing import Any
 from rigsplit.agent.modules import MODULES
 from rigsplit.core.experiment import Scaffold
 from rigsplit.scoring.diagnosis.symptom import KINDS
-from rigsplit.studies.improve.edits import Candidate, Edit
-from rigsplit.studies.improve.failures import Group, aims_at
+from rigsplit.studies.improve.edits import Candidate, Edit, Group, aims_at
 
 Settings = dict[str, Any]
 _MOST = 5

@@ -15,8 +15,7 @@ from rigsplit.core.text import brief, printable
 from rigsplit.core.trace import Trace
 from rigsplit.store.searches import Advice
 from rigsplit.studies.advisor import Json, answer_in
-from rigsplit.studies.improve.edits import Candidate, Edit
-from rigsplit.studies.improve.failures import Group, aims_at
+from rigsplit.studies.improve.edits import Candidate, Edit, Group, aims_at
 from rigsplit.studies.improve.quotes import Quotes
 from rigsplit.studies.improve.request import MOST_PROPOSALS, is_editable, tools_of
 

@@ -8,7 +8,7 @@ from rigsplit.core.messages import Message, ToolSpec
 from rigsplit.core.text import head_and_tail
 from rigsplit.scoring.diagnosis.symptom import KINDS
 from rigsplit.studies.advisor import DATA_NOTICE, SMALLEST_RUN_SIZE, Json, inert_json, render_run
-from rigsplit.studies.improve.failures import Failure, Group
+from rigsplit.studies.improve.edits import Failure, Group
 
 MOST_PROPOSALS = 4
 REQUEST_SIZE = 48_000  # characters of runs

@@ -9,8 +9,7 @@ from statistics import fmean, stdev
 from rigsplit.agent.modules import MODULES
 from rigsplit.core.score import Score
 from rigsplit.run.jobs import Job
-from rigsplit.studies.improve.edits import UNCHANGED, Candidate, merged
-from rigsplit.studies.improve.failures import Failure
+from rigsplit.studies.improve.edits import UNCHANGED, Candidate, Failure, merged
 from rigsplit.studies.improve.trials import Allowance, Jobs
 
 FEWEST_RUNS = 4  # for each candidate; fewer say nothing

@@ -14,8 +14,7 @@ from rigsplit.models.base import Model
 from rigsplit.run.secrets import key_variables, redactor_for
 from rigsplit.store.searches import Advice, Searches
 from rigsplit.studies.advisor import SMALLEST_RUN_SIZE, Json
-from rigsplit.studies.improve.edits import UNCHANGED, Candidate, label_of
-from rigsplit.studies.improve.failures import Failure, Group, grouped
+from rigsplit.studies.improve.edits import UNCHANGED, Candidate, Failure, Group, grouped, label_of
 from rigsplit.studies.improve.module_edits import module_candidates
 from rigsplit.studies.improve.proposals import ProposalReader, Refusal
 from rigsplit.studies.improve.request import REQUEST_SIZE, request

@@ -13,8 +13,7 @@ from rigsplit.run.plan import Plan
 from rigsplit.run.rewind import rewound, with_limits_left
 from rigsplit.run.runner import Runner
 from rigsplit.store.searches import Searches
-from rigsplit.studies.improve.edits import UNCHANGED, Candidate, edited, label_of
-from rigsplit.studies.improve.failures import Failure
+from rigsplit.studies.improve.edits import UNCHANGED, Candidate, Failure, edited, label_of
 
 _COST_MARGIN = 1.3  # The sealed tasks, and the candidate, may cost more than the runs so far.
 

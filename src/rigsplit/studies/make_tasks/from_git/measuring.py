@@ -13,6 +13,7 @@ from rigsplit.run.attempt import Actor, Attempt, run_attempt
 from rigsplit.run.solutions import actions_of
 from rigsplit.studies.make_tasks.from_git.history import LeftOut
 from rigsplit.studies.make_tasks.from_git.inside.check import WHOLE_COMMAND
+from rigsplit.studies.make_tasks.from_git.inside.install import BUILD_FAILED
 
 LONGEST_TESTS = 900  # seconds for one run of them
 
@@ -42,7 +43,7 @@ class _TestRun:
         return {test for test in tests if test in failed or test.startswith(above)}
 
     def first_skip(self) -> str:
-        """A test that lacks an optional package is skipped, and the config's environment can mend that."""
+        """A test that lacks an optional package is skipped, and the config's environment can fix that."""
         if not (skipped := sorted(self.having("skipped"))):
             return ""
         return brief(f"{len(skipped):,} skipped, such as {skipped[0]}: {self.outcomes[skipped[0]][1]}", 300)
@@ -105,7 +106,7 @@ class _Measurement:
         after = await _run_tests(attempt, LONGEST_TESTS)
         if not after.having("passed"):
             setup = attempt.setup_output
-            _, failed, cause = setup.text.rpartition("The build failed:") if setup else ("", "", "")
+            _, failed, cause = setup.text.rpartition(BUILD_FAILED) if setup else ("", "", "")
             detail = f"{after.first_failure()} {brief(failed + cause, 200) if failed else ''}"
             raise LeftOut("no test passes after it", detail.strip(), may_change=True)
         self._after = [after]
@@ -114,12 +115,12 @@ class _Measurement:
     async def _without_and_with_change(self, attempt: Attempt) -> None:
         seconds, after = self._seconds_allowed, self._after[0]
         self._before = [await _run_tests(attempt, seconds)]
-        mended = self._before[0].failed_among(after.having("passed"))
-        if not mended and after.having("failed"):
+        fixed = self._before[0].failed_among(after.having("passed"))
+        if not fixed and after.having("failed"):
             raise LeftOut("no test that fails before it passes after it", after.first_failure())
-        if not mended:
+        if not fixed:
             raise LeftOut("no test fails before it", after.first_skip())
-        files = tuple(sorted({test.partition("::")[0] for test in mended}))
+        files = tuple(sorted({test.partition("::")[0] for test in fixed}))
         self._before += [await _run_tests(attempt, seconds, files) for _ in range(2)]
         await _solve(attempt, after_tests=True)
         self._after = [after, await _run_tests(attempt, seconds), await _run_tests(attempt, seconds, files)]

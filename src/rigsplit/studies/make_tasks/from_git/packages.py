@@ -42,13 +42,8 @@ class Packages:
         self, repository: Repository, head: str, base: Environment, sandbox: str, say: Callable[[str], None]
     ) -> None:
         """`base` is the config's environment."""
-        self._repository, self._head, self._base, self._sandbox, self._say = (
-            repository,
-            head,
-            base,
-            sandbox,
-            say,
-        )
+        self._repository, self._head, self._base = repository, head, base
+        self._sandbox, self._say = sandbox, say
 
     @cached_property
     def _newest(self) -> set[str]:

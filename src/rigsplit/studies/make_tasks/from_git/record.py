@@ -33,9 +33,8 @@ class Record:
         file.seek(0)
         content = file.read()
         for line in content.splitlines():
-            with suppress(
-                ValidationError
-            ):  # A line that was cut off only means that its commit is tried again.
+            # A line that was cut off only means that its commit is tried again.
+            with suppress(ValidationError):
                 entry = Entry.model_validate_json(line.decode("utf-8-sig", "replace"))
                 self.entries[entry.commit] = entry
         if content and not content.endswith(b"\n"):

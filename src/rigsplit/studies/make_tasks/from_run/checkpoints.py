@@ -10,8 +10,7 @@ from rigsplit.core.text import brief
 from rigsplit.scoring.diagnosis.case import Act
 from rigsplit.scoring.diagnosis.values import is_prose, target_name
 from rigsplit.studies.make_tasks.from_run.decision import Decision
-from rigsplit.studies.make_tasks.from_run.history import words_of
-from rigsplit.studies.make_tasks.from_run.source import Source
+from rigsplit.studies.make_tasks.from_run.source import Source, words_of
 
 _REFUSAL = "I am sorry, but I cannot do that."
 _QUOTED_CHARACTERS = 80
@@ -103,5 +102,5 @@ def _answer_for(source: Source, rule: Checkpoint) -> str:
     solution, regex = source.task.solution or Solution(), str(rule.value)
     candidates = [one.say for one in solution.actions]
     candidates += [words_of(step) for case in source.repeats if case.passed for step in case.trace.steps]
-    candidates += [rule.step.removeprefix("said "), regex.replace("\\", "")]
+    candidates += [rule.step, regex.replace("\\", "")]
     return min((text for text in candidates if text and re.search(regex, text)), key=len, default="")

@@ -13,12 +13,10 @@ from rigsplit.core.messages import ToolSpec
 from rigsplit.core.task import DRAFT_TAG
 from rigsplit.core.text import plural
 from rigsplit.studies.make_tasks.from_run.decision import Decision, decide
-from rigsplit.studies.make_tasks.from_run.draft import Draft
 from rigsplit.studies.make_tasks.from_run.played_back import draft_played_back
 from rigsplit.studies.make_tasks.from_run.resumed import draft_resumed
 from rigsplit.studies.make_tasks.from_run.source import Source
-from rigsplit.studies.make_tasks.from_run.surroundings import environment_warnings
-from rigsplit.studies.make_tasks.from_run.writing import TaskFiles
+from rigsplit.studies.make_tasks.from_run.writing import Draft, TaskFiles, environment_warnings
 
 PERSONAL_DATA = (
     "A log may hold personal data, such as names, addresses and payment details. The task copies the "

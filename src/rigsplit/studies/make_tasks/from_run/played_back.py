@@ -1,29 +1,37 @@
 """Drafts a task whose tools answer from the recording, and which ends at the decisive call."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+
+from pydantic_core import to_json
 
 from rigsplit.agent.user import is_chinese
 from rigsplit.core.conversation import turns_so_far
 from rigsplit.core.messages import ToolSpec
 from rigsplit.core.task import Action, Solution, Task, User
+from rigsplit.core.text import brief
 from rigsplit.scoring.diagnosis.case import Act
+from rigsplit.scoring.diagnosis.values import leaves
 from rigsplit.studies.make_tasks.from_run.checkpoints import corrected_reply, draft_checkpoints, from_mark
 from rigsplit.studies.make_tasks.from_run.decision import Decision
-from rigsplit.studies.make_tasks.from_run.definitions import tools_of
-from rigsplit.studies.make_tasks.from_run.doubts import doubts
-from rigsplit.studies.make_tasks.from_run.draft import Draft
-from rigsplit.studies.make_tasks.from_run.history import actions_in, context_of, opening_before, was_made
-from rigsplit.studies.make_tasks.from_run.recordings import with_recordings
-from rigsplit.studies.make_tasks.from_run.source import Source
+from rigsplit.studies.make_tasks.from_run.recordings import recorded_tools
+from rigsplit.studies.make_tasks.from_run.source import (
+    Source,
+    actions_in,
+    context_of,
+    opening_before,
+    was_made,
+)
+from rigsplit.studies.make_tasks.from_run.writing import Draft
 
 # These let an agent ask before it acts, and tell it nothing new.
 _CONFIRMATIONS = ("Yes, please go ahead.", "Yes. I have nothing to add to what I told you.")
 _CHINESE_CONFIRMATIONS = ("是的，请继续。", "是的。我没有别的要补充了。")
 _SPARE_TURNS = 20
+_SHORTEST_VALUE = 4  # characters; shorter ones turn up in a text by chance
 
 
 def draft_played_back(source: Source, decision: Decision, start: int, given: Sequence[ToolSpec]) -> Draft:
-    recorded = with_recordings(tools_of(source, given), source, decision, start)
+    recorded = recorded_tools(given, source, decision, start)
     names = [one.spec.name for one in recorded]
     original = source.task if source.has_sandbox else Task(id="", description="", tools=())
     tools = tuple(dict.fromkeys([*original.tools, *names]))
@@ -57,7 +65,7 @@ def draft_played_back(source: Source, decision: Decision, start: int, given: Seq
         solution=corrected_reply(source, decision),
         wrong_solutions=(Solution(actions=replies),) if replies else (),
     )
-    return Draft(task, start, decision.reason, list(doubts(source, decision, task, start)))
+    return Draft(task, start, decision.reason, list(_doubts(source, decision, task, start)))
 
 
 def _user(source: Source, decision: Decision, start: int) -> User | None:
@@ -68,3 +76,63 @@ def _user(source: Source, decision: Decision, start: int) -> User | None:
     own_words = " ".join([*(one.content for one in messages if one.role == "user"), description])
     confirmations = _CHINESE_CONFIRMATIONS if is_chinese(own_words) else _CONFIRMATIONS
     return User(script=(*filter(None, recorded), *confirmations))
+
+
+def _doubts(source: Source, decision: Decision, task: Task, start: int) -> Iterator[str]:
+    """Say where the task may be unfair, or too easy."""
+    diagnosis = source.diagnosis
+    if decision.guessed:
+        yield (
+            "Nothing shows what the right reply was, so the checkpoint is weak: almost any other reply passes. "
+            "Replace it with `called: {tool: NAME, equals: {ARGUMENT: VALUE}}`, `said: REGEX` or `judge: SENTENCE`."
+        )
+    if any(one.guessed for one in task.recorded_tools):
+        yield (
+            "The log lacks some tool definitions, so they were guessed from calls and have no descriptions. "
+            "That makes the task harder than the real one. Give the real ones with --tools FILE."
+        )
+    if unseen := _unseen_values(decision, task):
+        yield (
+            f"The right call needs {brief(', '.join(unseen), 200)}, which no message, definition or recorded "
+            "result holds. See that an agent can know it: add it to the user's script or to a recorded result."
+        )
+    if step := _step_of_proposal(source, decision, start):
+        yield (
+            f"The agent had put the wrong choice to the user at step {step}. If the user agreed, an agent that "
+            f"takes over later is right to go on with it. Then start earlier, with --step {step}."
+        )
+    if start < decision.step and any(step.user_turns for step in source.steps[start - 1 : decision.step - 1]):
+        yield "The user's script starts with answers to the recorded replies. See that they fit other replies too."
+    if diagnosis and diagnosis.kind == "missing_action" and start == len(source.steps):
+        yield (
+            "Something was left out, so the task starts at the run's last reply. If the chance to act had "
+            "passed by then, start earlier with --step."
+        )
+    blamed = source.attempt.mark.problem if source.attempt.mark else diagnosis and diagnosis.points_at
+    if blamed in ("user", "task"):
+        yield f"The failure was put down to the {blamed}, so no agent may be able to pass this task."
+
+
+def _unseen_values(decision: Decision, task: Task) -> list[str]:
+    """Return the right call's texts that the agent is never shown. A number may be the result of a sum."""
+    if not decision.right:
+        return []
+    definitions = [one.spec for one in task.recorded_tools]
+    results = [call.result for one in task.recorded_tools for call in one.calls]
+    shown = to_json([task.context, task.messages, task.description, task.user, definitions, results])
+    text = shown.decode().lower()
+    wanted = [leaf for rule in task.checkpoints for one in rule.patterns for leaf in leaves(one.equals)]
+    return list(
+        dict.fromkeys(repr(one) for one in wanted if isinstance(one, str) and one.lower() not in text)
+    )
+
+
+def _step_of_proposal(source: Source, decision: Decision, start: int) -> int | None:
+    """Return the agent's last turn before the start, if it named a value that only the wrong call has."""
+    spoken = [step for step in source.steps[: start - 1] if step.user_turns]
+    if not (decision.wrong and spoken) or decision.guessed:
+        return None
+    right = set(map(str, leaves(decision.right.args if decision.right else {})))
+    values = set(map(str, leaves(decision.wrong.args))) - right
+    told = " ".join(turn.told for turn in spoken[-1].user_turns)
+    return spoken[-1].number if any(len(one) >= _SHORTEST_VALUE and one in told for one in values) else None

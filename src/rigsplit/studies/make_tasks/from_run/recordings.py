@@ -1,24 +1,69 @@
-"""Chooses the recorded results that are still true at the step where the task starts."""
+"""Makes a task's recorded tools: their definitions, and the results that are still true where it starts."""
 
+import re
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import takewhile
 from typing import Any
 
 from rigsplit.core.frozen import digest
 from rigsplit.core.matching import without_nulls
+from rigsplit.core.messages import ToolSpec
 from rigsplit.core.recorded_tool import RecordedCall, RecordedTool
 from rigsplit.core.trace import Call
 from rigsplit.scoring.diagnosis.case import Act, Case
 from rigsplit.scoring.diagnosis.values import is_prose, leaves
 from rigsplit.studies.make_tasks.from_run.decision import Decision, other_wanted_writes
-from rigsplit.studies.make_tasks.from_run.history import was_made
-from rigsplit.studies.make_tasks.from_run.source import Source
+from rigsplit.studies.make_tasks.from_run.source import Source, was_made
 
+_TYPES = {str: "string", bool: "boolean", int: "number", float: "number", list: "array", dict: "object"}
+_DEEPEST = 4
 _ENOUGH_ALIKE = 3  # calls with the same answer, after which a tool is taken to answer every call so
 
 
-def with_recordings(
-    tools: Sequence[RecordedTool], source: Source, decision: Decision, start: int
+def _defined_tools(source: Source, given: Sequence[ToolSpec]) -> list[RecordedTool]:
+    """Return the tools without any calls. The definitions that the user gave win."""
+    if source.has_sandbox:  # A scaffold's own descriptions and an outside agent's own tools are left out.
+        own = {spec.name: spec for one in source.task.tool_sources for spec in one.specs}
+        known = {one.spec.name: one.but(calls=(), decisive=False) for one in source.task.recorded_tools}
+        known |= {name: RecordedTool(spec=spec) for name, spec in own.items()}
+        return list((known | {spec.name: RecordedTool(spec=spec) for spec in given}).values())
+    specs = {spec.name: spec for spec in (*source.case.ending.tools, *given)}
+    # An import stores each shell call as `bash(command)`, whatever its definition says.
+    if "bash" in specs and "command" not in specs["bash"].parameters.get("properties", {}):
+        del specs["bash"]
+    seen: dict[str, list[dict[str, Any]]] = defaultdict(list)
+    for case in [source.case] if specs else [source.case, *source.others]:
+        calls = [Act(call.tool, call.args) for _, call in case.trace.calls() if not call.invalid]
+        for act in [*calls, *(case.solution or ())]:
+            seen[act.tool].append(act.args)
+    guesses = [
+        RecordedTool(spec=ToolSpec(name=name, description="", parameters=_schema(seen[name])), guessed=True)
+        for name in sorted(seen.keys() - specs.keys())
+    ]
+    tools = [*(RecordedTool(spec=spec) for spec in specs.values()), *guesses]
+    return [tool for tool in tools if re.fullmatch(r"[\w.-]+", tool.spec.name)]
+
+
+def _schema(values: Sequence[Any], depth: int = 0) -> dict[str, Any]:
+    """Return a schema that all the values fit. It requires nothing, and quotes no value."""
+    values = [value for value in values if value is not None]
+    kinds = {_TYPES[type(value)] for value in values}
+    if len(kinds) != 1 or depth > _DEEPEST:
+        return {}
+    schema: dict[str, Any] = {"type": kinds.pop()}
+    if schema["type"] == "array":
+        schema["items"] = _schema([item for value in values for item in value], depth + 1)
+    elif schema["type"] == "object":
+        names = dict.fromkeys(name for value in values for name in value)
+        schema["properties"] = {
+            name: _schema([value.get(name) for value in values], depth + 1) for name in names
+        }
+    return schema
+
+
+def recorded_tools(
+    given: Sequence[ToolSpec], source: Source, decision: Decision, start: int
 ) -> list[RecordedTool]:
     known = {_key(call): (call.tool, _recorded(call)) for call in _true_calls(source, decision, start)}
     for act in other_wanted_writes(source, decision):
@@ -27,7 +72,7 @@ def with_recordings(
     for act in decisive:
         known.pop(_key(act), None)
     filled = []
-    for tool in tools:
+    for tool in _defined_tools(source, given):
         name, default = tool.spec.name, _constant_answer(source, tool.spec.name)
         calls = tuple(call for owner, call in known.values() if owner == name)
         is_decisive = any(act.tool == name for act in decisive)

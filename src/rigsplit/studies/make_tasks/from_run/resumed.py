@@ -6,9 +6,8 @@ from rigsplit.core.conversation import find_words, told_user, turns_so_far
 from rigsplit.core.task import Action, CallPattern, Checkpoint, Fault, Solution, User
 from rigsplit.core.trace import Call
 from rigsplit.studies.make_tasks.from_run.checkpoints import from_mark
-from rigsplit.studies.make_tasks.from_run.draft import Draft
-from rigsplit.studies.make_tasks.from_run.history import actions_in, opening_before, was_made
-from rigsplit.studies.make_tasks.from_run.source import Source
+from rigsplit.studies.make_tasks.from_run.source import Source, actions_in, opening_before, was_made
+from rigsplit.studies.make_tasks.from_run.writing import Draft
 from rigsplit.tools.calls import only_looks
 
 _NEED_A_CALL = ("called", "before", "sequence")

@@ -1,23 +1,29 @@
-"""Writes a drafted task as the files that a person would have written."""
+"""A drafted task, and the files that a person would have written for it."""
 
 import io
+import os
 import shlex
 import textwrap
+from collections.abc import Iterator
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from ruamel.yaml import YAML
 from ruamel.yaml.representer import SafeRepresenter
 
-from rigsplit.config.layouts import OWN_FILES
+from rigsplit.config.document import read_document
+from rigsplit.config.environment import is_index_package
+from rigsplit.config.layouts import OWN_FILES, own_files
+from rigsplit.config.node import Loading
 from rigsplit.core.conversation import chat_message
 from rigsplit.core.files import File
 from rigsplit.core.frozen import Frozen
 from rigsplit.core.recorded_tool import RecordedTool
-from rigsplit.core.task import CallPattern, Checkpoint, Script, Solution, Task
+from rigsplit.core.task import CallPattern, Checkpoint, Environment, Script, Solution, Task
 from rigsplit.core.text import brief, printable
-from rigsplit.studies.make_tasks.from_run.surroundings import clone_path, own_part
 
+_UNKNOWN_CLONE = "PATH/OF/YOUR/CLONE"
 _SCRIPTS = "task-scripts"
 _SETTINGS = (
     *("timeout_seconds", "script_timeout_seconds", "loop_limit", "loop_match", "protect"),
@@ -31,6 +37,43 @@ _COMMENTS = {
     "messages": "The conversation up to the step at which the agent takes over.",
     "recorded_tools": "A tool of the same name in the config is used in place of its recording.",
 }
+
+
+@dataclass
+class Draft:
+    task: Task
+    start: int  # the step of the run at which an agent takes over
+    reason: str
+    warnings: list[str] = field(default_factory=list)
+
+
+def _clone_path(task: Task, folder: Path) -> str:
+    """Return the way from the new folder to the repository. Only the first task's file says where that is."""
+    file: Path | None = Path(task.source)
+    if file and file.is_dir():
+        own = own_files(file)
+        file = own.get("task.yaml") or own.get("task.yml")
+    node = read_document(file, Loading()) if file else None
+    written = node and node["repo"]["path"].value
+    if not (node and isinstance(written, str)):
+        return _UNKNOWN_CLONE
+    return os.path.relpath((node.folder / os.path.expanduser(written)).resolve(), folder.resolve())
+
+
+def own_part(environment: Environment) -> Environment:
+    """Leave out what only a config may set."""
+    python = tuple(filter(is_index_package, environment.python))
+    return environment.but(python=python, secrets=(), forward=(), bridge_only=False)
+
+
+def environment_warnings(environment: Environment) -> Iterator[str]:
+    local = [
+        line for line in environment.python if not (is_index_package(line) or line.startswith(("-", "#")))
+    ]
+    if environment.secrets or environment.forward or local:
+        yield "The task needs the first config's `environment`, for its secrets, services or own packages."
+    if environment.env or environment.mounts:
+        yield "The task's `environment` holds the run's variables and mounts, with this machine's paths."
 
 
 class _Representer(SafeRepresenter):
@@ -122,7 +165,7 @@ class TaskFiles:
             "max_turns": task.max_turns,  # The two layouts have different defaults.
             **settings,
             "environment": _plain(own_part(task.environment)),
-            "repo": task.repo and {"path": clone_path(task, self.folder), "commit": task.repo.commit},
+            "repo": task.repo and {"path": _clone_path(task, self.folder), "commit": task.repo.commit},
             "hidden_files": list(task.hidden_files),
             "initial_state": {key: value for key, value in start.items() if value},
             "context": task.context,

@@ -14,6 +14,7 @@ import zipfile
 from importlib.metadata import Distribution
 from pathlib import Path
 
+BUILD_FAILED = "The build failed:"  # What follows this mark in the output is the cause.
 VENV = Path.home() / ".venv"
 SITE = VENV / f"lib/python{sys.version_info[0]}.{sys.version_info[1]}/site-packages"
 
@@ -51,4 +52,4 @@ if __name__ == "__main__":
             with tempfile.TemporaryDirectory() as scratch:
                 install(build_wheel(scratch))
         except (Exception, SystemExit) as error:  # Many projects work unbuilt, and their tests will tell.
-            print("The build failed:", traceback.format_exception_only(error)[-1])
+            print(BUILD_FAILED, traceback.format_exception_only(error)[-1])
