@@ -54,7 +54,7 @@ def test_the_real_codex_is_compared_with_and_without_rules(tmp_path):
     careful, idle = shell_steps("codex", "echo PRICE = 2 > shop.py"), shell_steps("codex", "true")
 
     def model(body):
-        return (careful if "mend what fails" in str(body["messages"]) else idle)(body)
+        return (careful if "fix what fails" in str(body["messages"]) else idle)(body)
 
     with Endpoint(model) as endpoint:
         swaps = {

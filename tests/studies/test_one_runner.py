@@ -2,6 +2,8 @@
 
 import asyncio
 import itertools
+import threading
+import time
 
 import rigsplit
 from rigsplit.studies.adapt.adaptation import Adaptation
@@ -40,6 +42,24 @@ def test_two_why_commands_make_each_fork_once(project):
         first, second = both(lambda: answer(project.db, one_run(project.db, failed, Options(repeats=4))))
     assert first.answers[0].cause == second.answers[0].cause == "model"
     assert made_twice(project.db) == []
+
+
+def test_two_commands_that_score_one_run_ask_the_judge_once(project):
+    project.task(checkpoints=[{"step": "is tidy", "weight": 1, "judge": "It was tidy."}])
+    both_planned = threading.Event()
+
+    def slow_judge(body):
+        assert both_planned.wait(60)
+        time.sleep(0.5)  # The other command finds the run finished and unscored meanwhile.
+        return say("VERDICT: YES")
+
+    with Endpoint(commands("touch done.txt")) as model, Endpoint(slow_judge) as judge:
+        config = project.configure(model, judge={"name": "j", "base_url": judge.url})
+        processes = [project.start("run", "-c", config) for _ in range(2)]
+        assert all("1 run" in process.stderr.readline() for process in processes)
+        both_planned.set()
+        assert [process.communicate() and process.returncode for process in processes] == [0, 0]
+    assert len(judge.requests) == 1
 
 
 def test_repeating_adapt_does_not_renew_its_budget(project):

@@ -66,8 +66,8 @@ def provable_gain(tasks: int, repeats: int, level: float) -> float:
 
 def provable_gain_without_noise(tasks: int, level: float) -> float:
     """Return the same for a model that does the same in every repeat, and an edit that breaks no task."""
-    for mended in range(1, tasks + 1):
-        if paired_gain([Fraction(1)] * mended + [Fraction(0)] * (tasks - mended), level)[1] < level:
-            # At this rate, a binomial count reaches `mended` with the chance POWER.
-            return float(betaincinv(mended, tasks - mended + 1, POWER))
+    for fixed in range(1, tasks + 1):
+        if paired_gain([Fraction(1)] * fixed + [Fraction(0)] * (tasks - fixed), level)[1] < level:
+            # At this rate, a binomial count reaches `fixed` with the chance POWER.
+            return float(betaincinv(fixed, tasks - fixed + 1, POWER))
     return 1.0

@@ -1,4 +1,4 @@
-"""Tries the sandbox, each endpoint and each coding agent for real, and says how to mend what does not work."""
+"""Tries the sandbox, each endpoint and each coding agent for real, and says how to fix what does not work."""
 
 import asyncio
 from collections.abc import AsyncIterator

@@ -66,6 +66,5 @@ def find_invalid(tool: str, args: dict[str, Any], specs: Sequence[ToolSpec]) -> 
     if error is None:
         return None
     place = "".join(f"{part}: " for part in error.absolute_path)
-    return _KINDS.get(
-        error.validator, "bad_value"
-    ), f"invalid arguments: {place}{clipped(error.message, 300)}"
+    kind = _KINDS.get(error.validator, "bad_value")
+    return kind, f"invalid arguments: {place}{clipped(error.message, 300)}"

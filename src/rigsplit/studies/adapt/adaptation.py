@@ -24,7 +24,7 @@ from rigsplit.stats.irt import AdaptiveTest, banks
 from rigsplit.studies.adapt.calibration import Calibration
 
 _EDGE = 0.3, 0.7  # chances of a pass between which a task lies at the system's limit
-Jobs = dict[tuple[str, str, str], list[Job]]  # the repeats of each task, model and scaffold
+_Repeats = dict[tuple[str, str, str], list[Job]]  # the repeats of each task, model and scaffold
 Stopped = Literal["max_tasks", "precision", "all_tasks", "max_cost_usd", "model_unusable"]
 
 
@@ -108,10 +108,8 @@ class _Cell:
         return f"{self}: up to {min(max_tasks, count):,} of {plural(count, 'task')}, {runs} each; {basis}"
 
     def prediction(self) -> Prediction:
-        ids, scored = (
-            [task.id for task in self.experiment.tasks],
-            {one.task for one in self.chosen if one.scored},
-        )
+        ids = [task.id for task in self.experiment.tasks]
+        scored = {one.task for one in self.chosen if one.scored}
         ran, chances = np.array([task in scored for task in ids]), self.test.chances()
         levels = [
             Level(level, int(among.sum()), int((among & ran).sum()), self.test.score(among))
@@ -176,17 +174,16 @@ class Adaptation:
                 await together(self._examine(runner, cell, jobs) for cell in self._cells)
         return [cell.prediction() for cell in self._cells]
 
-    def _jobs(self, runner: Runner, plan: Plan) -> Jobs:
+    def _jobs(self, runner: Runner, plan: Plan) -> _Repeats:
         # No revision is made, since `report` would take it for the newest experiment.
         name = self._experiment.name
         revision = {one.experiment: one.id for one in runner.store.revisions()}.get(name)
-        jobs: Jobs = defaultdict(list)
+        jobs: _Repeats = defaultdict(list)
         for slot in plan.slots():
             job = replace(
                 plan.job(slot),
-                key=digest(
-                    "adaptive", slot.key
-                ),  # `run` never finds this key, and the same `adapt` command does
+                # `run` never finds this key, and the same `adapt` command does.
+                key=digest("adaptive", slot.key),
                 not_before=self._not_before,
                 purpose="adaptive",
                 revision=revision,
@@ -195,7 +192,7 @@ class Adaptation:
             jobs[slot.task, slot.model, slot.scaffold].append(job)
         return jobs
 
-    async def _examine(self, runner: Runner, cell: _Cell, jobs: Jobs) -> None:
+    async def _examine(self, runner: Runner, cell: _Cell, jobs: _Repeats) -> None:
         while (index := cell.test.next_task()) is not None and len(cell.chosen) < self._max_tasks:
             task = self._experiment.tasks[index].id
             repeats = jobs[task, cell.model.name, cell.scaffold.name]

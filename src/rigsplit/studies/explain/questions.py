@@ -2,8 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+from collections.abc import Iterable, Sequence
 
 from rich.cells import cell_len
 
@@ -13,6 +12,7 @@ from rigsplit.core.messages import Message, Reply
 from rigsplit.core.score import Culprit
 from rigsplit.core.text import brief, printable
 from rigsplit.core.trace import Step, Trace
+from rigsplit.scoring.diagnosis.values import leaves
 from rigsplit.studies.advisor import DATA_NOTICE, Json, answer_in, inert_json, step_data
 
 _KINDS = ("wrong_value", "wrong_action", "extra_action", "missing_action", "missing_answer")
@@ -101,7 +101,9 @@ def _quote_problem(quote: str, step: Step) -> str:
     if cell_len(wanted) < SHORTEST_QUOTE or not re.search(r"[^\W_]", wanted) or _EXIT_CODE.fullmatch(wanted):
         return "its quote is too short or too common to prove anything"
     # A call is shown with its arguments as JSON, and a quote of one argument may lack JSON's escapes.
-    texts = _strings([step_data(step), [call.args for call in step.calls]])
+    texts = [
+        one for one in leaves([step_data(step), [call.args for call in step.calls]]) if isinstance(one, str)
+    ]
     if not any(wanted in _without_spaces(printable(text)) for text in texts):
         return f"its quote is not in step {step.number}"
     return ""
@@ -109,14 +111,6 @@ def _quote_problem(quote: str, step: Step) -> str:
 
 def _without_spaces(text: str) -> str:
     return "".join(text.split())
-
-
-def _strings(value: Any) -> Iterator[str]:
-    if isinstance(value, str):
-        yield value
-    elif isinstance(value, dict | list):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from _strings(item)
 
 
 def distinct_causes(causes: Iterable[str]) -> list[str]:

@@ -16,7 +16,7 @@ from rigsplit.studies.improve.edits import UNCHANGED, Candidate
 from rigsplit.studies.improve.trials import Incomplete, Jobs, check_not_stopped
 
 
-class Side(Frozen):
+class SideTotals(Frozen):
     pass_rate: float  # the mean over tasks
     usage: Usage  # the agent's own, in the runs that count
 
@@ -29,8 +29,8 @@ class Verdict(Frozen):
     tasks: int  # those with at least one pair that counts
     pairs: int
     pairs_left_out: int  # One of the two runs got no verdict, so neither counts.
-    unchanged: Side
-    candidate: Side
+    unchanged: SideTotals
+    candidate: SideTotals
 
     @property
     def proved(self) -> bool:
@@ -80,7 +80,7 @@ def _verdict(tasks: Sequence[Sequence[tuple[Score, Score]]], planned: int, numbe
             [Fraction(sum(bool(pair[side].passed) for pair in pairs), len(pairs)) for pairs in tasks]
         )
         usage = sum((pair[side].usage for pairs in tasks for pair in pairs), Usage())
-        sides.append(Side(pass_rate=float(sum(rates[side]) / len(tasks)), usage=usage))
+        sides.append(SideTotals(pass_rate=float(sum(rates[side]) / len(tasks)), usage=usage))
     gain, p = paired_gain([new - old for old, new in zip(*rates, strict=True)], level_of(number))
     counted = sum(map(len, tasks))
     return Verdict(

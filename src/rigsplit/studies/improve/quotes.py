@@ -8,6 +8,7 @@ from typing import Any
 
 from rigsplit.core.task import Task
 from rigsplit.core.trace import Trace
+from rigsplit.scoring.diagnosis.values import leaves
 
 _LONGEST_TEXT = 20_000  # characters that are read of each file or result
 _COPIED_WORDS = 8  # So many words, or Chinese characters, in a row count as a copy.
@@ -34,13 +35,7 @@ def _words(text: str) -> Term:
 
 
 def _strings(value: Any) -> Iterator[str]:
-    if isinstance(value, dict):
-        value = list(value.values())
-    if isinstance(value, list):
-        for item in value:
-            yield from _strings(item)
-    elif value is not None:
-        yield str(value)
+    return (str(leaf) for leaf in leaves(value) if leaf is not None)
 
 
 def _quoted(text: str) -> list[str]:
