@@ -10,8 +10,8 @@ import pytest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
 from rigsplit.core.errors import InputError
-from rigsplit.interop.atif import read_steps
 from rigsplit.interop.exporting import export_atif, export_otel
+from rigsplit.interop.formats.atif import read_files
 from rigsplit.interop.importing import import_results
 from rigsplit.store import Store
 from tests.support.endpoint import Endpoint, error, raw_call, say, script, think
@@ -64,7 +64,7 @@ def test_atif_holds_the_run_and_reads_back(made, tmp_path):
         return step.reply.message.content, step.reply.reasoning, step.reply.usage.tokens, step.note, calls
 
     assert [call.succeeded for _, call in original.calls()] == [False, True]
-    assert list(map(essence, read_steps([file]))) == list(map(essence, original.steps))
+    assert list(map(essence, read_files([file])[0])) == list(map(essence, original.steps))
 
 
 def test_atif_of_text_failed_and_empty_runs(made, tmp_path):

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from rigsplit.analysis.gate import gate, load_sides
 from rigsplit.analysis.summary import summarize
 from rigsplit.core.errors import InputError
-from rigsplit.interop import inspect_log
+from rigsplit.interop.formats import inspect as inspect_log
 from rigsplit.interop.importing import import_results
 from rigsplit.interop.trials import Trial, Variant
 from rigsplit.interop.variants import cell_names
@@ -344,12 +344,12 @@ def test_a_multi_step_trial_sums_its_steps_and_heeds_their_errors(load):
     ("name", "data", "message"),
     [
         ("a.eval", (LOGS / "limited.eval").read_bytes()[:3000], "cannot be read as an Inspect log"),
-        ("a.json", b'{\n"eval": {', "a.json:2: not valid JSON"),
+        ("a.json", b'{\n"eval": {', r"a.json:1: .*not valid JSON \(line 2"),
         ("a.json", b'{"eval": {}}', "it lacks"),
         ("a.json", b"[" * 100_000, "nested too deeply"),
-        ("a.csv", b"task,model", "not an Inspect log"),
+        ("a.csv", b"task,model", "`rigsplit analyze` reads tables"),
         ("job/t/result.json", json.dumps({"trial_name": "t"}).encode(), "cannot be read as a Harbor trial"),
-        ("job/notes.json", b"[]", "holds no Harbor trial"),
+        ("job/notes.json", b"[]", "holds no run that can be read"),
     ],
     ids=range(7),
 )

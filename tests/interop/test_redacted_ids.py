@@ -19,7 +19,7 @@ def test_a_secret_in_a_tasks_id_reaches_no_table(tmp_path, monkeypatch):
         return [task.but(id=f"password-{sorted(names).index(task.id)}") for task in tasks]
 
     monkeypatch.setattr(importing, "tasks_of", with_secret_ids)
-    monkeypatch.setattr(importing, "_secrets", lambda trials: {f"password-{n}" for n in range(len(names))})
+    monkeypatch.setattr(importing, "secrets_of", lambda trials: {f"password-{n}" for n in range(len(names))})
     results, _ = importing.import_results([log], tmp_path / "eval.db")
     assert {run.task for run in results.runs} == {task.id for task in results.experiment.tasks}
     assert len({run.task for run in results.runs}) == len(names) > 1

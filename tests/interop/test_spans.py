@@ -6,7 +6,7 @@ from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 from opentelemetry.trace import StatusCode
 
-from rigsplit.interop.otel import as_json_line
+from rigsplit.interop.formats.otel_writer import as_json_line
 from tests.support.foreign import CHAT, STORY, imported, story
 
 

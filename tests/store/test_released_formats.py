@@ -7,6 +7,8 @@ from collections import Counter
 import pytest
 
 import rigsplit
+from rigsplit.core.version import HARNESS_VERSION
+from rigsplit.interop.importing import import_results
 from rigsplit.report import FORMATS
 from rigsplit.run.experiment import run_experiment
 from rigsplit.run.watcher import Watcher
@@ -14,7 +16,7 @@ from rigsplit.store import Store
 from rigsplit.store.explanations import stored_opinion
 from rigsplit.store.searches import Searches
 from rigsplit.studies.improve.search import Finding
-from tests.support.databases import restore
+from tests.support.databases import DUMPS, restore
 from tests.support.project import commands, sql
 from tests.support.results import rigsplit as command
 
@@ -166,3 +168,34 @@ def test_a_stored_notice_that_the_model_samples_keeps_its_meaning(project):
         "text": notice,
     }
     assert json.loads(sql(db, "SELECT json FROM scores")[0][0])["notices"] == [stored, "other"]
+
+
+@pytest.mark.parametrize(
+    ("name", "path"),
+    [
+        ("format-1-varied", DUMPS.parent / "harbor-job"),
+        ("format-2-varied", DUMPS.parent / "harbor-job"),
+        ("format-2-varied", DUMPS / "chats.jsonl"),
+    ],
+)
+def test_importing_again_keeps_each_run_with_its_mark(name, path, project):
+    db, said = restore(name, project.db), []
+    before, attempts = rigsplit.load_results(db, path.stem), sql(db, "SELECT id FROM attempts ORDER BY id")
+    after, new = import_results([path], db, warn=said.append)
+    assert any(run.mark for run in before.runs)
+    assert [(run.id, run.passed, run.mark, run.attempts) for run in after.runs] == [
+        (run.id, run.passed, run.mark, 1) for run in before.runs
+    ]
+    assert (new, after.harness_versions, after.spent) == (0, {HARNESS_VERSION}, before.spent)
+    assert sql(db, "SELECT id FROM attempts ORDER BY id") == attempts
+    assert import_results([path], db, warn=said.append) == (after, 0)
+    assert sum("another version of rigsplit" in line for line in said) == 1
+
+
+def test_another_log_of_the_same_name_takes_over_no_old_run(project):
+    db, log = restore("format-2-varied", project.db), project.folder / "chats.jsonl"
+    before = rigsplit.load_results(db, "chats")
+    log.write_text((DUMPS / "chats.jsonl").read_text("utf-8").replace("All done", "Sorry"), "utf-8")
+    after, new = import_results([log], db)
+    assert new == len(after.runs) and not any(run.mark for run in after.runs)
+    assert rigsplit.load_results(db, "chats@1") == before

@@ -10,7 +10,7 @@ from rigsplit.core.run_spec import RunSpec
 from rigsplit.core.score import RunResult
 from rigsplit.core.text import plural
 from rigsplit.core.trace import Trace
-from rigsplit.interop.atif_writer import as_atif
+from rigsplit.interop.formats.atif_writer import as_atif
 from rigsplit.store import Store
 
 
@@ -35,7 +35,7 @@ def export_otel(
     store: Store, name: str | None, file: Path | None, endpoint: str | None, *, content: bool
 ) -> int:
     try:
-        from rigsplit.interop import otel
+        from rigsplit.interop.formats import otel_writer as otel
     except ImportError:
         fix = "in rigsplit's clone, pip install '.[otel]'"
         raise InputError(Problem("--format otel needs the OpenTelemetry SDK", fix=fix)) from None

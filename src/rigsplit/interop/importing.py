@@ -1,4 +1,4 @@
-"""Imports other harnesses' results as an experiment. Each step has a file of its own."""
+"""Imports other harnesses' results as an experiment."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -14,15 +14,16 @@ from rigsplit.core.redaction import Redactor
 from rigsplit.core.score import Results
 from rigsplit.core.task import Task
 from rigsplit.core.text import path_text
-from rigsplit.core.trace import Call, Trace
+from rigsplit.core.trace import Trace
+from rigsplit.core.version import versioned_digest
 from rigsplit.interop.calls import completed
-from rigsplit.interop.discovery import Reading, find_trials
+from rigsplit.interop.finding import find_trials
+from rigsplit.interop.grading import as_in_run, deciding_rewards, ending_of, tasks_of
+from rigsplit.interop.keys import KEY_SHAPED, secrets_of
 from rigsplit.interop.records import Reject
-from rigsplit.interop.rewards import deciding_rewards, ending_of
 from rigsplit.interop.storing import IMPORTED, ImportedRun, store_runs
-from rigsplit.interop.task_versions import as_in_run, tasks_of
 from rigsplit.interop.trials import UNKNOWN, Trial, Warn, list_names
-from rigsplit.interop.variants import KEY_SHAPED, cell_names, secrets_in, storable_secrets
+from rigsplit.interop.variants import cell_names
 from rigsplit.store import Slot
 
 
@@ -47,9 +48,9 @@ def import_results(
         raise InputError("--pass-at must be a finite number")
     if name and set(name) & set(":@#"):
         raise InputError(Problem("an experiment's name cannot hold `:`, `@` or `#`", fix="change --name"))
-    trials = find_trials(paths, Reading(rewards, warn, reject or (lambda problem: warn(str(problem)))))
+    trials = find_trials(paths, rewards, warn, reject or (lambda problem: warn(str(problem))))
     trials = _renamed(_renamed(trials, "model", model, warn), "agent", scaffold, warn)
-    secrets = _secrets(trials)
+    secrets = secrets_of(trials)
     redactor = Redactor(secrets, KEY_SHAPED)
     deciding = deciding_rewards(trials, rewards)
     tasks = tasks_of(trials, deciding, "task_version" in ignore, warn)
@@ -65,7 +66,7 @@ def import_results(
         scaffolds.setdefault(scaffold_name, Scaffold(name=scaffold_name, imported_from=trial.harness))
         ending = trial.stop_reason and ending_of(trial, deciding[trial.group], pass_at)
         trace = redactor.record(Trace(steps=trial.steps, ending=ending)) if ending else None
-        content = digest(trial.id, trial.task, trial.model.name, trial.agent.name, trace and _content(trace))
+        content = versioned_digest(trial.identity, trace and trace.digest())
         place = safe_tasks[task.id].id, model_name, scaffold_name
         slot = Slot(*place, repeats[place], f"{IMPORTED}:{content}", IMPORTED)
         runs[slot] = None
@@ -82,7 +83,7 @@ def import_results(
         repeats=max(repeats.values()),
         sandbox=IMPORTED,
     )
-    return store_runs(db, experiment, runs)
+    return store_runs(db, experiment, runs, warn)
 
 
 def _renamed(trials: list[Trial], part: str, name: str | None, warn: Warn) -> list[Trial]:
@@ -101,18 +102,6 @@ def _renamed(trials: list[Trial], part: str, name: str | None, warn: Warn) -> li
     return [trial.but(**{part: getattr(trial, part).but(name=name.strip())}) for trial in trials]
 
 
-def _content(trace: Trace) -> str:
-    """Hash a trace for its run's key. Whether a text means failure is our reading, so it is left out."""
-
-    def as_written(call: Call) -> Call:
-        if call.result and not (call.result.exit_code or call.result.error):
-            return call.but(result=call.result.but(success=True))
-        return call
-
-    steps = tuple(step.but(calls=tuple(map(as_written, step.calls))) for step in trace.steps)
-    return trace.but(steps=steps).digest()
-
-
 def _redacted(tasks: Sequence[Task], redactor: Redactor) -> dict[str, Task]:
     """Return the tasks without secrets, by their original ids. Ids that differed only in a secret still differ."""
     safe = {task.id: redactor.record(task) for task in tasks}
@@ -120,12 +109,6 @@ def _redacted(tasks: Sequence[Task], redactor: Redactor) -> dict[str, Task]:
         if task.id != original:
             safe[original] = task.but(id=f"{task.id}-{digest(original)[:6]}")
     return safe
-
-
-def _secrets(trials: Sequence[Trial]) -> set[str]:
-    """Return the keys and passwords that are written in the trials' configs."""
-    configs = {id(trial.config): trial.config for trial in trials}  # many trials share one config
-    return storable_secrets(set().union(*map(secrets_in, configs.values())))
 
 
 def _default_name(paths: Sequence[Path]) -> str:

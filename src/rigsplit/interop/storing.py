@@ -1,17 +1,21 @@
 """Scores imported runs and writes them to the database."""
 
+from collections import defaultdict
 from collections.abc import Mapping
 from pathlib import Path
 
 from rigsplit.core.experiment import Experiment
+from rigsplit.core.frozen import digest
+from rigsplit.core.phrase import Phrase
 from rigsplit.core.run_spec import RunSpec
 from rigsplit.core.score import Results, Score
 from rigsplit.core.task import Task
-from rigsplit.core.text import brief
+from rigsplit.core.text import brief, plural
 from rigsplit.core.trace import Output, Trace
+from rigsplit.interop.trials import Warn
 from rigsplit.scoring.diagnosis.experiment import diagnose_experiment
 from rigsplit.scoring.score import Rubric, score_run
-from rigsplit.store import Slot, Writer
+from rigsplit.store import Slot, Store, Writer
 
 ImportedRun = tuple[Task, Trace]
 # Marks the rubric, API, sandbox and key of an imported run, so that `run` never takes it for one of its own.
@@ -19,7 +23,10 @@ IMPORTED = "imported"
 
 
 def store_runs(
-    db: str | Path, experiment: Experiment, runs: Mapping[Slot, ImportedRun | None]
+    db: str | Path,
+    experiment: Experiment,
+    runs: Mapping[Slot, ImportedRun | None],
+    warn: Warn = lambda text: None,
 ) -> tuple[Results, int]:
     """Store the runs in one transaction. Return the experiment's results, and the number of new runs.
 
@@ -27,8 +34,9 @@ def store_runs(
     """
     models = {model.name: model for model in experiment.models}
     scaffolds = {scaffold.name: scaffold for scaffold in experiment.scaffolds}
-    new = 0
+    new = read_again = 0
     with Writer(db) as writer, writer.transaction():
+        earlier = _read_by_other_versions(writer, experiment.name)
         revision = writer.revise(experiment, list(runs))
         for slot, run in runs.items():
             if run is None:
@@ -38,14 +46,40 @@ def store_runs(
             spec = RunSpec(task=task, repeat=slot.repeat, sandbox=IMPORTED, **cell_specs)
             if stored := writer.query("SELECT id FROM attempts WHERE key = ?", slot.key):
                 run_id = stored[0][0]
-                _bring_up_to_date(writer, run_id, spec, trace)
+            elif earlier and (same := earlier.get(_likeness(slot, trace))):
+                run_id = writer.begin_again(same.pop(0), spec, slot.key)
+                read_again += 1
             else:
                 run_id = writer.begin(spec, slot.key, revision.id)
-                _record(writer, run_id, spec, trace)
                 new += 1
+            if not stored:
+                _record(writer, run_id, spec, trace)
             writer.assign(revision.id, slot, run_id)
         diagnose_experiment(writer, revision)
+        if read_again:
+            warn(
+                f"read {plural(read_again, 'run')} again that another version of rigsplit imported; marks are kept"
+            )
         return writer.results(str(revision)), new
+
+
+def _read_by_other_versions(store: Store, experiment: str) -> dict[str, list[str]]:
+    """Return the ids of the experiment's runs that another harness version imported, by their likeness.
+
+    Such a run is not reused as it is. It is read again under its old id, so that it is neither doubled nor unmarked.
+    """
+    found = defaultdict(list)
+    for slot, run_id in store.imported_by_other_versions(experiment):
+        found[_likeness(slot, store.trace(run_id))].append(run_id)
+    return found
+
+
+def _likeness(slot: Slot, trace: Trace) -> str:
+    """Hash what a run's source says in so many words, and nothing that depends on how it is read."""
+    assert trace.ending
+    opening = [message.content for message in trace.sent(1)] if trace.steps else slot.task
+    said = [(step.reply.message.content.split(), [call.args for call in step.calls]) for step in trace.steps]
+    return digest(slot.model, slot.scaffold, opening, said, trace.ending.passed, trace.ending.seconds)
 
 
 def _record(writer: Writer, run_id: str, spec: RunSpec, trace: Trace) -> None:
@@ -54,15 +88,6 @@ def _record(writer: Writer, run_id: str, spec: RunSpec, trace: Trace) -> None:
         writer.record(run_id, step)
     writer.set_spending(run_id, trace.ending.usage)
     writer.finish(run_id, trace.ending)
-    writer.save_score(run_id, IMPORTED, _imported_score(trace, spec))
-
-
-def _bring_up_to_date(writer: Writer, run_id: str, spec: RunSpec, trace: Trace) -> None:
-    """An earlier release read less from the same file. Its run keeps its id, and so its marks."""
-    if writer.run_spec(run_id).task.imported_from:
-        return
-    for step in trace.steps:
-        writer.record(run_id, step)
     writer.save_score(run_id, IMPORTED, _imported_score(trace, spec))
 
 
@@ -78,9 +103,10 @@ def _imported_score(trace: Trace, spec: RunSpec) -> Score:
         score = score_run(trace, Rubric(spec.task), spec.scaffold)
         if score.passed != ending.passed:
             score = score_run(trace, without_checkpoints, spec.scaffold)
+    detail = str(ending.detail)
     return score.but(
         passed=ending.passed,
         score=None if ending.passed is None else float(ending.passed),
         stop_reason=ending.stop_reason,
-        detail=brief(str(ending.detail), 500),
+        detail=ending.detail if len(detail) <= 500 else Phrase.literal(brief(detail, 500)),
     )

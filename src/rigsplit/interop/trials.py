@@ -13,6 +13,7 @@ from rigsplit.core.conversation import spoken, user_turn
 from rigsplit.core.errors import InputError, Problem, StopReason
 from rigsplit.core.frozen import Frozen, digest
 from rigsplit.core.messages import Message, Reply, ToolSpec, Usage
+from rigsplit.core.phrase import NOTHING, Phrase
 from rigsplit.core.text import brief
 from rigsplit.core.trace import Call, MessageLog, Step, ToolResult, UserTurn
 from rigsplit.tools.failure_text import looks_failed
@@ -29,7 +30,7 @@ class Variant(Frozen):
 
 
 class Trial(Frozen):
-    """One run by another harness. If several have the same `id`, only the latest is imported."""
+    """One run by another harness. If several have the same `identity`, only the latest is imported."""
 
     harness: str
     id: str
@@ -49,7 +50,7 @@ class Trial(Frozen):
     conditions: dict[str, Any] = Field(default={})  # budgets and the like, which may depend on the task
     config: Any = None  # searched for keys to redact
     stop_reason: StopReason | None = None  # None: it did not run to its end
-    detail: str = ""
+    detail: Phrase = NOTHING
     rewards: dict[str, Any] = Field(default={})
     grader_output: str = ""
     usage: Usage = Usage(cost_usd=None)
@@ -57,9 +58,13 @@ class Trial(Frozen):
     steps: tuple[Step, ...] = ()
     tools: tuple[ToolSpec, ...] = ()
     opening_turns: tuple[UserTurn, ...] = ()
-    notices: tuple[str, ...] = ()
+    notices: tuple[Phrase, ...] = ()
     simulated: bool = False
     has_content: bool = True  # False for spans that were written without messages and arguments
+
+    @property
+    def identity(self) -> tuple[str, ...]:
+        return self.id, self.task, self.model.name, self.agent.name
 
 
 class BadField(ValueError):

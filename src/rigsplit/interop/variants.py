@@ -1,90 +1,30 @@
-"""Readable names for variants of one model or agent, and the keys that must stay out of them."""
+"""Readable names for variants of one model or agent."""
 
 import re
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from functools import cache
+from collections.abc import Collection, Mapping, Sequence
 from itertools import groupby
 from typing import Any
 
 from pydantic_core import to_json
 
 from rigsplit.core.frozen import digest
-from rigsplit.core.redaction import Redactor
-from rigsplit.core.task import Task
-from rigsplit.core.trace import Trace
+from rigsplit.interop.keys import is_secret, leaves, text_without_keys
 from rigsplit.interop.trials import Trial
 
-_SECRET_WORD = r"(?:key|token|secret|passw(?:or)?d|passphrase|credential|authorization|cookie)"
-_SECRET_NAME = re.compile(rf"(?:{_SECRET_WORD}|(?<![a-z])(?:auth|pass|pw|pat))(?:s|_id|_?\d+)?(?:\.|$)", re.I)
-_SECRET_IN_TEXT = re.compile(
-    rf"://[^/\s:@]*:([^/\s@]+)@|://([^/\s:@]+)@|\bBearer +(\S+)"
-    rf"|(?:{_SECRET_WORD}=|(?<!\S)--[\w-]{{0,40}}{_SECRET_WORD} +)[\"']?([^\s&\"']+)",
-    re.I,
-)
-KEY_SHAPED = re.compile(r"\b(?:sk-|hf_|ghp_|gsk_|xai-|AIza|AKIA)(?=[\w-]{0,200}\d)[\w-]{16,}", re.ASCII)
 # A name such as prompt_key may be a real setting, so its value is hashed instead of left out.
 _PERHAPS_SECRET = re.compile(r"(?<!api)(?<!access)(?<!secret)(?<!private)(?<!auth)_key$")
-# In a call, a plain `key` or `token` is more often data than a secret.
-_SECRET_ARGUMENT = re.compile(r"(?i)(?:api[_-]?key|(?:access|auth)[_-]?token|secret|password|authorization)$")
 _READABLE = re.compile(r"[\w .:/+-]{1,32}")
 _OPAQUE = re.compile(r"(?:^|[._])(?:env|headers)\.|[A-Za-z0-9]{20}")  # where a key may hide under any name
-_SHORTEST_KEY = 8  # shorter ones are placeholders, such as EMPTY, and redacting them would garble traces
 
 Settings = dict[str, str]
-
-
-def _leaves(value: Any, path: str = "") -> Iterator[tuple[str, Any]]:
-    if isinstance(value, dict):
-        for key, item in value.items():
-            yield from _leaves(item, f"{path}.{key}" if path else key)
-    elif isinstance(value, list):
-        for index, item in enumerate(value):
-            after_flag = index and re.fullmatch(rf"--[\w-]*{_SECRET_WORD}", str(value[index - 1]))
-            yield from _leaves(item, f"{path}.{'key' if after_flag else index}")
-    elif value is not None:
-        yield path, value
-
-
-def _is_secret(path: str, value: Any) -> bool:
-    count = "tokens" in path.lower() and str(value).isdigit()  # MAX_THINKING_TOKENS="8000"
-    return isinstance(value, str) and not count and bool(_SECRET_NAME.search(path))
-
-
-def secrets_in(config: Any) -> set[str]:
-    found = set()
-    for path, value in _leaves(config):
-        if _is_secret(path, value):
-            found.add(value)
-        if isinstance(value, str):
-            found |= {"".join(groups) for groups in _SECRET_IN_TEXT.findall(value)}
-    return {secret for secret in found if len(secret) >= _SHORTEST_KEY}
-
-
-def keys_in_arguments(arguments: Any) -> set[str]:
-    return secrets_in(
-        [{"secret": value} for path, value in _leaves(arguments) if _SECRET_ARGUMENT.search(path)]
-    )
-
-
-@cache
-def _vocabulary() -> str:
-    return "".join(str(kind.model_json_schema()) for kind in (Trace, Task, Trial))
-
-
-def storable_secrets(secrets: set[str]) -> set[str]:
-    """Leave out the words that stored records need. A setting such as `output_key: reasoning` is no key."""
-    return {secret for secret in secrets if secret not in _vocabulary()}
 
 
 def _safe_text(path: str, value: Any) -> str:
     if not isinstance(value, str):
         return to_json(int(value) if isinstance(value, float) and value.is_integer() else value).decode()
-    # Remove API keys first, so that changing a key does not make a new variant.
-    value = KEY_SHAPED.sub(
-        "", _SECRET_IN_TEXT.sub(lambda found: Redactor(found.groups()).text(found[0]), value)
-    )
+    value = text_without_keys(value)  # Changing a key must not make a new variant.
     hidden = _OPAQUE.search(f"{path} {value}") and not re.fullmatch(r"\d{1,7}|true|false", value)
-    plain = _READABLE.fullmatch(value) and not hidden and not _is_secret(path, value)
+    plain = _READABLE.fullmatch(value) and not hidden and not is_secret(path, value)
     return value if plain else f"~{digest(value)[:6]}"
 
 
@@ -92,8 +32,8 @@ def flatten(settings: Mapping[str, Any], ignore: Collection[str] = ()) -> Settin
     """Dotted names with values that are safe to show: keys are left out, and long values are hashed."""
     return {
         path: _safe_text(path, value)
-        for path, value in _leaves(settings)
-        if (not _is_secret(path, value) or _PERHAPS_SECRET.search(path))
+        for path, value in leaves(settings)
+        if (not is_secret(path, value) or _PERHAPS_SECRET.search(path))
         and not any(f"{path}.".startswith(f"{name}.") for name in ignore)
     }
 

@@ -181,6 +181,18 @@ class Store(Database):
         )
         return set(rows)
 
+    def imported_by_other_versions(self, experiment: str) -> list[tuple[Slot, str]]:
+        """Return each such run of the experiment once, with its place in the newest revision that has it."""
+        rows = self.query(
+            """SELECT p.task, p.model, p.scaffold, p.repeat, p.key, p.rubric, a.id, max(r.number) AS newest
+            FROM revisions r JOIN planned p ON p.revision = r.id JOIN attempts a ON a.id = p.run_id
+            WHERE r.experiment = ? AND a.key LIKE 'imported:%' AND a.harness_version != ?
+            GROUP BY a.id ORDER BY newest DESC, p.rowid""",
+            experiment,
+            HARNESS_VERSION,
+        )
+        return [(Slot(*row[:6]), row[6]) for row in rows]
+
     def resumed(self, experiment: Experiment, slots: Sequence[Slot]) -> Revision | None:
         """The experiment's newest revision, if it planned the same."""
         rows = self.query(

@@ -162,15 +162,28 @@ class Writer(Store):
         label: str = "",
     ) -> str:
         run_id = secrets.token_hex(6)
-        fields = spec.model_dump(mode="json", exclude={*SPEC_TYPES, "replayed"})
-        fields |= {kind: self._save_spec(getattr(spec, kind)) for kind in SPEC_TYPES}
         self.query(
             """INSERT INTO attempts (id, key, revision, task, model, scaffold, repeat, purpose, parent, label, owner,
                 started, spec, harness_version) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)""",
             *(run_id, key, revision_id, spec.task.id, spec.model.name, spec.scaffold.name, spec.repeat),
-            *(purpose, parent, label, self._owner, time.time(), json.dumps(fields), HARNESS_VERSION),
+            *(purpose, parent, label, self._owner, time.time(), self._spec_json(spec), HARNESS_VERSION),
         )
         return run_id
+
+    def begin_again(self, run_id: str, spec: RunSpec, key: str) -> str:
+        """Empty an imported run, so that this version can store its own reading under the same id."""
+        for table in ("step_records", "endings"):
+            self.query(f"DELETE FROM {table} WHERE run_id = ?", run_id)
+        self.query("UPDATE planned SET key = ? WHERE run_id = ?", key, run_id)
+        self.query(
+            "UPDATE attempts SET key = ?, task = ?, spec = ?, harness_version = ? WHERE id = ?",
+            *(key, spec.task.id, self._spec_json(spec), HARNESS_VERSION, run_id),
+        )
+        return run_id
+
+    def _spec_json(self, spec: RunSpec) -> str:
+        fields = spec.model_dump(mode="json", exclude={*SPEC_TYPES, "replayed"})
+        return json.dumps(fields | {kind: self._save_spec(getattr(spec, kind)) for kind in SPEC_TYPES})
 
     def record(self, run_id: str, event: Event) -> None:
         text = event.model_dump_json(exclude_defaults=True)

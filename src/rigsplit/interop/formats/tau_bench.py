@@ -1,26 +1,32 @@
 """The records of a tau-bench result file."""
 
 import re
-from typing import Any
 
 from rigsplit.core.conversation import turns_so_far
 from rigsplit.core.frozen import digest
+from rigsplit.core.phrase import Phrase
 from rigsplit.core.task import Action, Checkpoint, Solution, User
 from rigsplit.core.trace import Step
 from rigsplit.interop.chat_messages import Json, read_messages
-from rigsplit.interop.logged import Source, logged_trial
+from rigsplit.interop.formats.base import Format, Source, logged_trial
 from rigsplit.interop.trials import Trial
 
 _MOST_REPLIES = 30  # tau-bench stops a conversation here
 
 
-def is_record(record: Any) -> bool:
-    if not isinstance(record, dict) or "messages" in record:
-        return False
-    return "traj" in record or {"task_id", "reward", "info"} <= record.keys()
+class TauBench(Format):
+    name = "a tau-bench result"
+
+    def claims_record(self, record: Json) -> bool:
+        return "messages" not in record and (
+            "traj" in record or {"task_id", "reward", "info"} <= record.keys()
+        )
+
+    def read_record(self, record: Json, line: int) -> list[Trial]:
+        return [self.logged(_trial(record, self.source), line)]
 
 
-def read_record(record: Json, source: Source) -> Trial:
+def _trial(record: Json, source: Source) -> Trial:
     info = record.get("info") or {}
     task = info.get("task") or {}
     if not isinstance(record["task_id"], int | float | str) or not isinstance(record["traj"], list):
@@ -36,10 +42,10 @@ def read_record(record: Json, source: Source) -> Trial:
     if not trial.rewards:
         return trial
     if info.get("error"):
-        notice = "tau-bench itself met an error, and recorded a reward all the same"
-        return trial.but(detail=f"tau-bench met an error: {info['error']}", notices=(notice,))
+        detail = Phrase("tau_bench_error", error=str(info["error"]))
+        return trial.but(detail=detail, notices=(Phrase("tau_bench_rewarded_an_error"),))
     if _was_cut_off(info, steps):
-        return trial.but(stop_reason="max_turns", detail=f"it was cut off after {len(steps)} replies")
+        return trial.but(stop_reason="max_turns", detail=Phrase("tau_bench_cut_off", count=len(steps)))
     return trial
 
 

@@ -1,5 +1,6 @@
 """Chat logs: whole conversations, or the requests and responses that a gateway saw."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -7,7 +8,7 @@ from rigsplit.core.frozen import digest
 from rigsplit.core.messages import Message
 from rigsplit.core.trace import Step
 from rigsplit.interop.chat_messages import Json, first_of, is_message, read_messages, read_tools, read_usage
-from rigsplit.interop.logged import Source, logged_trial
+from rigsplit.interop.formats.base import Format, Source, logged_trial
 from rigsplit.interop.trials import BadField, Trial
 
 _MESSAGES = ("messages", "conversation", "input")
@@ -21,12 +22,9 @@ class Conversation:
     fields: Json  # the rest of the record
 
 
-def is_record(record: Any) -> bool:
-    if isinstance(record, list):
-        return any(map(is_message, record))
-    if not isinstance(record, dict):
-        return False
-    return "request" in record or "messages" in record or any(is_record(_list(record, n)) for n in _MESSAGES)
+def _holds_messages(record: Json) -> bool:
+    listed = (one for name in _MESSAGES for one in _list(record, name))
+    return "request" in record or "messages" in record or any(map(is_message, listed))
 
 
 def _list(record: Json, name: str) -> list[Any]:
@@ -63,17 +61,34 @@ def _answered(response: Json | str | None) -> list[Json]:
     return [item | {"usage": response.get("usage")} for item in items]
 
 
-class Conversations:
-    """Collects one file's records. A request that carries on from an earlier response joins its conversation."""
+class ChatLog(Format):
+    """A request that carries on from an earlier response in the same file joins its conversation."""
 
-    def __init__(self) -> None:
-        self.found: list[Conversation] = []
+    name = "a conversation"
+
+    def __init__(self, source: Source) -> None:
+        super().__init__(source)
+        self._found: list[Conversation] = []
         self._open: dict[str, list[Conversation]] = {}  # by what has been said in them
+        self._loose: Conversation | None = None  # of a file whose records are single messages
 
-    def add(self, record: Json | list[Json], line: int) -> None:
-        if isinstance(record, list):
-            self.found.append(Conversation(line, record, {}))
-            return
+    def claims_record(self, record: Json) -> bool:
+        return _holds_messages(record) or is_message(record)
+
+    def read_record(self, record: Json, line: int) -> list[Trial]:
+        if _holds_messages(record):
+            self._add(record, line)
+        else:
+            self._loose = self._loose or Conversation(line, [], {})
+            self._loose.messages.append(record)
+        return []
+
+    def finish(self) -> Iterator[Trial]:
+        for conversation in filter(None, [self._loose, *self._found]):
+            with self.reading(conversation.line):
+                yield self.logged(_trial(conversation, self.source), conversation.line)
+
+    def _add(self, record: Json, line: int) -> None:
         request = _body(record["request"]) if isinstance(record.get("request"), dict) else record
         response = record.get(
             "response", record if record.get("choices") or _list(record, "output") else None
@@ -85,7 +100,7 @@ class Conversations:
             # Its headers may hold a key, which must be found in order to be removed.
             fields["request"] = _without_content(record["request"] | {"body": None})
         if request is record and response is None:
-            self.found.append(Conversation(line, asked, fields))
+            self._found.append(Conversation(line, asked, fields))
             return
         owner = [fields.get(name) for name in ("conversation_id", "session_id", "task_id", "task", "model")]
         if waiting := self._open.get(digest(owner, _said(*read_messages(asked)))):
@@ -96,7 +111,7 @@ class Conversations:
             conversation.fields |= {name: value for name, value in fields.items() if name != "id"}
         else:
             conversation = Conversation(line, asked + answered, fields)
-            self.found.append(conversation)
+            self._found.append(conversation)
         said = _said(*read_messages(asked + answered))
         self._open.setdefault(digest(owner, said), []).append(conversation)
 
@@ -122,7 +137,7 @@ def _without_content(fields: Json) -> Json:
     return {name: value for name, value in fields.items() if name not in _CONTENT}
 
 
-def read_conversation(conversation: Conversation, source: Source) -> Trial:
+def _trial(conversation: Conversation, source: Source) -> Trial:
     fields = conversation.fields
     opening, steps = read_messages(conversation.messages)
     trial = logged_trial("a chat log", source, _without_content(fields), opening, steps)

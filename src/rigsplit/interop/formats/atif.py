@@ -1,7 +1,7 @@
 """Reads the Agent Trajectory Interchange Format."""
 
 from pathlib import Path
-from typing import Any, get_args
+from typing import get_args
 
 from pydantic_core import to_json
 
@@ -9,7 +9,7 @@ from rigsplit.core.errors import InputError, Problem
 from rigsplit.core.messages import Message, Reply, ToolCall, ToolSpec, Usage
 from rigsplit.core.trace import Call, Invalid, Step, ToolResult, UserTurn
 from rigsplit.interop.chat_messages import Json, read_tools
-from rigsplit.interop.logged import Source, logged_trial
+from rigsplit.interop.formats.base import Format, Source, logged_trial
 from rigsplit.interop.trials import (
     BadField,
     Transcript,
@@ -23,22 +23,25 @@ from rigsplit.interop.trials import (
 )
 
 
-def is_trajectory(record: Any) -> bool:
-    if not isinstance(record, dict):
-        return False
-    return str(record.get("schema_version")).startswith("ATIF") or (
-        isinstance(record.get("steps"), list)
-        and isinstance(record.get("agent"), dict)
-        and "version" in record["agent"]
-    )
+class Atif(Format):
+    name = "an ATIF trajectory"
+
+    def claims_record(self, record: Json) -> bool:
+        return str(record.get("schema_version")).startswith("ATIF") or (
+            isinstance(record.get("steps"), list)
+            and isinstance(record.get("agent"), dict)
+            and "version" in record["agent"]
+        )
+
+    def read_record(self, record: Json, line: int) -> list[Trial]:
+        return [self.logged(_trial(record, self.source), line)]
 
 
-def read_trajectory(trajectory: Json, source: Source) -> Trial:
+def _trial(trajectory: Json, source: Source) -> Trial:
     """Read a trajectory that stands alone. Any outcome is in its `extra`, since ATIF has no field for one."""
     agent, extra, transcript = trajectory["agent"], trajectory.get("extra") or {}, Transcript()
     for step in trajectory["steps"]:
-        if not step.get("is_copied_context"):
-            _read_step(step, transcript, has_user="experiment" not in extra)
+        _read_step(step, transcript, has_user="experiment" not in extra)
     models = [agent.get("model_name"), *(step.get("model_name") for step in trajectory["steps"])]
     fields = {
         "id": trajectory.get("session_id") or trajectory.get("trajectory_id"),
@@ -56,14 +59,9 @@ def read_trajectory(trajectory: Json, source: Source) -> Trial:
     )
 
 
-def tools_in(file: Path) -> tuple[ToolSpec, ...]:
-    with reading_as("an ATIF trajectory", file):
-        trajectory = None if file.is_symlink() else read_json(file)
-        return read_tools(((trajectory or {}).get("agent") or {}).get("tool_definitions"))
-
-
-def read_steps(files: list[Path], has_user: bool = False) -> tuple[Step, ...]:
-    """The steps of these trajectories and their continuations. Those of subagents are left out."""
+def read_files(files: list[Path], has_user: bool = False) -> tuple[tuple[Step, ...], tuple[ToolSpec, ...]]:
+    """Return the steps of these trajectories and their continuations, and the first one's tools."""
+    tools: tuple[ToolSpec, ...] = ()
     transcript, seen, queue = Transcript(), set(), list(files)
     while queue:
         file = queue.pop(0)
@@ -72,20 +70,22 @@ def read_steps(files: list[Path], has_user: bool = False) -> tuple[Step, ...]:
                 raise InputError(Problem("this part of the trajectory is missing or comes twice", str(file)))
             continue
         seen.add(file)
-        with reading_as("an ATIF trajectory", file):
+        with reading_as(Atif.name, file):
+            if file == files[0]:
+                tools = read_tools((trajectory.get("agent") or {}).get("tool_definitions"))
             for step in trajectory["steps"]:
-                if not step.get("is_copied_context"):
-                    _read_step(step, transcript, has_user)
+                _read_step(step, transcript, has_user)
             if following := trajectory.get("continued_trajectory_ref"):
                 queue.insert(0, file.with_name(Path(following).name))
-    with reading_as("an ATIF trajectory", files[0]):
-        return transcript.steps()
+    with reading_as(Atif.name, files[0]):
+        return transcript.steps(), tools
 
 
 def _read_step(step: Json, transcript: Transcript, has_user: bool) -> None:
     """If the run `has_user`, a `user` step after a reply with no call is a person's. Otherwise it is a note."""
     extra = step.get("extra") or {}
-    if extra.get("speaker") == "user":  # Our own export repeats here what the step before it states.
+    # Under the speaker `user`, our own export repeats what the step before it states.
+    if step.get("is_copied_context") or extra.get("speaker") == "user":
         return
     text, results = text_of(step["message"]), list((step.get("observation") or {}).get("results") or [])
     asked, calls = step.get("tool_calls") or [], []

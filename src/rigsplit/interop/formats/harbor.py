@@ -9,8 +9,10 @@ from typing import Any
 from rigsplit.core.errors import UNSCORED, InputError, StopReason
 from rigsplit.core.frozen import digest
 from rigsplit.core.messages import Usage
-from rigsplit.core.text import head_and_tail
-from rigsplit.interop.atif import read_steps, tools_in
+from rigsplit.core.phrase import NOTHING, Phrase
+from rigsplit.core.text import head_and_tail, plural
+from rigsplit.interop.formats.atif import read_files
+from rigsplit.interop.formats.base import Format
 from rigsplit.interop.trials import MAX_BYTES, Trial, Variant, Warn, read_json, reading_as, split_settings
 
 Json = dict[str, Any]
@@ -44,17 +46,28 @@ _AGENT_SETTINGS = (
 _TRIAL_SETTINGS = ("extra_instructions", "extra_instruction_paths", "user_agent")
 
 
-def is_trial(folder: Path) -> bool:
-    documents = (read_json(folder / name) for name in ("config.json", "result.json"))
-    return any(isinstance(one, dict) and "trial_name" in one for one in documents)
+class HarborJob(Format):
+    name = "a Harbor trial"
+
+    def claims_path(self, path: Path) -> bool:
+        documents = (read_json(path / name) for name in ("config.json", "result.json"))
+        return any(isinstance(one, dict) and "trial_name" in one for one in documents)
+
+    def read_paths(self, paths: list[Path]) -> Iterator[Trial]:
+        job, warn = self.source.path, self.source.warn
+        yield from _read_trials(paths, warn)
+        totals = read_json(job / "result.json")
+        planned = totals.get("n_total_trials") if isinstance(totals, dict) else None
+        if isinstance(planned, int) and planned > len(paths):
+            absent = plural(planned - len(paths), "planned trial")
+            warn(f"{job}: no folder for {absent}; the report cannot count those")
 
 
-def read_trials(folders: list[Path], warn: Warn) -> Iterator[Trial]:
-    """The trials of one job."""
+def _read_trials(folders: list[Path], warn: Warn) -> Iterator[Trial]:
     found, agents, tasks = [], dict[str, Json](), dict[str, Json]()
     for folder in folders:
         result = read_json(folder / "result.json") or {}
-        with reading_as("a Harbor trial", folder / "result.json"):
+        with reading_as(HarborJob.name, folder / "result.json"):
             config = result.get("config") or read_json(folder / "config.json") or {}
             if result:
                 tasks[digest(config.get("task"))] = {"task_name": result["task_name"]}
@@ -62,7 +75,7 @@ def read_trials(folders: list[Path], warn: Warn) -> Iterator[Trial]:
                     agents[digest(config.get("agent"))] = result["agent_info"]
         found.append((folder, result, config))
     for folder, result, config in found:
-        with reading_as("a Harbor trial", folder / ("result.json" if result else "config.json")):
+        with reading_as(HarborJob.name, folder / ("result.json" if result else "config.json")):
             # A trial that stopped early may lack its task's name or its agent's version. Take them from
             # another trial that has the same config.
             agent = result.get("agent_info") or {}
@@ -70,13 +83,6 @@ def read_trials(folders: list[Path], warn: Warn) -> Iterator[Trial]:
                 agent = agents.get(digest(config.get("agent")), agent)
             known = tasks.get(digest(config.get("task")), {}) | result | {"agent_info": agent}
             yield _trial(folder, known, config, warn)
-
-
-def never_started(job: Path, trials: int) -> int:
-    """Return how many of the job's planned trials have no folder."""
-    totals = read_json(job / "result.json")
-    planned = totals.get("n_total_trials") if isinstance(totals, dict) else None
-    return max(0, planned - trials) if isinstance(planned, int) else 0
 
 
 def _trial(folder: Path, result: Json, config: Json, warn: Warn) -> Trial:
@@ -113,8 +119,8 @@ def _trial(folder: Path, result: Json, config: Json, warn: Warn) -> Trial:
     places = [folder, *(folder / "steps" / Path(stage["step_name"]).name for stage in stages)]
     try:
         files = [place / "agent" / "trajectory.json" for place in places]
-        steps = read_steps(files, has_user=bool(config.get("user_agent")))
-        trial = trial.but(tools=tools_in(files[0]), opening=steps[0].request.new if steps else ())
+        steps, tools = read_files(files, has_user=bool(config.get("user_agent")))
+        trial = trial.but(tools=tools, opening=steps[0].request.new if steps else ())
     except InputError as error:
         warn(f"{error.problems[0].file}: {error.problems[0].message}; the trial is imported without steps")
         steps = ()
@@ -145,13 +151,13 @@ def _conditions(config: Json) -> Json:
     }
 
 
-def _stop_reason(result: Json, parts: list[Json], rewarded: bool) -> tuple[StopReason, str]:
+def _stop_reason(result: Json, parts: list[Json], rewarded: bool) -> tuple[StopReason, Phrase]:
     stop: StopReason = "done"
-    detail = ""
+    detail = NOTHING
     for error in filter(None, (part.get("exception_info") for part in parts)):
         kind = error["exception_type"]
         stop = next((reason for reason, names in _STOPS.items() if re.fullmatch(names, kind)), "done")
-        detail = f"{kind}: {error.get('exception_message') or ''}"
+        detail = Phrase.literal(f"{kind}: {error.get('exception_message') or ''}")
         # Harbor's own ruling comes first, since a job may override its table.
         valid_by_default = result.get("reward_valid") or stop not in UNSCORED
         if not (error.get("policy") or {}).get("has_valid_reward", valid_by_default):
@@ -162,8 +168,10 @@ def _stop_reason(result: Json, parts: list[Json], rewarded: bool) -> tuple[StopR
     # The check can be at fault only if it was started, in the step where the trial ended.
     last = parts[-1]
     if last.get("verifier") or last.get("verifier_result"):
-        return "checker_error", detail or "Harbor recorded no valid reward"
-    return "setup_error", f"no verifier ran, after {detail}" if detail else "no verifier ran"
+        return "checker_error", detail or Phrase("harbor_no_valid_reward")
+    return "setup_error", Phrase("no_verifier_ran_after", error=detail) if detail else Phrase(
+        "no_verifier_ran"
+    )
 
 
 def _usage(used: Json) -> Usage:

@@ -6,13 +6,34 @@ from typing import Any
 
 from pydantic_core import to_json
 
+from rigsplit.core.frozen import Frozen
 from rigsplit.core.messages import Message, Usage
+from rigsplit.core.phrase import Phrase
 from rigsplit.core.run_spec import RunSpec
 from rigsplit.core.score import RunResult
 from rigsplit.core.trace import Trace, UserTurn
 
 SCHEMA_VERSION = "ATIF-v1.8"
+_OUTCOME = (
+    "passed",
+    "score",
+    "stop_reason",
+    "detail",
+    "checkpoints",
+    "false_success",
+    "diagnosis",
+    "seconds",
+)
 Json = dict[str, Any]
+
+
+def _plain(value: Any) -> Any:
+    """Return a record's fields with each phrase in English, since other tools have no catalogue."""
+    if isinstance(value, Frozen):
+        return {name: _plain(item) for name, item in value}
+    if isinstance(value, tuple):
+        return list(map(_plain, value))
+    return str(value) if isinstance(value, Phrase) else value
 
 
 def _without_empty(**fields: Any) -> Json:
@@ -81,9 +102,9 @@ def _written_steps(spec: RunSpec, trace: Trace) -> Iterator[Json]:
                 user_turns=[turn.model_dump() for turn in step.user_turns],
                 finish=reply.finish,
                 seconds=reply.seconds or None,
-                unreadable=step.unreadable and str(step.unreadable),
+                unreadable=_plain(step.unreadable),
                 calls_as_written=step.unreadable and [call.model_dump() for call in reply.message.calls],
-                interventions=[one.model_dump() for one in step.interventions],
+                interventions=_plain(step.interventions),
                 dropped_steps=step.dropped or None,
                 summary=step.summary,
             ),
@@ -97,16 +118,6 @@ def as_atif(experiment: str, run: RunResult, spec: RunSpec, trace: Trace) -> byt
     assert run.score and trace.ending
     steps = [{"step_id": number, **step} for number, step in enumerate(_written_steps(spec, trace), 1)]
     tools = [{"type": "function", "function": tool.model_dump()} for tool in trace.ending.tools]
-    outcome = {
-        "passed",
-        "score",
-        "stop_reason",
-        "detail",
-        "checkpoints",
-        "false_success",
-        "diagnosis",
-        "seconds",
-    }
     trajectory = {
         "schema_version": SCHEMA_VERSION,
         "session_id": run.id,
@@ -125,7 +136,7 @@ def as_atif(experiment: str, run: RunResult, spec: RunSpec, trace: Trace) -> byt
             "repeat": run.repeat,
             "simulated": spec.model.simulated,
             "imported": not spec.task.runnable,
-            **run.score.model_dump(include=outcome),
+            **{name: _plain(getattr(run.score, name)) for name in _OUTCOME},
             **_without_empty(
                 model_calls=_model_calls(trace),
                 opening_turns=[turn.model_dump() for turn in trace.ending.opening_turns],

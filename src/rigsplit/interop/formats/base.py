@@ -1,35 +1,81 @@
-"""What all logs share: the fields that name a run's task, model, agent and outcome, and the keys to remove."""
+"""What a format is, and what all logs share: the fields that name a run's task, model, agent and outcome."""
 
-import re
-from collections.abc import Sequence
-from contextlib import suppress
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from math import isfinite
-from typing import Any, get_args
+from pathlib import Path
+from typing import Any, ClassVar, get_args
 
-from rigsplit.core.errors import AgentStop, OutsideStop
+from rigsplit.core.errors import AgentStop, InputError, OutsideStop, Problem
 from rigsplit.core.frozen import digest
 from rigsplit.core.messages import Message, Usage
-from rigsplit.core.redaction import Redactor
+from rigsplit.core.phrase import NOTHING, Phrase
 from rigsplit.core.text import brief
 from rigsplit.core.trace import Step
 from rigsplit.interop.chat_messages import Json
+from rigsplit.interop.keys import without_keys
 from rigsplit.interop.outcomes import OUTCOMES
-from rigsplit.interop.trials import UNKNOWN, BadField, Trial, Variant
-from rigsplit.interop.variants import KEY_SHAPED, keys_in_arguments, secrets_in, storable_secrets
+from rigsplit.interop.records import Reject
+from rigsplit.interop.trials import UNKNOWN, BadField, Trial, Variant, Warn, reading_as
 
 _OUTCOME_FIELDS = ("passed", "success", "resolved", "is_resolved", "reward", "outcome", "score")
 _OUTCOME_WORDS = OUTCOMES | {"success": True, "resolved": True, "failure": False, "unresolved": False}
 _LONGEST_NAME = 100
-_KEYS = re.compile(
-    rf"{KEY_SHAPED.pattern}|(?<=\bBearer )(?=[\w.~+/-]{{0,200}}\d)[\w.~+/-]{{16,}}=*", re.ASCII
-)
 
 
 @dataclass(frozen=True)
 class Source:
-    file: str
-    outcome_fields: Sequence[str] = ()  # those that the user named with --reward
+    """A file or folder that is being read, with what the user asked for and who is told of trouble."""
+
+    path: Path
+    outcome_fields: Sequence[str]  # those that the user named with --reward
+    warn: Warn
+    reject: Reject
+
+
+class Format:
+    """Reads one source. A format claims JSON records, or whole files and folders, or both."""
+
+    name: ClassVar[str]  # as in "cannot be read as ..."
+
+    def __init__(self, source: Source) -> None:
+        self.source = source
+        self._seen: Counter[tuple[str, ...]] = Counter()
+
+    def claims_path(self, path: Path) -> bool:
+        return False
+
+    def read_paths(self, paths: list[Path]) -> Iterable[Trial]:
+        """Read all that it claimed in one folder."""
+        raise NotImplementedError
+
+    def claims_record(self, record: Json) -> bool:
+        return False
+
+    def read_record(self, record: Json, line: int) -> Iterable[Trial]:
+        """Return the runs that this record completes."""
+        raise NotImplementedError
+
+    def finish(self) -> Iterable[Trial]:
+        """Return the runs that were spread over several records."""
+        return ()
+
+    @contextmanager
+    def reading(self, line: int) -> Iterator[None]:
+        """Report an error as a problem of the record at this line. A bad record spoils only itself."""
+        try:
+            with reading_as(self.name, self.source.path):
+                yield
+        except InputError as error:
+            problem = error.problems[0]
+            self.source.reject(Problem(f"this record {problem.message}", problem.file, line, problem.fix))
+
+    def logged(self, trial: Trial, line: int) -> Trial:
+        """Finish a run of a log. Equal records in one file are repeats, as at temperature 0, and not copies."""
+        self._seen[trial.identity] += 1
+        return without_keys(trial).but(id=f"{trial.id}/{self._seen[trial.identity]}", line=line)
 
 
 def logged_trial(
@@ -55,7 +101,7 @@ def logged_trial(
     trial = Trial(
         harness=harness,
         id=digest(own_id, order, content, rewards),
-        file=source.file,
+        file=str(source.path),
         order=order,
         task=task,
         group=task,
@@ -66,7 +112,7 @@ def logged_trial(
         agent=Variant(name=_name(fields, "scaffold", "agent", "agent_name") or UNKNOWN),
         config=record,
         stop_reason="done" if rewards else "no_outcome",
-        detail="" if rewards else "the log does not say whether it passed",
+        detail=NOTHING if rewards else Phrase("log_has_no_outcome"),
         rewards=rewards,
         usage=sum((step.reply.usage for step in steps), Usage(cost_usd=0 if steps else None)),
         seconds=sum(step.reply.seconds for step in steps),
@@ -75,7 +121,9 @@ def logged_trial(
     )
     # Our own exports say why a run stopped.
     if fields.get("stop_reason") in get_args(AgentStop if rewards else OutsideStop):
-        return trial.but(stop_reason=fields["stop_reason"], detail=str(fields.get("detail") or ""))
+        return trial.but(
+            stop_reason=fields["stop_reason"], detail=Phrase.literal(str(fields.get("detail") or ""))
+        )
     return trial
 
 
@@ -108,16 +156,3 @@ def _number(value: Any) -> float | None:
         if isfinite(number := float(value)):
             return number
     return None
-
-
-def without_keys(trial: Trial) -> Trial:
-    """Remove the keys that a record's own fields and calls hold. Each of many records may have its own."""
-    secrets = secrets_in(trial.config) | keys_in_arguments(
-        [c.args for step in trial.steps for c in step.calls]
-    )
-    # The task's id is redacted later, where ids that differ only in a key are kept apart.
-    return (
-        Redactor(storable_secrets(secrets), _KEYS)
-        .record(trial.but(config=None))
-        .but(task=trial.task, group=trial.group)
-    )

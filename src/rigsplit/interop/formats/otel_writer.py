@@ -22,7 +22,7 @@ from rigsplit.core.messages import Message, Usage
 from rigsplit.core.run_spec import RunSpec
 from rigsplit.core.score import RunResult
 from rigsplit.core.trace import Call, ModelCall, Step, Trace, UserTurn
-from rigsplit.interop.otel_reader import USER_TURN
+from rigsplit.interop.formats.otel import USER_TURN
 
 Attributes = dict[str, Any]
 _RESOURCE = Resource({"service.name": "rigsplit", "service.version": version("rigsplit")})

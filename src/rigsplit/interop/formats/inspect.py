@@ -12,8 +12,10 @@ from pydantic_core import to_json
 from rigsplit.core.errors import InputError, Problem, StopReason
 from rigsplit.core.frozen import digest
 from rigsplit.core.messages import Message, Reply, ToolCall, ToolSpec, Usage
+from rigsplit.core.phrase import NOTHING, Phrase
 from rigsplit.core.trace import Call, Step, ToolResult
 from rigsplit.interop.chat_messages import read_tools
+from rigsplit.interop.formats.base import Format
 from rigsplit.interop.trials import (
     Transcript,
     Trial,
@@ -52,22 +54,29 @@ _TRANSPORT_SETTINGS = (
 _SCAFFOLD_SETTINGS = ("system_message", "max_tool_output", "parallel_tool_calls", "internal_tools")
 
 
-def is_log(document: Any) -> bool:
-    return isinstance(document, dict) and isinstance(document.get("eval"), dict)
+class InspectLog(Format):
+    name = "an Inspect log"
+
+    def claims_path(self, path: Path) -> bool:
+        return path.suffix.lower() == ".eval" and path.is_file()
+
+    def read_paths(self, paths: list[Path]) -> list[Trial]:
+        return [trial for file in paths for trial in _read_archive(file)]
+
+    def claims_record(self, record: Json) -> bool:
+        return isinstance(record.get("eval"), dict)
+
+    def read_record(self, record: Json, line: int) -> list[Trial]:
+        return list(_trials(self.source.path, record, record.get("samples") or []))
 
 
-def read_json_log(file: Path, log: Json) -> list[Trial]:
-    with reading_as("an Inspect log", file):
-        return list(_trials(file, log, log.get("samples") or []))
-
-
-def read_eval_log(file: Path) -> list[Trial]:
+def _read_archive(file: Path) -> list[Trial]:
     def member(name: str) -> Any:
         check_size(archive.getinfo(name).file_size, file)
         return parse_json(archive.read(name))
 
     try:
-        with reading_as("an Inspect log", file), zipfile.ZipFile(file) as archive:
+        with reading_as(InspectLog.name, file), zipfile.ZipFile(file) as archive:
             names = dict.fromkeys(archive.namelist())  # a sample written again comes twice; the last is read
             header = member("header.json" if "header.json" in names else "_journal/start.json")
             samples = (
@@ -153,7 +162,7 @@ def _trials(file: Path, log: Json, samples: Iterable[Json]) -> Iterator[Trial]:
         )
     if log.get("status") == "success" and not seen:
         fix = "run it again without --no-log-samples"
-        raise InputError(Problem("this Inspect log holds no samples", str(file), fix=fix))
+        raise InputError(Problem("is an Inspect log that holds no samples", str(file), fix=fix))
     epochs = range(1, min((spec.get("config") or {}).get("epochs") or 1, 10_000) + 1)
     for planned in product((spec.get("dataset") or {}).get("sample_ids") or [], epochs):
         if planned not in seen:
@@ -186,23 +195,24 @@ def _content(sample: Json) -> list[Any]:
     return [_question(sample), sorted(choices), answers, sample.get("files"), sample.get("setup")]
 
 
-def _stop_reason(sample: Json) -> tuple[StopReason | None, str]:
+def _stop_reason(sample: Json) -> tuple[StopReason | None, Phrase]:
     limit = sample.get("limit") or {}
     if sample.get("invalidation"):
-        return "checker_error", "the sample was invalidated"
+        return "checker_error", Phrase("sample_invalidated")
     if error := sample.get("error"):
         if error["message"].startswith("CancelledError"):  # the whole evaluation was stopped
-            return None, ""
-        events = sample.get("events") or []
+            return None, NOTHING
+        events, detail = sample.get("events") or [], Phrase.literal(error["message"])
         requests = [event for event in events if event["event"] == "model"]
         if any(event["event"] == "span_begin" and event.get("type") == "scorer" for event in events):
-            return "checker_error", error["message"]
-        return "provider_error" if requests and requests[-1].get("error") else "setup_error", error["message"]
+            return "checker_error", detail
+        return "provider_error" if requests and requests[-1].get("error") else "setup_error", detail
     if limit.get("type") == "operator":
-        return "setup_error", "an operator stopped the sample"
+        return "setup_error", Phrase("sample_stopped_by_operator")
     if limit:
-        return _LIMITS.get(limit["type"], "budget"), f"Inspect's {limit['type']} limit of {limit['limit']:g}"
-    return "done", ""
+        detail = Phrase("inspect_limit", kind=limit["type"], limit=f"{limit['limit']:g}")
+        return _LIMITS.get(limit["type"], "budget"), detail
+    return "done", NOTHING
 
 
 def _rewards(scores: Json) -> Iterator[tuple[str, Any]]:

@@ -1,0 +1,113 @@
+"""Finds the trials in the files and folders that the user names, and hands each to its format."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from rigsplit.core.errors import InputError, Problem
+from rigsplit.core.frozen import digest
+from rigsplit.core.nesting import check_depth
+from rigsplit.core.text import plural
+from rigsplit.interop.chat_messages import is_message
+from rigsplit.interop.formats import FORMATS
+from rigsplit.interop.formats.base import Source
+from rigsplit.interop.outcomes import MOST_PROBLEMS
+from rigsplit.interop.records import Reject, read_records
+from rigsplit.interop.trials import Trial, Warn
+
+_LOG_SUFFIXES = (".json", ".jsonl", ".ndjson")
+_WRAPPERS = ("conversations", "data", "results", "records", "spans")
+_KNOWN = ", ".join(one.name for one in FORMATS[:-1]) + f" or {FORMATS[-1].name}"
+
+
+def find_trials(paths: Sequence[Path], rewards: Sequence[str], warn: Warn, reject: Reject) -> list[Trial]:
+    """Return each trial under `paths` once.
+
+    The order does not depend on the paths, so importing the same results again makes the same revision.
+    """
+    trials, rejected = list[Trial](), list[Problem]()
+    for path in paths:
+        problems: list[Problem] = []
+        found = list(_read_named(Source(path, rewards, warn, problems.append)))
+        if not found:
+            fix = f"name a file or folder with {_KNOWN}; `rigsplit analyze` reads tables"
+            raise InputError(
+                *problems[:MOST_PROBLEMS], Problem("holds no run that can be read", str(path), fix=fix)
+            )
+        trials += found
+        rejected += problems
+    for problem in sorted(rejected, key=lambda one: (one.file or "", one.line or 0)):
+        reject(problem)
+    latest = _latest(trials)
+    if repeated := len(trials) - len(latest):
+        warn(f"left out {plural(repeated, 'run')} that a copy, a retry or a regrade replaces")
+    return sorted(
+        latest, key=lambda one: (one.task, not one.stop_reason, one.order, one.time, one.line or 0, one.id)
+    )
+
+
+def _latest(trials: list[Trial]) -> list[Trial]:
+    latest: dict[tuple[str, ...], Trial] = {}
+    for trial in sorted(trials, key=lambda one: (one.stop_reason is not None, one.time, bool(one.rewards))):
+        old = latest.get(trial.identity)
+        if old and old.rewards and old.time == trial.time and digest(old.rewards) != digest(trial.rewards):
+            message = f"holds the same run of {trial.task} as {old.file}, with other rewards"
+            raise InputError(Problem(message, trial.file, fix="import only one of the two"))
+        latest[trial.identity] = trial
+    return list(latest.values())
+
+
+def _read_named(source: Source) -> Iterator[Trial]:
+    path = source.path
+    if not path.exists():
+        raise InputError(Problem("no such file or folder", str(path)))
+    if format := next((one for one in (kind(source) for kind in FORMATS) if one.claims_path(path)), None):
+        return iter(format.read_paths([path]))
+    return _read_folder(source) if path.is_dir() else _read_log(source, named=True)
+
+
+def _read_folder(source: Source) -> Iterator[Trial]:
+    rest = sorted(path for path in source.path.iterdir() if not path.name.startswith("."))
+    for format in (kind(source) for kind in FORMATS):
+        if claimed := list(filter(format.claims_path, rest)):
+            rest = sorted(set(rest).difference(claimed))
+            yield from format.read_paths(claimed)
+    for path in rest:
+        if path.is_dir() and path.is_symlink():
+            source.warn(f"{path} is a link, and was not followed; name it to import it")
+        elif path.is_dir():
+            yield from _read_folder(replace(source, path=path))
+        elif path.suffix.lower() in _LOG_SUFFIXES and path.is_file():
+            yield from _read_log(replace(source, path=path), named=False)
+
+
+def _read_log(source: Source, *, named: bool) -> Iterator[Trial]:
+    """A file with no record of a known format is passed over, unless the user `named` it."""
+    formats, unknown, is_log = [kind(source) for kind in FORMATS], [], named
+    for line, value in read_records(source.path, source.reject):
+        for record in _unwrapped(value):
+            if format := isinstance(record, dict) and next(
+                (f for f in formats if f.claims_record(record)), None
+            ):
+                is_log = True
+                with format.reading(line):
+                    yield from format.read_record(check_depth(record), line)
+            else:
+                unknown.append(line)
+    for line in unknown if is_log else ():
+        source.reject(Problem(f"this record is not {_KNOWN}", str(source.path), line))
+    for format in formats:
+        yield from format.finish()
+
+
+def _unwrapped(value: Any) -> list[Any]:
+    """Return the records in an object such as {"model": ..., "conversations": [...]}, each with its fields."""
+    if isinstance(value, list) and any(map(is_message, value)):
+        return [{"messages": value}]
+    if isinstance(value, dict) and not {"messages", "traj", "steps", "role"} & value.keys():
+        for name in _WRAPPERS:
+            if isinstance(items := value.get(name), list) and items and not is_message(items[0]):
+                shared = {key: value[key] for key in ("model", "scaffold", "system", "tools") if key in value}
+                return [shared | item if isinstance(item, dict) else item for item in items]
+    return [value]
