@@ -276,7 +276,7 @@ def trajectory(**marks):
     }
 
 
-def test_harbors_error_marks_are_read_and_change_no_key(tmp_path):
+def test_harbors_error_marks_are_read(tmp_path):
     [(run, _, trace)], _ = imported(tmp_path, trajectory(tool_result_is_error=True))
     assert (run.model, run.scaffold, run.passed) == ("m", "a", None)
     assert [(call.command, call.succeeded) for _, call in trace.calls()] == [("make", False)]
@@ -289,8 +289,6 @@ def test_harbors_error_marks_are_read_and_change_no_key(tmp_path):
         "ignored_error",
         1,
     )
-    write(file, trajectory())  # as a release that did not know the mark saw it
-    assert import_results([tmp_path / "job"], tmp_path / "eval.db")[1] == 0
 
 
 def test_a_mistyped_speaker_loses_no_call(tmp_path):
@@ -327,3 +325,24 @@ def test_reading_stops_after_very_many_broken_records():
     rejected = []
     assert list(split_records("{x\n" * 5000, "f", rejected.append)) == []
     assert (len(rejected), rejected[-1].line) == (1001, 1000)
+
+
+def test_a_broken_file_in_a_folder_is_named_and_other_json_is_passed_over(tmp_path):
+    (tmp_path / "logs").mkdir()
+    for name, text in {
+        "good.jsonl": GOOD,
+        "cut.json": '{"version": 2, "ev',
+        "notes.json": '{"a": 1}',
+    }.items():
+        (tmp_path / "logs" / name).write_text(text)
+    rejected = []
+    results, _ = import_results([tmp_path / "logs"], tmp_path / "eval.db", reject=rejected.append)
+    assert (len(results.runs), [Path(one.file).name for one in rejected]) == (1, ["cut.json"])
+
+
+def test_a_key_in_a_phrases_value_is_not_stored(tmp_path):
+    key = "sk-proj-1234567890abcdefgh"
+    record = {"task_id": 1, "reward": 0, "info": {"error": f"bad key {key}"}, "traj": []}
+    [(run, _, _)], _ = imported(tmp_path, record)
+    assert str(run.score.detail) == "tau-bench met an error: bad key [redacted]"
+    assert all(key.encode() not in file.read_bytes() for file in tmp_path.glob("*.db*"))

@@ -77,9 +77,13 @@ def _read_by_other_versions(store: Store, experiment: str) -> dict[str, list[str
 def _likeness(slot: Slot, trace: Trace) -> str:
     """Hash what a run's source says in so many words, and nothing that depends on how it is read."""
     assert trace.ending
-    opening = [message.content for message in trace.sent(1)] if trace.steps else slot.task
-    said = [(step.reply.message.content.split(), [call.args for call in step.calls]) for step in trace.steps]
-    return digest(slot.model, slot.scaffold, opening, said, trace.ending.passed, trace.ending.seconds)
+    texts = [message.content for message in trace.sent(1)] if trace.steps else [slot.task]
+    for step in trace.steps:
+        said = step.reply.message
+        texts += [said.content, *(call.name + call.arguments for call in said.calls)]
+        texts += [call.shown for call in step.calls]
+    words = "".join("".join(texts).split())
+    return digest(slot.model, slot.scaffold, words, trace.ending.passed, trace.ending.seconds)
 
 
 def _record(writer: Writer, run_id: str, spec: RunSpec, trace: Trace) -> None:
