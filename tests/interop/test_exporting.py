@@ -71,6 +71,8 @@ def test_atif_of_text_failed_and_empty_runs(made, tmp_path):
     text, failed, empty = (atif(made, name, tmp_path)[1] for name in ("text", "failed", "empty"))
     assert text["steps"][2]["tool_calls"][0]["arguments"] == {"command": "touch done.txt"}
     assert failed["extra"]["passed"] is False
+    assert isinstance(failed["extra"]["diagnosis"]["evidence"], str)
+    assert '"values"' not in json.dumps([text, failed, empty])  # as a stored phrase has
     assert "{broken" in json.dumps(failed["steps"])
     assert empty["steps"] == [{"step_id": 1, "source": "user", "message": "Make done.txt."}]
     assert (empty["extra"]["passed"], empty["final_metrics"]) == (None, {"total_steps": 1})
