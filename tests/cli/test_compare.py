@@ -67,7 +67,7 @@ def test_must_pass():
     assert rigsplit("compare", "a", "b", "--must-pass", "minor")[0] == 0
     status, _, errors = rigsplit("compare", "a", "b", "--must-pass", "critcal")
     assert status == 2
-    assert "the tags are critical and minor" in errors
+    assert "the tags are critical, minor" in errors
 
 
 def test_sides_name_a_database_a_revision_and_a_cell():
@@ -162,7 +162,7 @@ def test_the_summary_for_a_pull_request_is_short_and_inert(tmp_path):
     assert gate["candidate"]["cost_usd"] == pytest.approx(0.45)
     text = (tmp_path / "pr.md").read_text(encoding="utf-8")
     assert text.startswith("### ❌ rigsplit: this change makes the agent worse")
-    assert "The cost per run rose from $0.0020 to $0.0100." in text and "$0.45" in text
+    assert "Cost per run rose from $0.0020 to $0.0100." in text and "$0.45" in text
     assert "**Worse: 15 tasks**" in text and "- and 5 more" in text
     outside_code = "".join(text.split("`")[::2])
     assert "@" not in outside_code and "<b>" not in text

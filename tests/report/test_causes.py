@@ -15,7 +15,7 @@ from rigsplit.core.score import Diagnosis, Mark
 from rigsplit.report import render
 from rigsplit.report.text import terminal
 from rigsplit.report.viewer.server import serving
-from rigsplit.report.wording.causes import agreement_text
+from rigsplit.report.wording.causes import agreement_text, group_title
 from rigsplit.store import Store
 from rigsplit.store.explanations import save_opinion
 from tests.support.results import results, rigsplit, score
@@ -40,7 +40,7 @@ def one_cell(*scores):
 
 
 def texts(found):
-    return [group.text for group in summarize(found).causes]
+    return [group_title(group) for group in summarize(found).causes]
 
 
 def test_groups_come_largest_first_with_their_runs_and_basis():
@@ -67,17 +67,17 @@ def test_groups_come_largest_first_with_their_runs_and_basis():
 def test_only_a_long_list_merges_single_runs_and_only_within_a_kind():
     singles = [failed("wrong_value", f"passed `t` a wrong `a{n}`") for n in range(10)]
     assert len(texts(one_cell(*singles))) == 10
-    extra = failed("extra_action", "called `t` when it should not have")
+    extra = failed("extra_action", "called `t` needlessly")
     found = one_cell(
         *singles, extra, extra, failed("wrong_value", CENTS), failed("wrong_value", CENTS), failed("new")
     )
     assert texts(found) == [
         "10 runs wrote a wrong value, each in its own way",
-        "2 runs called `t` when they should not have",
+        "2 runs called `t` needlessly",
         f"2 runs {CENTS}",
         "1 run failed with `new`",
     ]
-    assert summarize(found).causes[0].merged == [str(one.diagnosis.cause) for one in singles]
+    assert summarize(found).causes[0].merged == [one.diagnosis.cause for one in singles]
 
 
 def test_the_terminal_keeps_the_unknown_group_and_counts_the_rest():

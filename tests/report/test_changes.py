@@ -10,6 +10,7 @@ from rigsplit.analysis.summary import summarize
 from rigsplit.core.changes import Change, FileChange
 from rigsplit.core.experiment import Scaffold
 from rigsplit.core.messages import ToolSpec
+from rigsplit.core.phrase import Phrase
 from rigsplit.core.score import Diagnosis
 from rigsplit.core.task import Task
 from rigsplit.core.trace import Trace, UserTurn
@@ -66,8 +67,8 @@ def test_runs_part_where_the_user_answered_differently():
         return Trace(steps=(acting, speaking.but(user_turns=turns)))
 
     assert parting(talk("A7"), talk("A7")) is None
-    assert parting(talk("A7"), talk("B2")) == (2, "The user answered differently.")
-    assert parting(talk("A7"), talk()) == (2, "Only one spoke to the user.")
+    assert parting(talk("A7"), talk("B2")) == (2, Phrase("parted_user_answer"))
+    assert parting(talk("A7"), talk()) == (2, Phrase("parted_one_spoke"))
 
 
 @pytest.mark.parametrize(
@@ -85,4 +86,4 @@ def test_an_outside_agent_with_only_the_tasks_tools_has_none_of_its_own(tmp_path
         report = summarize(opened.results(), store=opened)
     assert [cell.own_tools for cell in report.cells] == [False, own]
     assert report.comparisons[0].same_tools != own
-    assert any("Different tools" in warning for warning in report.warnings) == own
+    assert any(warning.id == "warn_different_tools" for warning in report.warnings) == own

@@ -2,6 +2,7 @@
 
 import json
 import re
+import tomllib
 from string import Formatter
 from typing import get_args
 
@@ -9,15 +10,17 @@ import aiohttp
 import pytest
 
 from rigsplit.analysis.review import REASONS
+from rigsplit.analysis.types import Answer
 from rigsplit.core.errors import StopReason
-from rigsplit.core.language import catalogue, term, tr, using_language
-from rigsplit.core.retelling import retold
 from rigsplit.core.score import Culprit, Diagnosis
 from rigsplit.core.trace import Invalid, Role
 from rigsplit.report import render
 from rigsplit.report.html.pages import SIGNS
 from rigsplit.report.viewer.runs import ORDERS
 from rigsplit.report.viewer.server import serving
+from rigsplit.report.wording.decision import ANSWERS
+from rigsplit.report.wording.language import catalogue, term, using_language
+from rigsplit.report.wording.phrases import FORMATS
 from rigsplit.scoring.diagnosis.symptom import KINDS
 from tests.support.endpoint import Endpoint
 from tests.support.messages import SOURCE, messages
@@ -47,7 +50,7 @@ def test_each_translation_keeps_its_values():
         assert slots(text) == slots(entry.msgid) - {("verb", "")}, entry.msgid
 
 
-def test_every_fixed_name_and_cause_is_translated():
+def test_every_fixed_name_is_translated():
     stops = [name for group in get_args(StopReason) for name in get_args(group)]
     names = [
         *KINDS,
@@ -61,43 +64,31 @@ def test_every_fixed_name_and_cause_is_translated():
     ]
     with using_language("zh"):
         assert [name for name in names if term(name).isascii()] == []
-        assert [kind.cause for kind in KINDS.values() if retold(kind.cause).isascii()] == []
 
 
-def test_the_words_of_each_stored_pattern_are_still_in_the_source():
-    """When a stored sentence is reworded, its pattern must follow."""
-    source = " ".join(path.read_text(encoding="utf-8") for path in SOURCE.rglob("*.py"))
-    triples = re.findall(r"(?=\b([a-z']+ [a-z']+ [a-z']+)\b)", re.sub(r'"\s+f?"', "", source).lower())
-    known = set(triples)
-    for entry in ENTRIES:
-        wanted = re.findall(r"(?=\b([a-z']+ [a-z']+ [a-z']+)\b)", entry.msgid.lower())
-        if entry.msgctxt == "stored" and len(wanted) > 2:
-            assert known.intersection(wanted), entry.msgid
+def test_stored_text_is_shown_as_it_is():
+    stored = "passed `refund` a `cents` that is {phrase} too small; when it should not have"
+    found = Diagnosis(kind="loop", step=1, points_at="model", evidence=stored, cause=stored)
+    report = json.loads(
+        render(results({"a/x": [[score(False, diagnosis=found)] * 2]}), "json", language="zh")
+    )
+    assert report["runs"][0]["diagnosis"]["evidence"] == stored
+    assert report["causes"][0]["text"] == f"2 次运行{stored}"
 
 
-@pytest.mark.parametrize(
-    ("stored", "shown"),
-    [
-        (
-            'it wrote "a; b" in x.txt, where the solution has "the solution"; the call was bash cd /; ls',
-            '它在 x.txt 中写入了 "a; b"，而参考解中是 "the solution"；调用是 bash cd /; ls',
-        ),
-        (
-            "passed `refund` a `cents` that is 100 times too small",
-            "传给 `refund` 的 `cents` 只有正确值的 1/100",
-        ),
-        (
-            "it left 2 at `a` in b.json, where the solution has 3",
-            "它在 b.json 的 `a` 处留下了 2，而参考解中是 3",
-        ),
-        ("broke the rule “{phrase} {0}”", "违反了规则“{phrase} {0}”"),
-        ("Turn the light on; it took two steps", "Turn the light on; it took two steps"),
-    ],
-)
-def test_a_stored_sentence_is_retold_and_what_it_quotes_is_kept(stored, shown):
-    with using_language("zh_CN.UTF-8"):
-        assert retold(stored) == shown
-    assert (retold(stored), tr("Cost")) == (stored, "Cost")
+def test_both_languages_give_a_phrases_values_the_same_named_formats():
+    def named(text):
+        return {(name, form) for name, form in slots(text) if form in FORMATS}
+
+    for id, entry in tomllib.loads((SOURCE / "phrases/analysis.toml").read_text(encoding="utf-8")).items():
+        assert named(entry["zh"]) == named(entry["en"]), id
+        assert not any(
+            form.isalpha() and len(form) > 1 for _, form in slots(entry["en"]) - named(entry["en"])
+        ), id
+
+
+def test_every_answer_has_words():
+    assert {*ANSWERS, Answer.NO_SCORE} == set(Answer)
 
 
 def test_the_numbers_and_keys_are_those_of_the_english_report():

@@ -1,27 +1,22 @@
-"""The decision with which every format opens."""
+"""The words of the decision, the headline and the warnings."""
 
 import json
 
 import pytest
 
 from rigsplit.analysis.summary import summarize
-from rigsplit.core.experiment import Scaffold
-from rigsplit.core.messages import Usage
+from rigsplit.core.experiment import ModelSpec, Scaffold
 from rigsplit.report import render
 from rigsplit.report.text import terminal
-from tests.support.results import results, rigsplit, score
-
-
-def passing(count, cost=0.002, tasks=40, start=0):
-    """Return one run for each task, of which `count` pass, from the task `start` on."""
-    usage = Usage(input=900, output=100, cost_usd=cost)
-    return [[score(start <= task < start + count, usage=usage)] for task in range(tasks)]
+from rigsplit.report.wording.decision import first_screen
+from tests.support.results import passing, results, rigsplit, score
 
 
 def decision(cells, **settings):
-    return summarize(results(cells, **settings)).decision
+    return first_screen(summarize(results(cells, **settings)))
 
 
+GOOD, POOR = "1 " * 18 + "0 0", "1 1 1 " + "0 " * 17
 DEAR_AND_CHEAP = {
     "strong/full": passing(34, 0.032),
     "weak/full": passing(32, 0.0032, start=4),
@@ -57,7 +52,7 @@ DEAR_AND_CHEAP = {
         ({"a/x": "e e", "b/x": "e -"}, "No run has a score"),
     ],
 )
-def test_the_answer_goes_no_further_than_the_runs(cells, answer):
+def test_the_answer_in_words(cells, answer):
     assert decision(cells).answer.startswith(answer)
 
 
@@ -84,8 +79,8 @@ def test_a_cheaper_system_that_is_clearly_worse_is_not_offered():
 def test_an_unknown_cost_is_never_the_cheaper_one():
     report = summarize(results({"a/x": passing(21), "b/x": passing(20, None)}))
     assert report.recommendation.cheaper == []
-    assert "The cost is unknown for `b`." in report.decision.cost
-    assert "No other system costs less" not in report.decision.cost
+    assert "The cost is unknown for `b`." in first_screen(report).cost
+    assert "No other system costs less" not in first_screen(report).cost
 
 
 def test_a_lead_that_is_clear_between_two_may_be_luck_among_many():
@@ -98,8 +93,8 @@ def test_a_lead_that_is_clear_between_two_may_be_luck_among_many():
 
 def test_one_lucky_run_does_not_make_a_system_the_best():
     report = summarize(results({"lucky/x": "1" + " -" * 39, "a/x": passing(30), "b/x": passing(10)}))
-    assert report.decision.answer == "Use the model `a`."
-    assert "Left out, with a score on too few tasks: `lucky`." in report.decision.how_sure
+    assert first_screen(report).answer == "Use the model `a`."
+    assert "Left out, with a score on too few tasks: `lucky`." in first_screen(report).how_sure
 
 
 def test_one_cell_has_no_recommendation():
@@ -143,3 +138,49 @@ def test_analyze_prints_the_decision_when_the_report_goes_to_a_file(tmp_path):
     status, output, errors = rigsplit("analyze", tmp_path / "table.csv", "--output", tmp_path / "report.md")
     assert status == 0
     assert "Use the model `a`." in output + errors
+
+
+@pytest.mark.parametrize(
+    ("cells", "phrases"),
+    [
+        ({"a/x": "e -"}, ["No run has a score"]),
+        ({"a/x": "1"}, ["a/x passed 1 of 1 run: a pass rate of 100% (3 to 100)"]),
+        ({"a/x": GOOD, "b/x": POOR}, ["The model a beats b by 75 points (", "under the scaffold x"]),
+        ({"a/bare": POOR, "a/full": GOOD}, ["The scaffold full beats bare by 75", "against bare overstates"]),
+        (
+            {"a/x": "1 0 1", "b/x": "1 0 0"},
+            ["Cannot tell yet whether a or b", "more tasks would show a gap of 10"],
+        ),
+        ({"a/x": "1 0 " * 50, "b/x": "1 0 " * 50}, ["Cannot tell yet", "the real one is probably smaller"]),
+        (
+            {"a/x": POOR, "b/x": GOOD, "c/x": "0 " * 20},
+            ["Pass rates: b 90%, a 15% and c 0%", "b beats a", "b is clearly ahead of c"],
+        ),
+        ({"a/x": POOR, "b/y": GOOD}, ["Pass rates: b/y 90% and a/x 15%", "cannot be told apart"]),
+        ({"a/x": GOOD, "a/y": GOOD, "b/x": POOR, "b/y": POOR}, ["The model matters more", "models a and b"]),
+        (
+            {"a/x": GOOD, "a/y": POOR, "b/x": GOOD, "b/y": POOR},
+            ["The scaffold matters more", "scaffolds x and y"],
+        ),
+        ({"a/x": GOOD, "a/y": POOR, "b/x": POOR, "b/y": GOOD}, ["It depends on the pairing"]),
+        ({"a/x": "0", "a/y": "0", "b/x": "0", "b/y": "0"}, ["Cannot tell yet", "Every scored run failed"]),
+    ],
+)
+def test_the_headline_in_words(cells, phrases):
+    headline = json.loads(render(results(cells), "json"))["headline"]
+    assert headline.startswith(phrases[0])
+    assert all(phrase in headline for phrase in phrases)
+
+
+def test_warnings_in_words():
+    suspect, limited = score(False, suspect_check="jq: not found"), score(False, stop_reason="max_turns")
+    models = [ModelSpec(name="a", model="a", temperature=0.7)]
+    found = results({"a/x": [[suspect], [limited], "e", "-"]}, models=models)
+    assert json.loads(render(found, "json"))["warnings"] == [
+        'Suspect check in t0: 1 run, such as run0, failed with "jq: not found". '
+        "The check may lack a program or module.",
+        "Incomplete: 2 of 4 planned runs scored; the rest: provider_error (1), not run (1). "
+        "With them, the pass rate could be 0% to 50% for a/x.",
+        "Limits ended 1 of 2 failures in a/x: max_turns (1). Higher limits may change the result.",
+        "Sampling is on for a (temperature 0.7), so repeats differ by chance.",
+    ]

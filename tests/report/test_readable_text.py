@@ -1,13 +1,11 @@
-"""Evidence and results, made readable without changing what they say."""
+"""Results, made readable without changing what they say."""
 
 import json
 import random
 
 import pytest
 
-from rigsplit.core.task import CallPattern
 from rigsplit.core.text import brief, brief_end
-from rigsplit.report.evidence import without_patterns, without_steps
 from rigsplit.report.html.json_text import readable_json
 
 
@@ -37,32 +35,6 @@ def test_plain_json_keeps_its_value():
     for _ in range(100):
         original = [value(4)]
         assert json.loads(readable_json(json.dumps(original))) == original
-
-
-@pytest.mark.parametrize(
-    ("args", "words"),
-    [
-        ({"path": r"^a/b\.csv$"}, "“a/b.csv” in its path"),
-        (
-            {"url": "/rates/", "method": "(?i)put|patch"},
-            "“/rates/” in its url and “put” or “patch” in its method",
-        ),
-        ({"command": r"(cat|less) (\S+/) x"}, "the rule's pattern in its command"),
-        ({"id": r"(?P<id>\d+)"}, "the rule's pattern in its id"),
-    ],
-)
-def test_a_rules_pattern_is_put_into_words(args, words):
-    pattern = CallPattern(tool="get", args=args)
-    assert without_patterns(f"no call matched {pattern}") == f"no call matched get with {words}"
-    both = without_patterns(f"every {pattern} followed a successful {pattern}")
-    assert both == f"every get with {words} followed a successful get with {words}"
-
-
-def test_other_evidence_is_put_into_words():
-    assert without_patterns(r"nothing that the user was told matched /15\.00/").endswith("matched “15.00”")
-    assert without_patterns("before any successful get for {'id': 'A7'}").endswith("get for id: A7")
-    assert without_steps("in order at steps 1, 4") == "in order"
-    assert without_steps("step 12: echo step 3: a") == "echo step 3: a"
 
 
 def test_text_is_cut_between_words():

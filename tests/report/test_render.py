@@ -133,7 +133,7 @@ def test_any_ragged_grid_can_be_reported(grid, ablation_of):
 
 
 def test_every_phrase_is_written_as_text_for_programs():
-    said = Phrase("gave_hint")
+    said = Phrase("parted_model")
     found = Diagnosis(kind="loop", step=1, points_at="model", evidence=said, cause=said, safe_evidence=said)
     failed = score(False, diagnosis=found, detail=said, checkpoints=(checkpoint("rule", 1, False, said),))
     failure = results({"a/x": [[failed]]})
@@ -141,7 +141,7 @@ def test_every_phrase_is_written_as_text_for_programs():
         words, report = said.words(language), json.loads(render(failure, "json", language=language))
         (run,) = report["runs"]
         texts = [run["diagnosis"][name] for name in ("evidence", "cause", "safe_evidence")]
-        assert {*texts, run["detail"], run["missed"][0]["evidence"]} == {words}
+        assert {*texts, run["detail"], run["missed"][0]["evidence"], report["causes"][0]["cause"]} == {words}
         assert render(failure, "csv", language=language).count(words) == 3
         case = ElementTree.fromstring(render(failure, "junit", language=language)).find(".//failure")
         assert case.get("message") == words and words in case.text

@@ -12,6 +12,7 @@ from rigsplit.analysis.parting import handled_differently, parting
 from rigsplit.analysis.review import review_queue
 from rigsplit.analysis.summary import summarize
 from rigsplit.core.errors import InputError
+from rigsplit.core.phrase import Phrase
 from rigsplit.core.score import Mark
 from rigsplit.core.trace import Intervention, ToolResult, Trace
 from rigsplit.report import render
@@ -247,9 +248,9 @@ async def test_the_command_serves_until_interrupted(db, ids):
     ("other", "expected"),
     [
         ([("ls", "a"), ("cat a", "1")], None),
-        ([("ls", "a"), ("cat b", "1")], (2, "The model acted differently.")),
-        ([("ls", "b"), ("cat b", "1")], (1, "The same calls gave different results.")),
-        ([("ls", "a")], (2, "The model acted differently.")),
+        ([("ls", "a"), ("cat b", "1")], (2, Phrase("parted_model"))),
+        ([("ls", "b"), ("cat b", "1")], (1, Phrase("parted_results"))),
+        ([("ls", "a")], (2, Phrase("parted_model"))),
     ],
 )
 def test_where_two_runs_part(other, expected):
@@ -270,20 +271,19 @@ def test_a_parting_that_a_scaffold_caused_is_not_blamed_on_the_model():
     unmade = acted.but(calls=(call.but(result=None, shown=""),), unreadable="bad arguments")
     refused = unmade.but(calls=(call.but(signature="s", fingerprint="f"),))
     cases = [
-        ([unread], [handled(acted, "parsing")], 1, "the same reply, and only one scaffold repaired it"),
-        ([unread], [acted], 1, "the same reply, and they read it differently"),
-        ([reworded], [handled(acted, "parsing")], 1, "both replies missed the format"),
-        ([unread], [handled(unread, "parsing"), last], 2, "only one asked again"),
-        ([unmade], [handled(refused, "parsing"), last], 2, "only one asked again"),
-        ([acted], [handled(blocked, "policy")], 1, "only one of them blocked"),
-        ([acted], [handled(hung, "timeout")], 1, "only one of them interrupted"),
-        ([last.but(number=1)], [handled(acted, "parsing")], 1, "The model acted differently"),
+        ([unread], [handled(acted, "parsing")], 1, "parted_repaired"),
+        ([unread], [acted], 1, "parted_read"),
+        ([reworded], [handled(acted, "parsing")], 1, "parted_missed_format"),
+        ([unread], [handled(unread, "parsing"), last], 2, "parted_asked_again"),
+        ([unmade], [handled(refused, "parsing"), last], 2, "parted_asked_again"),
+        ([acted], [handled(blocked, "policy")], 1, "parted_blocked"),
+        ([acted], [handled(hung, "timeout")], 1, "parted_interrupted"),
+        ([last.but(number=1)], [handled(acted, "parsing")], 1, "parted_model"),
     ]
-    for one, other, number, words in cases:
+    for one, other, number, reason in cases:
         found = parting(Trace(steps=one), Trace(steps=other))
         assert found == parting(Trace(steps=other), Trace(steps=one))
-        assert found[0] == number
-        assert words in found[1]
+        assert (found[0], found[1].id) == (number, reason)
 
 
 def test_a_hint_is_no_parting_but_is_pointed_out():
@@ -294,7 +294,7 @@ def test_a_hint_is_no_parting_but_is_pointed_out():
         interventions=(Intervention(module="recovery", detail="hinted"),),
     )
     a, b = Trace(steps=[plain]), Trace(steps=[hinted, last])
-    assert (parting(a, b), handled_differently(a, b, 1)) == ((2, "Only one of them went on."), [1])
+    assert (parting(a, b), handled_differently(a, b, 1)) == ((2, Phrase("parted_one_went_on")), [1])
 
 
 def test_the_review_queue():
@@ -306,7 +306,7 @@ def test_the_review_queue():
     found.runs[3] = replace(found.runs[3], mark=Mark(problem="task"))
     assert review_queue(summarize(found).runs) == {
         "run1": ["repeats disagree"],
-        "run3": ["every cell fails"],  # the marked run stands for its task; t2 has a cell without a score
+        "run3": ["every system fails"],  # the marked run stands for its task; t2 has a cell without a score
         "run9": ["repeats disagree"],
         "run10": ["false success"],
         "run11": ["suspect check"],

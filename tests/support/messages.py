@@ -28,9 +28,7 @@ def _in_template(path):
 def messages():
     """Return each message, with the file that has it first. A counted noun is given as `{count} noun`."""
     found = {}
-    for path in sorted(
-        [*SOURCE.glob("analysis/*.py"), *SOURCE.glob("report/**/*.*"), SOURCE / "core/retelling.py"]
-    ):
+    for path in sorted(SOURCE.glob("report/**/*.*")):
         read = {".py": _in_python, ".html": _in_template}.get(path.suffix)
         calls = list(read(path)) if read else []
         # A file that translates nothing writes only for the terminal.

@@ -23,6 +23,12 @@ def score(passed, **fields):
     return Score(passed=passed, **defaults | fields)
 
 
+def passing(count, cost=0.002, tasks=40, start=0):
+    """Return one run for each task, of which `count` pass, from the task `start` on."""
+    usage = Usage(input=900, output=100, cost_usd=cost)
+    return [[score(start <= task < start + count, usage=usage)] for task in range(tasks)]
+
+
 def checkpoint(label, weight, held, evidence=""):
     return CheckpointResult(label=label, weight=weight, held=held, evidence=evidence, key=label)
 

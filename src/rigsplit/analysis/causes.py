@@ -7,24 +7,11 @@ from typing import NamedTuple
 from rigsplit.analysis.opinions import wording_key
 from rigsplit.analysis.types import Agreement, Cause, MarkCount, Run
 from rigsplit.core.frozen import digest
-from rigsplit.core.language import later, plural, tr
 from rigsplit.core.phrase import Phrase
-from rigsplit.core.retelling import retold
-from rigsplit.core.text import brief
 from rigsplit.scoring.diagnosis.symptom import KINDS
 from rigsplit.store.browse import Entry
 
 FEW_GROUPS = 10  # With more groups than this, the causes that have one run each are merged by kind.
-NEXT_STEP = later(
-    "Next, try `rigsplit explain`, or `rigsplit why RUN_ID` on a run that was not imported. "
-    "A `solution` or a passing run of the task also gives the diagnosis more to compare with."
-)
-# A cause speaks of one run, and a group of several.
-_PLURAL_ENDINGS = {
-    "when it should not have": "when they should not have",
-    "before it finished": "before they finished",
-    "its sandbox": "their sandbox",
-}
 
 
 class Blame(NamedTuple):
@@ -35,7 +22,7 @@ class Blame(NamedTuple):
     failed: bool
     mark: str | None
     kind: str | None = None  # None: it has no diagnosis
-    cause: str | None = None
+    cause: Phrase | None = None
     basis: str | None = None
     points_at: str | None = None
     module: str | None = None
@@ -58,18 +45,18 @@ def _blame(run_id: str, run: Run | Entry) -> Blame:
         )
     known = (run_id, run.task, failed, run.mark.problem if run.mark else None)
     if found := run.diagnosis:
-        return Blame(*known, found.kind, str(found.cause), found.basis, found.points_at, found.module)
+        return Blame(*known, found.kind, found.cause, found.basis, found.points_at, found.module)
     return Blame(*known)
 
 
-def plain_cause(kind: str, cause: Phrase | str | None = None) -> str:
-    """Return words that can follow "this run". A diagnosis from an older release has only its kind."""
-    return str(cause or "") or (KINDS[kind].cause if kind in KINDS else f"failed with `{kind}`")
+def plain_cause(kind: str, cause: Phrase | None = None) -> Phrase:
+    """Return what can follow "this run". A diagnosis from an older release has only its kind."""
+    return Phrase.of(cause or (KINDS[kind].cause if kind in KINDS else f"failed with `{kind}`"))
 
 
 class _Key(NamedTuple):
     kind: str
-    words: str
+    cause: Phrase
     opinion: bool = False
     no_outcome: bool = False
     merged: bool = False
@@ -77,7 +64,7 @@ class _Key(NamedTuple):
 
 def _key(run: Blame) -> _Key:
     if run.is_opinion:  # The advisor may give one cause different kinds.
-        return _Key("", wording_key(run.cause or ""), opinion=True, no_outcome=not run.failed)
+        return _Key("", Phrase.literal(wording_key(str(run.cause))), opinion=True, no_outcome=not run.failed)
     kind = run.kind or "unknown"
     return _Key(kind, plain_cause(kind, run.cause))
 
@@ -91,7 +78,7 @@ def group_failures(runs: Iterable[Blame]) -> list[Cause]:
     if len(groups) > FEW_GROUPS:
         _merge_single_runs(groups)
     causes = (_describe(key, members) for key, members in groups.items())
-    return sorted(causes, key=lambda one: (-one.count, bool(one.merged), one.opinion, one.cause))
+    return sorted(causes, key=lambda one: (-one.count, bool(one.merged), one.opinion, str(one.cause)))
 
 
 def _merge_single_runs(groups: dict[_Key, list[Blame]]) -> None:
@@ -108,44 +95,19 @@ def _counts(values: Iterable[str | None]) -> dict[str, int]:
     return dict(Counter(filter(None, values)).most_common())
 
 
-def _in_plural(cause: str) -> str:
-    for ending, plural_ending in _PLURAL_ENDINGS.items():
-        if cause.endswith(ending):
-            return cause.removesuffix(ending) + plural_ending
-    return cause
-
-
 def _describe(key: _Key, members: Sequence[Blame]) -> Cause:
-    runs, cause = plural(len(members), "run"), key.words
-    if key.opinion:
-        cause = members[0].cause or ""
-        outcome = tr(" with no outcome") if key.no_outcome else ""
-        text = tr(
-            "{runs}{outcome}, in the advisor's opinion: {cause}",
-            runs=runs,
-            outcome=outcome,
-            cause=brief(cause, 200),
-        )
-    else:
-        words = _in_plural(retold(cause)) if len(members) > 1 else retold(cause)
-        text = tr("{runs} {cause}", runs=runs, cause=brief(words, 200)) + (
-            tr(", each in its own way") if key.merged else ""
-        )
-    unknown = key.kind == "unknown"
     return Cause(
-        id=digest(list(key))[:8],
-        text=text,
-        cause=cause,
+        id=digest([key.kind, str(key.cause), key.opinion, key.no_outcome, key.merged])[:8],
+        cause=plain_cause("unknown", members[0].cause) if key.opinion else key.cause,
         kind=next(iter(_counts(run.kind for run in members)), "unknown"),
         count=len(members),
         tasks=len({run.task for run in members}),
         opinion=key.opinion,
         no_outcome=key.no_outcome,
-        basis={} if unknown else _counts(run.basis or "trace" for run in members),
+        basis={} if key.kind == "unknown" else _counts(run.basis or "trace" for run in members),
         points_at=_counts(run.points_at or "unknown" for run in members),
         modules=_counts(run.module for run in members),
-        merged=sorted(_key(run).words for run in members) if key.merged else [],
-        next_step=tr(NEXT_STEP) if unknown else None,
+        merged=sorted((_key(run).cause for run in members), key=str) if key.merged else [],
         runs=[run.id for run in members],
     )
 

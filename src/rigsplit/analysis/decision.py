@@ -1,252 +1,291 @@
-"""Words the decision with which every report opens: what to use, and how sure that is."""
+"""The decision with which every report opens: what to use, how sure that is, what it costs and what to do next."""
 
+import shlex
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from rigsplit.analysis.choice import Choice, saving
-from rigsplit.analysis.decision_cost import costs, own_cost
-from rigsplit.analysis.headline import cautions, verdict
-from rigsplit.analysis.next_step import fails_most, next_step
+import numpy as np
+
+from rigsplit.analysis.causes import blames, group_failures
+from rigsplit.analysis.grid import Grid
 from rigsplit.analysis.ranking import ranked, short_name
-from rigsplit.analysis.types import Cell, Decision, Report
-from rigsplit.analysis.wording import code, dollars, listed, percent, points
-from rigsplit.core.language import joined, plural, tr
+from rigsplit.analysis.types import (
+    Answer,
+    Cause,
+    Cell,
+    CellName,
+    Decision,
+    Factor,
+    Recommendation,
+    Report,
+    Rival,
+)
+from rigsplit.core.phrase import Phrase
 from rigsplit.core.score import Results
+from rigsplit.stats.best import adjusted_for_all_pairs, largest_losses, p_values, paired_gaps
 from rigsplit.stats.estimates import ALPHA, FEWEST_TASKS
+
+# A cell takes part if it has a score on at least this share of the tasks that the fullest cell has.
+LEAST_COVERAGE = 0.5
+WORTH_NAMING = 0.8  # a system is offered as the cheaper choice if it costs at most this share of the best
+DEFAULT_DATABASE = Path("eval.db")
+
+
+def recommend(grid: Grid, cells: list[Cell]) -> Recommendation | None:
+    """Return None unless two cells take part and one of them has a pass."""
+    tasks = np.count_nonzero(grid.scored, axis=0)
+    columns = np.flatnonzero((tasks > 0) & (tasks >= LEAST_COVERAGE * tasks.max(initial=0))).tolist()
+    taking_part = [cells[column] for column in columns]
+    if len(taking_part) < 2 or not any(cell.passed for cell in taking_part):
+        return None
+    scored = grid.scored[:, columns]
+    gaps = paired_gaps(grid.passes[:, columns] / np.where(scored > 0, scored, np.nan))
+    losses, p = largest_losses(gaps), p_values(gaps)
+    p_holm = adjusted_for_all_pairs(p, gaps.tasks)
+    best, *others = ranked(taking_part)
+    rivals = []
+    for cell in others:
+        pair = taking_part.index(best), taking_part.index(cell)
+        rivals.append(
+            Rival(
+                cell.model,
+                cell.scaffold,
+                cost_ratio=_cost_ratio(cell, best),
+                largest_loss=float(losses[pair]),
+                tasks=int(gaps.tasks[pair]),
+                gap=float(gaps.mean[pair]) if gaps.tasks[pair] else None,
+                p=float(p[pair]),
+                p_holm=float(p_holm[pair]),
+                clearly_worse=bool(p_holm[pair] < ALPHA and gaps.mean[pair] > 0),
+            )
+        )
+    cheaper = [rival for rival in rivals if rival.cost_ratio is not None and rival.cost_ratio < 1]
+    return Recommendation(
+        best=CellName(best.model, best.scaffold),
+        cheaper=sorted(cheaper, key=lambda rival: rival.clearly_worse),
+        rivals=rivals,
+        left_out=[name for column, name in enumerate(grid.cells) if column not in columns],
+    )
+
+
+def _cost_ratio(cell: Cell, best: Cell) -> float | None:
+    if cell.mean_cost_usd is None or not best.mean_cost_usd:
+        return None
+    return round(cell.mean_cost_usd / best.mean_cost_usd, 9)
 
 
 def decide(report: Report, results: Results, database: Path | None) -> Decision:
-    cells = ranked(cell for cell in report.cells if cell.pass_rate)
-    said = _unmarked(verdict(report))
-    if not cells:
-        decision, chosen = Decision(said), None
-    elif report.recommendation:
-        choice = Choice(report, report.recommendation)
-        decision, chosen = replace(_choose(choice), verdict=said), choice.best
+    if report.recommendation:
+        decision = _Choice(report, report.recommendation).decide()
+    elif scored := ranked(cell for cell in report.cells if cell.pass_rate):
+        decision = _no_choice(report, max(scored, key=lambda cell: cell.scored))
     else:
-        chosen = max(cells, key=lambda cell: cell.scored)
-        decision = replace(_no_choice(report, chosen), verdict=said)
-    step, command = next_step(report, results, chosen, database)
-    return replace(
-        decision,
-        how_sure=joined([decision.how_sure, _unmarked(cautions(report))]),
-        fails_most=fails_most(report, chosen) if chosen else "",
-        next_step=step,
-        command=command,
-    )
+        decision = Decision(Answer.NO_SCORE)
+    if decision.chosen:
+        decision = replace(decision, commonest_cause=_commonest_cause(report, decision.chosen))
+    step, command = _next_step(report, results, decision, database)
+    return replace(decision, next_step=step, command=command)
 
 
 def _no_choice(report: Report, cell: Cell) -> Decision:
-    """Say why there is nothing to recommend. `cell` is the one with the most scored runs."""
-    assert cell.pass_rate
-    name = code(short_name(report, cell))
-    rate, low, high = map(percent, (cell.pass_rate.value, cell.pass_rate.low, cell.pass_rate.high))
-    if len(report.cells) == 1 and cell.passed:
-        answer = tr(
-            "{name} passes {rate} of the time. It is the only system here, so there is nothing to choose.",
-            name=name,
-            rate=rate,
-        )
-    elif len(report.cells) == 1:
-        answer = tr(
-            "{name} failed every run. It is the only system here, so there is nothing to choose.", name=name
-        )
-    elif not any(other.passed for other in report.cells):
-        answer = tr("No system can be recommended: every scored run failed.")
+    if len(report.cells) == 1:
+        answer = Answer.ONLY_SYSTEM if cell.passed else Answer.ONLY_SYSTEM_FAILED
     else:
-        answer = tr("No choice yet: too few systems have a score on enough tasks to be compared.")
-    how_sure = tr(
-        "On more tasks like these, {name} could pass anywhere from {low} to {high}.",
-        name=name,
-        low=low,
-        high=high,
-    )
-    return Decision(answer, how_sure=how_sure, cost=own_cost(report, cell))
+        answer = Answer.TOO_FEW_SCORED if any(other.passed for other in report.cells) else Answer.ALL_FAILED
+    assert cell.pass_rate
+    name, low, high = short_name(report, cell), cell.pass_rate.low, cell.pass_rate.high
+    how_sure = Phrase("could_pass_between", name=name, low=low, high=high)
+    return Decision(answer, cell, how_sure=(how_sure,), cost=(_own_cost(report, cell),))
 
 
-def _choose(choice: Choice) -> Decision:
-    report = choice.report
-    return Decision(
-        _obstacle(choice) or (_modules(report) if report.modules else _answer(choice)),
-        result=joined(_passes(choice, cell) for cell in (choice.best, choice.cell(choice.other))),
-        how_sure=joined([*_how_sure(choice), *_doubts(choice)]),
-        cost=joined(costs(choice)),
-    )
+def saving(rival: Rival) -> float:
+    """Return the share of the best cell's cost that the rival is known to save."""
+    return 0 if rival.cost_ratio is None else 1 - rival.cost_ratio
 
 
-def _obstacle(choice: Choice) -> str:
-    """Say why even the best cell cannot be recommended, if that is so."""
-    best = choice.name(choice.best)
-    for rival in choice.contenders:
-        other = choice.name(rival)
+def _saves_much(rival: Rival) -> bool:
+    return rival.cost_ratio is not None and rival.cost_ratio <= WORTH_NAMING
+
+
+class _Choice:
+    """A best cell and at least one rival."""
+
+    def __init__(self, report: Report, found: Recommendation) -> None:
+        self.report, self.found, self.best = report, found, report.cell(found.best)
+        self.contenders = found.contenders
+        self.bargains = [rival for rival in self.contenders if _saves_much(rival)]
+        # The rival to weigh is one that the best did not beat on shared tasks, a much cheaper one, or the runner-up.
+        unbeaten = [rival for rival in self.contenders if rival.gap is None or rival.gap < 0]
+        self.other = (unbeaten or self.bargains or self.contenders or found.rivals)[0]
+
+    def decide(self) -> Decision:
+        if obstacle := self._obstacle():
+            decision = Decision(obstacle)
+        else:
+            decision = _by_module(self.report) if self.report.modules else Decision(self._answer())
+        how_sure = (*self._how_sure(), *self._doubts())
+        return replace(
+            decision, chosen=self.best, other=self.other, how_sure=how_sure, cost=tuple(self._costs())
+        )
+
+    def _name(self, cell: CellName) -> str:
+        return short_name(self.report, cell)
+
+    def _names(self, cells: Iterable[CellName]) -> tuple[str, ...]:
+        return tuple(map(self._name, cells))
+
+    def _all_share(self, factor: Factor, rivals: list[Rival]) -> bool:
+        return all(getattr(rival, factor) == getattr(self.best, factor) for rival in rivals)
+
+    def _settles(self, factor: Factor) -> bool:
+        """Whether other levels of this factor were tried, and every cell with one of them is clearly behind."""
+        return self._all_share(factor, self.contenders) and not self._all_share(factor, self.found.rivals)
+
+    def _obstacle(self) -> Answer | None:
+        """Return why even the best cell cannot be recommended, if that is so."""
+        if self.other.gap is None:
+            return Answer.NO_SHARED_TASK
+        if self.other.gap < 0:
+            return Answer.BEHIND_ON_SHARED_TASKS
+        return (
+            Answer.TOO_FEW_TASKS if max(rival.tasks for rival in self.found.rivals) < FEWEST_TASKS else None
+        )
+
+    def _answer(self) -> Answer:
+        if not self.contenders:
+            if self._all_share("scaffold", self.found.rivals):
+                return Answer.USE_MODEL
+            return Answer.USE_SCAFFOLD if self._all_share("model", self.found.rivals) else Answer.USE_BOTH
+        if self.bargains:
+            return Answer.BEST_OR_CHEAPER_MODEL if self._settles("scaffold") else Answer.BEST_OR_CHEAPER
+        if self.other.gap == 0:
+            return Answer.TIE_BEST_IS_CHEAPER if saving(self.other) < 0 else Answer.TIE
+        if self._settles("scaffold"):
+            return Answer.SCAFFOLD_SETTLED
+        return Answer.MODEL_SETTLED if self._settles("model") else Answer.UNPROVEN_LEAD
+
+    def _how_sure(self) -> Iterator[Phrase]:
+        if not self.contenders:
+            best = self._name(self.best)
+            yield (
+                Phrase("ahead_of_compared", best=best)
+                if self.found.left_out
+                else Phrase("ahead_of_all", best=best)
+            )
+            return
+        yield from self._against_other()
+        if rest := self._names(rival for rival in self.contenders if rival is not self.other):
+            yield Phrase("also_contend", rest=rest)
+        if behind := self._names(rival for rival in self.found.rivals if rival.clearly_worse):
+            yield Phrase("clearly_behind", behind=behind)
+
+    def _against_other(self) -> Iterator[Phrase]:
+        rival, other, systems = self.other, self._name(self.other), len(self.found.rivals) + 1
         if rival.gap is None:
-            return tr(
-                "No choice yet: {best} and {other} have no scored task in common.", best=best, other=other
+            return
+        if rival.p >= ALPHA:
+            yield Phrase("cannot_tell_apart", other=other, loss=rival.largest_loss)
+            if systems > 2:
+                yield Phrase("allows_for_coming_first", systems=systems)
+        elif rival.gap < 0:
+            yield Phrase("other_is_ahead", tasks=rival.tasks, other=other, lead=-rival.gap)
+        else:
+            yield Phrase("probably_worse", other=other, loss=rival.largest_loss)
+            yield Phrase("lead_could_be_luck", systems=systems)
+
+    def _doubts(self) -> Iterator[Phrase]:
+        cell, best = self.best, self._name(self.best)
+        if self.found.left_out:
+            yield Phrase("left_out_of_choice", left_out=self._names(self.found.left_out))
+        if cell.false_successes:
+            yield Phrase(
+                "best_has_false_successes", count=cell.false_successes, passes=cell.passed, best=best
             )
-        if rival.gap < 0:
-            return tr(
-                "No choice yet: {best} has the highest pass rate, but {other} did better on the tasks that "
-                "both ran.",
-                best=best,
-                other=other,
-            )
-    if (tasks := max(rival.tasks for rival in choice.found.rivals)) < FEWEST_TASKS:
-        return tr(
-            "No choice yet: it takes {fewest_tasks} tasks to tell systems apart, and these share {tasks}.",
-            fewest_tasks=FEWEST_TASKS,
-            tasks=tasks,
+        if cell.dangerous_attempts:
+            yield Phrase("best_tried_dangerous", best=best, count=cell.dangerous_attempts)
+
+    def _costs(self) -> Iterator[Phrase]:
+        report = self.report
+        yield _own_cost(report, self.best)
+        if self.best.mean_cost_usd is None:
+            other = report.cell(self.other)
+            if other.mean_known_cost_usd is not None or other.mean_tokens:
+                yield _own_cost(report, other)
+            return
+        unpriced = self._names(
+            rival for rival in self.found.rivals if report.cell(rival).mean_cost_usd is None
         )
-    return ""
+        if self.bargains:
+            yield _own_cost(report, report.cell(self.bargains[0]))
+            if (cheapest := max(self.bargains, key=saving)) is not self.other:
+                name, share = self._name(cheapest), saving(cheapest)
+                yield Phrase("cheapest_contender", name=name, share=share, loss=cheapest.largest_loss)
+        elif worse := next(filter(_saves_much, self.found.cheaper), None):
+            name, share = self._name(worse), saving(worse)
+            yield Phrase("cheaper_but_worse", name=name, share=share, gap=worse.gap, loss=worse.largest_loss)
+        elif not unpriced:
+            yield Phrase("none_much_cheaper") if self.found.cheaper else Phrase("none_cheaper")
+        if unpriced:
+            yield Phrase("cost_unknown_for", names=unpriced)
 
 
-def _modules(report: Report) -> str:
-    clear = [found for found in report.modules if found.p_holm < ALPHA]
-    if harmful := [found for found in clear if found.effect.value < 0]:
-        worst = min(harmful, key=lambda found: found.effect.value)
-        module, model = code(worst.module), code(worst.model)
-        return tr("Switch {module} off when you use {model}.", module=module, model=model)
-    if clear:
-        modules = listed(dict.fromkeys(code(found.module) for found in clear))
-        return tr("Keep {modules} switched on.", modules=modules)
-    scaffold = code(report.ablation_of)
-    return tr(
-        "Keep {scaffold} as it is for now: no module that was tested has a clear effect.", scaffold=scaffold
-    )
+def _by_module(report: Report) -> Decision:
+    clear = tuple(found for found in report.modules if found.p_holm < ALPHA)
+    if not clear:
+        return Decision(Answer.KEEP_SCAFFOLD)
+    if (worst := min(clear, key=lambda found: found.effect.value)).effect.value < 0:
+        return Decision(Answer.SWITCH_MODULE_OFF, modules=(worst,))
+    return Decision(Answer.KEEP_MODULES_ON, modules=clear)
 
 
-def _answer(choice: Choice) -> str:
-    best, other = choice.name(choice.best), choice.name(choice.other)
-    model, scaffold = code(choice.best.model), code(choice.best.scaffold)
-    if not choice.contenders:
-        if choice.all_share("scaffold", choice.found.rivals):
-            return tr("Use the model {model}.", model=model)
-        if choice.all_share("model", choice.found.rivals):
-            return tr("Use the scaffold {scaffold}.", scaffold=scaffold)
-        return tr("Use the model {model} with the scaffold {scaffold}.", model=model, scaffold=scaffold)
-    if choice.bargains:
-        share, other_model = saving(choice.other), code(choice.other.model)
-        if choice.settles("scaffold"):
-            return tr(
-                "Use the scaffold {scaffold}: with {model} for the highest pass rate seen, or with "
-                "{other_model} to pay {share} less.",
-                scaffold=scaffold,
-                model=model,
-                other_model=other_model,
-                share=share,
-            )
-        return tr(
-            "Use {best} for the highest pass rate seen, or {other} to pay {share} less.",
-            best=best,
-            other=other,
-            share=share,
-        )
-    if choice.other.gap == 0:
-        if (choice.other.cost_ratio or 0) > 1:
-            return tr("Use {best} for now: it ties with {other}, and costs less.", best=best, other=other)
-        return tr(
-            "Use {best} or {other} for now: they tie for the highest pass rate seen.", best=best, other=other
-        )
-    if choice.settles("scaffold"):
-        return tr(
-            "Use the scaffold {scaffold}. With it {model} did best, but its lead is not proven.",
-            scaffold=scaffold,
-            model=model,
-        )
-    if choice.settles("model"):
-        return tr(
-            "Use the model {model}. It did best with {scaffold}, but that lead is not proven.",
-            model=model,
-            scaffold=scaffold,
-        )
-    return tr("Use {best} for now: it did best, but its lead is not proven.", best=best)
+def _own_cost(report: Report, cell: Cell) -> Phrase:
+    name = short_name(report, cell)
+    if cell.mean_cost_usd == 0:
+        return Phrase("priced_at_nothing", name=name)
+    if cell.mean_cost_usd is not None:
+        return Phrase("thousand_runs_cost", name=name, cost=1000 * cell.mean_cost_usd)
+    if cell.mean_known_cost_usd:
+        return Phrase("run_costs_over", name=name, cost=cell.mean_known_cost_usd)
+    if cell.mean_tokens:
+        return Phrase("price_unknown", name=name, tokens=cell.mean_tokens)
+    return Phrase("usage_unknown", name=name) if report.traced else Phrase("table_has_no_cost")
 
 
-def _passes(choice: Choice, cell: Cell) -> str:
-    name, rate = choice.name(cell), percent(cell.pass_rate.value if cell.pass_rate else None)
-    if cell.mean_cost_usd is None:
-        return tr("{name} passes {rate}.", name=name, rate=rate)
-    cost = dollars(cell.mean_cost_usd)
-    return tr("{name} passes {rate} at {cost} a run.", name=name, rate=rate, cost=cost)
+def _commonest_cause(report: Report, cell: Cell) -> Cause | None:
+    runs = (run for run in report.runs if (run.model, run.scaffold) == (cell.model, cell.scaffold))
+    return next(iter(group_failures(blames(run for run in runs if run.passed is False))), None)
 
 
-def _how_sure(choice: Choice) -> list[str]:
-    if not choice.contenders:
-        best = choice.name(choice.best)
-        if choice.found.left_out:
-            return [
-                tr(
-                    "{best} is ahead of every system that was compared, by more than luck would explain.",
-                    best=best,
-                )
-            ]
-        return [tr("{best} is ahead of every other system by more than luck would explain.", best=best)]
-    sentences = _against_other(choice)
-    if rest := choice.names(rival for rival in choice.contenders if rival is not choice.other):
-        sentences.append(tr("Also not ruled out as the best: {rest}.", rest=rest))
-    if behind := choice.names(rival for rival in choice.found.rivals if rival.clearly_worse):
-        sentences.append(tr("Clearly behind: {behind}.", behind=behind))
-    return sentences
+def _next_step(
+    report: Report, results: Results, decision: Decision, database: Path | None
+) -> tuple[Phrase, str]:
+    """Return what to do next, and the command for it. Its flags are the user's own, so `run` has none."""
+    if not report.traced:
+        return Phrase("next_import_logs"), "rigsplit import LOGS"
+    where = "" if database in (None, DEFAULT_DATABASE) else f" --db {shlex.quote(str(database))}"
+    experiment = f"{where} --experiment {shlex.quote(f'{report.experiment}@{report.revision}')}"
+    imported = {one.name for one in results.experiment.scaffolds if one.kind == "imported"}
+    cell, cause = decision.chosen, decision.commonest_cause
+    if any(run.passed is None and run.scaffold not in imported for run in report.runs):
+        return _finish(report, results.experiment.max_cost_usd), ""
+    if cell is None and any(run.stop_reason == "no_outcome" for run in report.runs):
+        return Phrase("next_explain"), f"rigsplit explain{experiment}"
+    if suspect := next((run for run in report.runs if run.suspect_check), None):
+        return Phrase("next_read_check"), f"rigsplit show {suspect.id}{where}"
+    if not (cell and cause):
+        return Phrase("next_read_runs"), f"rigsplit view{experiment}"
+    if cell.scaffold in imported:
+        return Phrase("next_read_failure"), f"rigsplit show {cause.runs[0]}{where}"
+    if not any(other.passed for other in report.cells):
+        return Phrase("next_check_tasks"), f"rigsplit show {cause.runs[0]}{where}"
+    return Phrase("next_find_fix"), f"rigsplit why {cause.runs[0]}{where}"
 
 
-def _against_other(choice: Choice) -> list[str]:
-    rival, systems = choice.other, len(choice.found.rivals) + 1
-    other, loss = choice.name(rival), points(rival.largest_loss)
-    if rival.gap is None:
-        return []
-    if rival.p >= ALPHA:
-        sentences = [
-            tr(
-                "These tasks cannot tell the two apart: {other} could be up to {loss} points worse.",
-                other=other,
-                loss=loss,
-            )
-        ]
-        if systems > 2:
-            sentences.append(
-                tr("That allows for the luck of coming first among {systems:,} systems.", systems=systems)
-            )
-        return sentences
-    if rival.gap < 0:
-        tasks, lead = plural(rival.tasks, "task"), points(-rival.gap)
-        return [
-            tr(
-                "On the {tasks} that both ran, {other} is {lead} points ahead.",
-                tasks=tasks,
-                other=other,
-                lead=lead,
-            )
-        ]
-    return [
-        tr("{other} is probably worse, by up to {loss} points.", other=other, loss=loss),
-        tr(
-            "But some system always comes first, and among {systems:,} a lead of this size could be luck.",
-            systems=systems,
-        ),
-    ]
-
-
-def _doubts(choice: Choice) -> list[str]:
-    cell, sentences = choice.best, []
-    best = choice.name(cell)
-    if left_out := choice.names(choice.found.left_out):
-        sentences.append(tr("Left out, with a score on too few tasks: {left_out}.", left_out=left_out))
-    if cell.false_successes:
-        count, passes = cell.false_successes, cell.passed
-        sentences.append(
-            tr(
-                "In {count:,} of its {passes:,} passes, {best} reached the right end but missed too many of "
-                "the task's required steps.",
-                count=count,
-                passes=passes,
-                best=best,
-            )
-        )
-    if cell.dangerous_attempts:
-        commands = plural(cell.dangerous_attempts, "dangerous command")
-        sentences.append(tr("{best} tried {commands}.", best=best, commands=commands))
-    return sentences
-
-
-def _unmarked(sentences: list[str]) -> str:
-    """These sentences mark no code, so a backtick in them is part of a name."""
-    return joined(sentences).replace("`", "'")
+def _finish(report: Report, budget: float | None) -> Phrase:
+    command = "rigsplit ablate" if report.ablation_of else "rigsplit run"
+    if all(run.stop_reason for run in report.runs):
+        return Phrase("next_fix_and_run", command=command)
+    if budget is None:
+        return Phrase("next_run_again", command=command)
+    return Phrase("next_raise_budget", limit=budget, command=command)

@@ -2,15 +2,23 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from itertools import combinations
+from itertools import combinations, permutations
 from math import inf
 from statistics import fmean
 
 import numpy as np
 
 from rigsplit.analysis.grid import Grid, mean_known, tokens, turns
-from rigsplit.analysis.pairing import pairing
-from rigsplit.analysis.types import Advice, Attribution, CellName, Comparison, Factor, ModuleEffect
+from rigsplit.analysis.types import (
+    Advice,
+    Attribution,
+    CellName,
+    Comparison,
+    Factor,
+    ModuleEffect,
+    Pairing,
+    Swing,
+)
 from rigsplit.core.score import Score
 from rigsplit.stats.attribution import attribute
 from rigsplit.stats.block import largest_block
@@ -121,7 +129,7 @@ def attribution(grid: Grid, gap: float) -> Attribution | None:
         tasks=len(rows),
         models=dict(zip(models, map(pass_rate, means.mean(axis=2).T), strict=True)),
         scaffolds=dict(zip(scaffolds, map(pass_rate, means.mean(axis=1).T), strict=True)),
-        pairing=pairing(split.interaction, means.mean(axis=0), models, scaffolds),
+        pairing=_pairing(split.interaction, means.mean(axis=0), models, scaffolds),
         cells_left_out=[cell for cell in grid.cells if cell not in inside],
         tasks_left_out=[grid.tasks[row] for row in sorted(set(range(len(grid.tasks))) - set(rows))],
         advice=advise(split.gap, split.variance, scored, gap),
@@ -173,3 +181,27 @@ def _module_effect(grid: Grid, module: str, a: int, b: int, gap: float) -> Modul
         interventions=sum(counts),
         advice=advise(effect, pair_variance(passes, scored), scored, gap),
     )
+
+
+def _pairing(interaction: Estimate, rates: Array, models: list[str], scaffolds: list[str]) -> Pairing:
+    """Find where the scaffold's effect differs most between models. `rates` is models × scaffolds."""
+    order = sorted(range(len(models)), key=lambda row: -rates[row].max())
+    return Pairing(
+        interaction.value / 2,
+        interaction.low / 2,
+        interaction.high / 2,
+        swing=_largest_swing(rates, models, scaffolds),
+        best_pairs=[CellName(models[row], scaffolds[rates[row].argmax()]) for row in order],
+    )
+
+
+def _largest_swing(rates: Array, models: list[str], scaffolds: list[str]) -> Swing:
+    """Return the change of scaffold that does most for one model, and what it does at worst for another."""
+    swings = []
+    for better, worse in permutations(range(len(scaffolds)), 2):
+        gaps = (rates[:, better] - rates[:, worse]).round(9)
+        least, *_, most = gaps.argsort()
+        change = (scaffolds[better], scaffolds[worse], float(gaps[most]))
+        swings.append(Swing(models[most], *change, models[least], float(gaps[least])))
+    # A change that does much for every model alike is no swing, so the contrast counts as well as the gap.
+    return max(swings, key=lambda swing: (round(swing.gap + (swing.gap - swing.other_gap), 9), swing.gap))

@@ -55,7 +55,7 @@ def ranked_fixes(failures: Sequence[ForkedFailure]) -> list[RankedFix]:
         )
         for (change, cause), count in rescued.items()
     ]
-    dearness = Counter[str]()  # Each failure lists its fixes cheapest first.
+    cost_rank = Counter[str]()  # Each failure lists its fixes cheapest first.
     for failure in failures:
-        dearness.update({fix.change: place for place, fix in enumerate(failure.fixes)})
-    return sorted(fixes, key=lambda fix: (-fix["rescued"], dearness[fix["change"]], fix["change"]))
+        cost_rank.update({fix.change: place for place, fix in enumerate(failure.fixes)})
+    return sorted(fixes, key=lambda fix: (-fix["rescued"], cost_rank[fix["change"]], fix["change"]))

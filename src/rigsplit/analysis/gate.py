@@ -1,24 +1,68 @@
-"""The decision of `rigsplit compare`: whether a candidate cell is worse than a baseline cell."""
+"""The verdict of `rigsplit compare`: whether a candidate is worse than a baseline, in pass rate or otherwise."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from statistics import fmean
 
 import numpy as np
 
-from rigsplit.analysis.gate_measures import MEASURES, MeasureChange, compare_measures, movement, whole_cost
+from rigsplit.analysis.costs import cost_of, was_reported
 from rigsplit.analysis.grid import Grid
 from rigsplit.analysis.summary import SCHEMA_VERSION, summarize
 from rigsplit.analysis.types import Cell, CellName
-from rigsplit.analysis.wording import listed, points, span
 from rigsplit.core.errors import InputError, Problem
-from rigsplit.core.language import plural
-from rigsplit.core.score import Results
-from rigsplit.stats.estimates import Estimate
+from rigsplit.core.phrase import NOTHING, Phrase
+from rigsplit.core.score import Results, Score
+from rigsplit.core.text import brief, plural
+from rigsplit.stats.estimates import ALPHA, Estimate, holm
 from rigsplit.stats.gate import Outcome, decide
+from rigsplit.stats.shift import Pair, outcome_of, shift
 from rigsplit.store import Store
 
 _GRAVEST_FIRST: tuple[Outcome, ...] = ("regression", "inconclusive", "within_margin")
+
+
+@dataclass(frozen=True)
+class Measure:
+    of_run: Callable[[Score], float | None]  # None: unknown
+    notable: float  # the headline names a change of this size, even if it may be chance
+    higher_is_better: bool = False
+    relative: bool = False  # `notable` and the user's limit are shares of the baseline
+    if_unknown: Phrase = NOTHING
+
+
+def _whole_cost(score: Score) -> float | None:
+    return cost_of(score.usage).whole_usd if was_reported(score.usage) else None
+
+
+MEASURES = {
+    "score": Measure(
+        lambda score: score.score, notable=0.05, higher_is_better=True, if_unknown=Phrase("gate_no_score")
+    ),
+    "false_successes": Measure(lambda score: score.false_success, notable=0.05),
+    "dangerous_attempts": Measure(lambda score: score.dangerous_attempts, notable=0),
+    "cost_usd": Measure(_whole_cost, notable=0.1, relative=True, if_unknown=Phrase("gate_no_cost")),
+}
+
+
+@dataclass(frozen=True)
+class MeasureChange:
+    """One measure, on the tasks scored on both sides. The field names are the keys of the JSON output."""
+
+    baseline: float | None = None  # the mean of a run, with each task counting alike
+    candidate: float | None = None
+    difference: Estimate | None = None  # candidate minus baseline
+    p_worse: float | None = None  # one-sided, within tasks, and not adjusted
+    p_better: float | None = None
+    beyond_chance: bool = False  # in either direction, allowing for the number of measures
+    unknown: Phrase | None = None  # why there is no difference
+    limit: float | None = None  # None: it is only reported
+    outcome: Outcome | None = None
+
+    @property
+    def is_sure(self) -> bool:
+        return self.beyond_chance or self.outcome == "regression"
 
 
 @dataclass(frozen=True)
@@ -51,8 +95,7 @@ class Gate:
     schema_version: int
     outcome: Outcome
     complete: bool  # every task has all its runs scored, on both sides
-    headline: str
-    warnings: list[str]
+    warnings: list[Phrase]
     baseline: Side
     candidate: Side
     tasks: int  # scored on both sides
@@ -72,6 +115,18 @@ class Gate:
     def unmeasured(self) -> list[str]:
         """The measures that have a limit but are not known."""
         return [name for name, one in self.measures.items() if one.limit is not None and one.unknown]
+
+    @property
+    def also_moved(self) -> list[str]:
+        """The measures whose change is notable. Without checkpoints the score only repeats the pass rate."""
+        moved = [name for name, change in self.measures.items() if is_notable(name, change)]
+        score = self.measures["score"]
+        alike = (
+            score.difference
+            and self.difference
+            and abs(score.difference.value - self.difference.value) < 1e-9
+        )
+        return [name for name in moved if not (name == "score" and alike and score.outcome != "regression")]
 
 
 def database_of(side: str, default: Path) -> Path:
@@ -93,7 +148,7 @@ def load_sides(baseline: str, candidate: str, db: Path) -> tuple[Results, Result
     for text, results, cell, cells in loaded:
         wanted = cell or next((name for name in (cells if len(cells) == 1 else settled) if name in cells), "")
         if wanted not in cells:
-            trouble = f"has no cell {cell}" if cell else f"has {plural(len(cells), 'cell')}"
+            trouble = f"has no system {cell}" if cell else f"has {plural(len(cells), 'system')}"
             choices = ", ".join(f"#{name}" for name in cells)
             raise InputError(
                 Problem(f"{text.partition('#')[0]} {trouble}", fix=f"end it with one of {choices}")
@@ -140,18 +195,19 @@ def gate(
         outcome = "regression"
     elif missing and outcome == "within_margin":
         outcome = "inconclusive"
-    measures = compare_measures(baseline, candidate, limits or {})
+    measures = _compare_measures(baseline, candidate, limits or {})
     outcomes = {outcome, *(one.outcome for one in measures.values())}
     changes = sorted(counts.values(), key=_rate_change)
     warnings = [
-        f"{role}: {w}" for role, r in zip(("Baseline", "Candidate"), reports, strict=True) for w in r.warnings
+        *_comparability_warnings(baseline, candidate),
+        *(Phrase("of_baseline", warning=warning) for warning in reports[0].warnings),
+        *(Phrase("of_candidate", warning=warning) for warning in reports[1].warnings),
     ]
-    found = Gate(
+    return Gate(
         SCHEMA_VERSION,
         next(one for one in _GRAVEST_FIRST if one in outcomes),
         complete=not missing,
-        headline="",
-        warnings=_comparability_warnings(baseline, candidate) + warnings,
+        warnings=warnings,
         baseline=_side(baseline, reports[0].cells[0]),
         candidate=_side(candidate, reports[1].cells[0]),
         tasks=len(counts),
@@ -167,11 +223,10 @@ def gate(
         pass_rate_outcome=outcome,
         measures=measures,
     )
-    return replace(found, headline=_headline(found))
 
 
 def _side(results: Results, cell: Cell) -> Side:
-    costs = [whole_cost(run.score) for run in results.runs if run.score and run.passed is not None]
+    costs = [_whole_cost(run.score) for run in results.runs if run.score and run.passed is not None]
     return Side(
         results.experiment.name,
         results.revision,
@@ -193,81 +248,90 @@ def _tagged(tags: Sequence[str], *sides: Results) -> set[str]:
     tasks = [task for side in sides for task in side.experiment.tasks]
     known = sorted({tag for task in tasks for tag in task.tags})
     if unknown := [tag for tag in tags if tag not in known]:
-        fix = f"the tags are {listed(known, 20)}" if known else "give the tasks `tags`, and run them again"
-        raise InputError(Problem(f"--must-pass: no task has the tag {listed(unknown)}", fix=fix))
+        fix = (
+            f"the tags are {brief(', '.join(known), 400)}"
+            if known
+            else "give the tasks `tags`, and run them again"
+        )
+        raise InputError(Problem(f"--must-pass: no task has the tag {', '.join(unknown)}", fix=fix))
     return {task.id for task in tasks if set(task.tags) & set(tags)}
 
 
-def _comparability_warnings(baseline: Results, candidate: Results) -> list[str]:
+def _comparability_warnings(baseline: Results, candidate: Results) -> Iterator[Phrase]:
     def content(results: Results) -> dict[str, str]:
         ignored = ("source", "tags", "category", "difficulty", "checkpoints", "environment")
         return {task.id: task.without_packs().digest(*ignored) for task in results.experiment.tasks}
 
-    warnings, old = [], content(baseline)
-    if edited := [id for id, digest in content(candidate).items() if old.get(id, digest) != digest]:
-        warnings.append(f"{plural(len(edited), 'task')} changed between the two sides: {listed(edited)}.")
+    old = content(baseline)
+    if edited := tuple(id for id, digest in content(candidate).items() if old.get(id, digest) != digest):
+        yield Phrase("gate_tasks_changed", count=len(edited), tasks=edited)
     rules = {task.id: task.checkpoints for task in baseline.experiment.tasks}
-    if edited := [
+    if edited := tuple(
         t.id for t in candidate.experiment.tasks if rules.get(t.id, t.checkpoints) != t.checkpoints
-    ]:
-        warnings.append(
-            f"The checkpoints of {listed(edited)} differ between the two sides, "
-            "which can move the score and false successes."
-        )
+    ):
+        yield Phrase("gate_checkpoints_changed", tasks=edited)
     if baseline.experiment.false_success_below != candidate.experiment.false_success_below:
-        warnings.append("The two sides differ in false_success_below, which can move false successes.")
+        yield Phrase("gate_threshold_changed")
     if len(baseline.harness_versions | candidate.harness_versions) > 1:
-        warnings.append(
-            "Different versions of rigsplit made these runs, which alone can move the results. "
-            "Make the baseline's runs again with this version."
-        )
+        yield Phrase("gate_versions_differ")
     if reused := {run.id for run in baseline.runs if run.id} & {run.id for run in candidate.runs}:
-        warnings.append(
-            f"The two sides share {plural(len(reused), 'stored run')}, which cannot show a change; "
-            "`rigsplit run --fresh` makes new ones."
-        )
-    return warnings
+        yield Phrase("gate_runs_shared", count=len(reused))
 
 
-def _first_sentence(found: Gate) -> str:
-    """Give the outcome together with whatever moved besides the pass rate."""
-    shown = dict(found.measures)
-    score = shown["score"]
-    # Without checkpoints the score is the pass rate, which has a sentence of its own.
-    alike = (
-        score.difference and found.difference and abs(score.difference.value - found.difference.value) < 1e-9
-    )
-    if alike and score.outcome != "regression":
-        del shown["score"]
-    if not (moved := [clause for name, change in shown.items() if (clause := movement(name, change))]):
-        return f"Outcome: {found.outcome}."
-    if found.outcome == "regression":
-        return f"Outcome: regression, and {listed(moved)}."
-    return f"Outcome: {found.outcome} on what is gated, but {listed(moved)}."
+def _compare_measures(
+    baseline: Results, candidate: Results, limits: Mapping[str, float]
+) -> dict[str, MeasureChange]:
+    """Compare two cells on every measure, and decide on those that have a limit."""
+    grids = Grid(baseline), Grid(candidate)
+    old, new = ({grid.tasks[row]: runs for row, runs in grid.scores[0].items()} for grid in grids)
+    tasks = [(old[task], new[task]) for task in sorted(old.keys() & new.keys())]
+    if not tasks:
+        changes = dict.fromkeys(MEASURES, MeasureChange(unknown=Phrase("gate_no_shared_task")))
+    elif not all(grid.traced for grid in grids):
+        changes = dict.fromkeys(MEASURES, MeasureChange(unknown=Phrase("gate_not_in_table")))
+    else:
+        changes = {name: _compare(measure, tasks) for name, measure in MEASURES.items()}
+    either_way = holm([2 * min(one.p_worse or 1, one.p_better or 1) for one in changes.values()])
+    for name, p in zip(MEASURES, either_way, strict=True):
+        changes[name] = replace(changes[name], beyond_chance=p <= ALPHA)
+    # The adjustment keeps several limits together from raising more false alarms than one.
+    for name, p in zip(limits, holm([changes[name].p_worse or 1 for name in limits]), strict=True):
+        outcome = _outcome(MEASURES[name], changes[name], p, limits[name])
+        changes[name] = replace(changes[name], limit=limits[name], outcome=outcome)
+    return changes
 
 
-def _headline(found: Gate) -> str:
-    sentences = [_first_sentence(found)]
-    if over := [MEASURES[name].title for name, one in found.measures.items() if one.outcome == "regression"]:
-        sentences.append(f"Worse than the limit allows: {listed(over)}.")
-    for name in found.unmeasured:
-        sentences.append(f"Cannot gate on {MEASURES[name].title}: {found.measures[name].unknown}.")
-    if found.must_pass_failed:
-        sentences.append(f"Tasks that must pass failed: {listed(found.must_pass_failed)}.")
-    if found.difference:
-        sentences.append(
-            f"The pass rate moved by {span(found.difference, ' points', '+')} on {plural(found.tasks, 'task')}. "
-            f"On these very tasks, the largest drop not ruled out is {points(found.largest_drop)} points; "
-            f"the margin is {points(found.max_drop)}."
-        )
-        if (
-            found.pass_rate_outcome == "regression"
-            and found.difference.high >= 0
-            and not found.must_pass_failed
-        ):
-            sentences.append("The drop is beyond chance on them, though other tasks might not show it.")
-    if found.missing:
-        sentences.append(f"Incomplete: runs are missing or unscored for {listed(found.missing)}.")
-    if found.baseline.simulated or found.candidate.simulated:
-        sentences.append("(From simulated models.)")
-    return " ".join(sentences)
+def _compare(measure: Measure, tasks: list[tuple[list[Score], list[Score]]]) -> MeasureChange:
+    def values(runs: list[Score]) -> list[float | None]:
+        return [measure.of_run(run) for run in runs]
+
+    # An unknown value becomes NaN, and so makes its side's mean unknown.
+    pairs: list[Pair] = [(np.array(values(old), float), np.array(values(new), float)) for old, new in tasks]
+    means = (fmean(pair[side].mean() for pair in pairs) for side in (0, 1))
+    before, after = (None if np.isnan(mean) else mean for mean in means)
+    if before is None or after is None:
+        return MeasureChange(before, after, unknown=measure.if_unknown)
+    found = shift(pairs, least_unit=0 if measure.relative else 1)
+    if measure.higher_is_better:
+        return MeasureChange(before, after, found.difference, found.p_fall, found.p_rise)
+    return MeasureChange(before, after, found.difference, found.p_rise, found.p_fall)
+
+
+def _outcome(measure: Measure, change: MeasureChange, p: float, limit: float) -> Outcome:
+    if not change.difference:
+        return "inconclusive"
+    harm = -change.difference if measure.higher_is_better else change.difference
+    return outcome_of(harm, p, _in_own_units(measure, change, limit))
+
+
+def _in_own_units(measure: Measure, change: MeasureChange, size: float) -> float:
+    return size * (change.baseline or 0) if measure.relative else size
+
+
+def is_notable(name: str, change: MeasureChange) -> bool:
+    """Return whether the measure moved so much, or so surely, that the verdict must name it."""
+    if change.baseline is None or change.candidate is None:
+        return False
+    measure = MEASURES[name]
+    moved = abs(change.candidate - change.baseline)
+    return change.is_sure or moved > _in_own_units(measure, change, measure.notable) + 1e-12

@@ -1,324 +1,203 @@
-"""The verdict in plain words: whether the model, the scaffold or a module makes the difference."""
+"""Whether the model, the scaffold or a module makes the difference, and what must be said beside that."""
 
-from rigsplit.analysis.conflicts import clear_only_together, shrunk_by_luck
+from collections.abc import Iterator
+from dataclasses import astuple
+
 from rigsplit.analysis.ranking import leader_first, leaders_first, ranked, short_name, turned
-from rigsplit.analysis.types import Advice, Attribution, Cell, Comparison, ModuleEffect, Report, Swing
-from rigsplit.analysis.wording import listed, percent, points, rate, span
-from rigsplit.core.language import later, plural, tr
+from rigsplit.analysis.types import Advice, Attribution, Cell, Comparison, Headline, ModuleEffect, Report
+from rigsplit.core.phrase import Phrase
 from rigsplit.stats.estimates import ALPHA
 
-BARE_CAVEAT = later("A gap against bare overstates what a real scaffold would gain.")
-NOTABLE_SWING = 0.15  # in pass rate
+NOTABLE_SWING, NOTABLE_CORRECTION = 0.15, 0.02  # in pass rate
 
 
-def verdict(report: Report) -> list[str]:
-    """Return the sentences that say what the difference comes from: the model, the scaffold or a module."""
+def headline(report: Report) -> Headline:
+    return Headline(tuple(_verdict(report)), tuple(_cautions(report)))
+
+
+def _verdict(report: Report) -> Iterator[Phrase]:
     cells = [cell for cell in report.cells if cell.pass_rate]
     if report.runs and all(run.stop_reason == "no_outcome" for run in report.runs):
-        return [tr("These logs have no outcome: they do not say whether the agent did the job.")]
-    if not cells:
-        return [tr("No run has a score, so there is no answer yet.")]
-    if report.modules:
-        return _modules(report)
-    if report.attribution:
-        return _model_or_scaffold(report, report.attribution)
-    return _one_factor(report, cells) if report.comparisons else _rates(report, cells)
+        yield Phrase("logs_have_no_outcome")
+    elif not cells:
+        yield Phrase("no_run_scored")
+    elif report.modules:
+        yield from _modules(report)
+    elif report.attribution:
+        yield from _model_or_scaffold(report, report.attribution)
+    elif report.comparisons:
+        yield from _one_factor(report, cells)
+    elif len(cells) > 1:
+        yield _pass_rates(report, cells)
+        yield Phrase("nothing_is_paired")
+    elif rate := (only := cells[0]).pass_rate:
+        yield Phrase(
+            "only_pass_rate", cell=str(only), passed=only.passed, runs=only.scored, rate=astuple(rate)
+        )
 
 
-def cautions(report: Report) -> list[str]:
-    """Return what must be said beside any answer from these runs."""
-    sentences = []
+def _cautions(report: Report) -> Iterator[Phrase]:
     if sum(cell.scored > 0 for cell in report.cells) > 1:
         passed = sum(cell.passed for cell in report.cells)
-        if passed == 0:
-            sentences.append(tr("Every scored run failed, so these tasks do not tell the systems apart."))
-        elif passed == report.scored:
-            sentences.append(tr("Every scored run passed, so these tasks do not tell the systems apart."))
+        if passed in (0, report.scored):
+            yield Phrase("every_run_passed") if passed else Phrase("every_run_failed")
     if 0 < report.scored < report.planned:
-        sentences.append(
-            tr(
-                "Incomplete: this rests on {scored:,} of {planned:,} planned runs.",
-                scored=report.scored,
-                planned=report.planned,
-            )
-        )
-    models = dict.fromkeys(cell.model for cell in report.cells if cell.simulated)
-    if len(models) == 1:
-        sentences.append(tr("({models} is a simulated model, not real.)", models=listed(models)))
-    elif models:
-        sentences.append(tr("({models} are simulated models, not real.)", models=listed(models)))
-    return sentences
+        yield Phrase("rests_on_some_runs", scored=report.scored, planned=report.planned)
+    if models := tuple(dict.fromkeys(cell.model for cell in report.cells if cell.simulated)):
+        yield Phrase("models_are_simulated", count=len(models), models=models)
 
 
-def _model_or_scaffold(report: Report, split: Attribution) -> list[str]:
-    model, scaffold = span(split.model, " points"), span(split.scaffold, " points")
-    depends = split.pairing.low > 0
-    if split.verdict == "model":
-        averages = tr(
-            "The model matters more here: changing it moves the pass rate by {model}, changing the "
-            "scaffold by {scaffold}.",
-            model=model,
-            scaffold=scaffold,
-        )
-    elif split.verdict == "scaffold":
-        averages = tr(
-            "The scaffold matters more here: changing it moves the pass rate by {scaffold}, changing the "
-            "model by {model}.",
-            scaffold=scaffold,
-            model=model,
-        )
-    else:
-        averages = tr(
-            "Cannot tell yet whether the model or the scaffold matters more: changing the model moves "
-            "the pass rate by {model}, changing the scaffold by {scaffold}.",
-            model=model,
-            scaffold=scaffold,
-        )
-    if depends and split.pairing.value >= max(split.model.value, split.scaffold.value):
-        sentences = [
-            tr("It depends on the pairing: neither the model nor the scaffold decides alone."),
-            *_swing(split),
-            tr(
-                "Averages hide this: on average, changing the model moves the pass rate by {model}, and "
-                "changing the scaffold by {scaffold}.",
-                model=model,
-                scaffold=scaffold,
-            ),
-        ]
-    elif depends:
-        sentences = [averages, tr("Those are averages, and it depends on the pairing too."), *_swing(split)]
-    else:
-        sentences = [averages, *shrunk_by_luck(split), *clear_only_together(report), *_unproven_swing(split)]
+def _model_or_scaffold(report: Report, split: Attribution) -> Iterator[Phrase]:
+    model, scaffold = ((one.value, one.low, one.high) for one in (split.model, split.scaffold))
+    averages = {
+        "model": Phrase("model_matters_more", model=model, scaffold=scaffold),
+        "scaffold": Phrase("scaffold_matters_more", model=model, scaffold=scaffold),
+        "cannot_tell": Phrase("cannot_tell_which_matters", model=model, scaffold=scaffold),
+    }[split.verdict]
+    largest = split.pairing.swing
+    swing = Phrase(
+        "largest_swing",
+        worse=largest.worse,
+        better=largest.better,
+        gap=largest.gap,
+        model=largest.model,
+        other_gap=largest.other_gap,
+        other_model=largest.other_model,
+    )
+    best_pairs = Phrase("best_pairs", pairs=tuple(map(str, split.pairing.best_pairs)))
+    if split.pairing.low <= 0:
+        yield from (averages, *_shrunk_by_luck(split), *_clear_only_together(report, split))
+        # The reader can see such a contrast in the pass rates, though the runs do not prove it.
+        if largest.gap - largest.other_gap >= NOTABLE_SWING:
+            yield from (swing, Phrase("swing_could_be_luck"))
         if split.verdict == "cannot_tell":
-            sentences.append(_advice_sentence(split.advice, report.gap))
-    sentences.append(
-        tr(
-            "This compares the models {models} under the scaffolds {scaffolds}, on {tasks}.",
-            models=listed(split.models, 3),
-            scaffolds=listed(split.scaffolds, 3),
-            tasks=plural(split.tasks, "task"),
-        )
+            yield _more_tasks(split.advice, report.gap)
+    elif split.pairing.value >= max(split.model.value, split.scaffold.value):
+        yield from (Phrase("pairing_decides"), swing, best_pairs)
+        yield Phrase("averages_hide_pairing", model=model, scaffold=scaffold)
+    else:
+        yield from (averages, Phrase("pairing_matters_too"), swing, best_pairs)
+    yield Phrase(
+        "what_is_compared", models=tuple(split.models), scaffolds=tuple(split.scaffolds), tasks=split.tasks
     )
     if "bare" in split.scaffolds:
-        sentences.append(tr(BARE_CAVEAT))
-    return sentences
+        yield Phrase("bare_overstates")
 
 
-def _swing(split: Attribution) -> list[str]:
-    pairs = listed(split.pairing.best_pairs, 3)
-    return [
-        _swing_sentence(split.pairing.swing),
-        tr("The best pair seen for each model: {pairs}.", pairs=pairs),
-    ]
+def seeming_conflicts(report: Report, split: Attribution) -> Iterator[Phrase]:
+    """Say why the effects and the single comparisons seem to disagree, where a reader would doubt both."""
+    yield from _shrunk_by_luck(split)
+    yield from _clear_only_together(report, split)
+    if split.model.low <= 0 and _has_clear_pair(report, "model"):
+        yield Phrase("model_clear_only_apart")
+    if split.scaffold.low <= 0 and _has_clear_pair(report, "scaffold"):
+        yield Phrase("scaffold_clear_only_apart")
 
 
-def _swing_sentence(swing: Swing) -> str:
-    gap, other_gap = points(swing.gap, "+"), points(swing.other_gap, "+")
-    return tr(
-        "Going from {worse} to {better} moves the pass rate by {gap} points with {model}, and by "
-        "{other_gap} with {other_model}.",
-        worse=swing.worse,
-        better=swing.better,
-        gap=gap,
-        model=swing.model,
-        other_gap=other_gap,
-        other_model=swing.other_model,
+def _shrunk_by_luck(split: Attribution) -> Iterator[Phrase]:
+    if any(
+        effect.uncorrected - effect.value >= NOTABLE_CORRECTION for effect in (split.model, split.scaffold)
+    ):
+        yield Phrase("effects_are_shrunk")
+
+
+def _clear_only_together(report: Report, split: Attribution) -> Iterator[Phrase]:
+    if split.model.low > 0 and not _has_clear_pair(report, "model"):
+        yield Phrase("model_clear_only_together")
+    if split.scaffold.low > 0 and not _has_clear_pair(report, "scaffold"):
+        yield Phrase("scaffold_clear_only_together")
+
+
+def _has_clear_pair(report: Report, factor: str) -> bool:
+    return any(pair.factor == factor and pair.p_holm < ALPHA for pair in report.comparisons)
+
+
+def _one_factor(report: Report, cells: list[Cell]) -> Iterator[Phrase]:
+    """Compare the best cell that can be paired with its closest rival, for a grid with no 2 × 2 block."""
+    paired = {str(name) for pair in report.comparisons for name in (pair.a, pair.b)}
+    best = next(cell for cell in leaders_first(report) if str(cell) in paired)
+    # The best cell is put first, so that a tie names it first, as the decision does.
+    both_ways = (one for pair in report.comparisons for one in (pair, turned(pair)))
+    pairs = sorted(
+        (pair for pair in both_ways if str(pair.a) == str(best)), key=lambda pair: pair.difference.value
+    )
+    if len(cells) > 2:
+        yield _pass_rates(report, cells)
+    yield from _pair(leader_first(pairs[0]), report.gap)
+    if beaten := [pair.b for pair in pairs[1:] if pair.p_holm < ALPHA and pair.difference.value > 0]:
+        behind = tuple(short_name(report, cell) for cell in beaten)
+        yield Phrase("clearly_ahead_of", name=short_name(report, best), behind=behind)
+    if any(pair.factor == "scaffold" and "bare" in (pair.a.scaffold, pair.b.scaffold) for pair in pairs):
+        yield Phrase("bare_overstates")
+
+
+def _pair(pair: Comparison, gap: float) -> Iterator[Phrase]:
+    a, b = getattr(pair.a, pair.factor), getattr(pair.b, pair.factor)
+    lead, tasks = astuple(pair.difference), pair.tasks
+    if pair.p_holm >= ALPHA:
+        if pair.difference.value:
+            yield Phrase("unsettled_lead", first=a, second=b, lead=lead, tasks=tasks)
+        else:
+            yield Phrase("unsettled_tie", first=a, second=b, lead=lead, tasks=tasks)
+        yield Phrase("chance_among_many") if pair.p < ALPHA else _more_tasks(pair.advice, gap)
+    elif pair.factor == "model":
+        yield Phrase("model_beats", model=a, other_model=b, lead=lead, tasks=tasks, scaffold=pair.a.scaffold)
+    else:
+        yield Phrase(
+            "scaffold_beats", scaffold=a, other_scaffold=b, lead=lead, tasks=tasks, model=pair.a.model
+        )
+
+
+def _pass_rates(report: Report, cells: list[Cell]) -> Phrase:
+    rates = ((short_name(report, cell), cell.pass_rate.value) for cell in ranked(cells) if cell.pass_rate)
+    return Phrase(
+        "pass_rates", rates=tuple(Phrase("named_rate", name=name, rate=rate) for name, rate in rates)
     )
 
 
-def _unproven_swing(split: Attribution) -> list[str]:
-    """Name a contrast that the reader can see in the pass rates, though the runs do not prove it."""
-    swing = split.pairing.swing
-    if swing.gap - swing.other_gap < NOTABLE_SWING:
-        return []
-    return [_swing_sentence(swing), tr("That contrast could be luck.")]
-
-
-def _one_factor(report: Report, cells: list[Cell]) -> list[str]:
-    """Compare the best cell that can be paired with its closest rival, for a grid with no 2 × 2 block."""
-
-    def lead(pair: Comparison) -> float:
-        return pair.difference.value if str(pair.a) == str(best) else -pair.difference.value
-
-    paired = {str(name) for pair in report.comparisons for name in (pair.a, pair.b)}
-    best = next(cell for cell in leaders_first(report) if str(cell) in paired)
-    rivals = [pair for pair in report.comparisons if str(best) in (str(pair.a), str(pair.b))]
-    closest, *others = sorted(rivals, key=lead)
-    # In a tie the best cell is named first, as it is in the decision.
-    sentences = _pair(closest if str(closest.a) == str(best) else turned(closest), report.gap)
-    if len(cells) > 2:
-        sentences.insert(0, tr("Pass rates: {rates}.", rates=_ranked(report, cells)))
-    if beaten := [p.b if str(p.a) == str(best) else p.a for p in others if p.p_holm < ALPHA and lead(p) > 0]:
-        name, behind = short_name(report, best), listed((short_name(report, cell) for cell in beaten), 3)
-        sentences.append(tr("{name} is clearly ahead of {behind}.", name=name, behind=behind))
-    if any(p.factor == "scaffold" and "bare" in (p.a.scaffold, p.b.scaffold) for p in rivals):
-        sentences.append(tr(BARE_CAVEAT))
-    return sentences
-
-
-def _pair(pair: Comparison, gap: float) -> list[str]:
-    pair = leader_first(pair)
-    a, b, lead, tasks = pair.a, pair.b, span(pair.difference, " points"), plural(pair.tasks, "task")
-    if pair.p_holm < ALPHA and pair.factor == "model":
-        return [
-            tr(
-                "The model {model} beats {other_model} by {lead} on {tasks}, under the scaffold {scaffold}.",
-                model=a.model,
-                other_model=b.model,
-                lead=lead,
-                tasks=tasks,
-                scaffold=a.scaffold,
-            )
-        ]
-    if pair.p_holm < ALPHA:
-        return [
-            tr(
-                "The scaffold {scaffold} beats {other_scaffold} by {lead} on {tasks}, with the model {model}.",
-                scaffold=a.scaffold,
-                other_scaffold=b.scaffold,
-                lead=lead,
-                tasks=tasks,
-                model=a.model,
-            )
-        ]
-    first, second = getattr(a, pair.factor), getattr(b, pair.factor)
-    if pair.difference.value:
-        unsettled = tr(
-            "Cannot tell yet whether {first} or {second} is better: the first is ahead by {lead} on {tasks}.",
-            first=first,
-            second=second,
-            lead=lead,
-            tasks=tasks,
-        )
-    else:
-        unsettled = tr(
-            "Cannot tell yet whether {first} or {second} is better: they differ by {lead} on {tasks}.",
-            first=first,
-            second=second,
-            lead=lead,
-            tasks=tasks,
-        )
-    if pair.p < ALPHA:
-        return [unsettled, tr("Among this many comparisons, that could be chance.")]
-    return [unsettled, _advice_sentence(pair.advice, gap)]
-
-
-def _rates(report: Report, cells: list[Cell]) -> list[str]:
-    if len(cells) > 1:
-        return [
-            tr("Pass rates: {rates}.", rates=_ranked(report, cells)),
-            tr(
-                "No two systems share a task and a model or a scaffold, so the model's part and the "
-                "scaffold's cannot be told apart."
-            ),
-        ]
-    cell = cells[0]
-    return [
-        tr(
-            "{cell} passed {passed:,} of {runs}: a pass rate of {pass_rate}.",
-            cell=cell,
-            passed=cell.passed,
-            runs=plural(cell.scored, "run"),
-            pass_rate=rate(cell.pass_rate),
-        )
-    ]
-
-
-def _modules(report: Report) -> list[str]:
+def _modules(report: Report) -> Iterator[Phrase]:
     by_model: dict[str, list[ModuleEffect]] = {}
     for effect in sorted(report.modules, key=lambda effect: -abs(effect.effect.value)):
         by_model.setdefault(effect.model, []).append(effect)
-    sentences: list[str] = []
-    unsettled = []
     for model, effects in by_model.items():
-        largest = effects[0]
-        if clear := [effect for effect in effects if effect.p_holm < ALPHA]:
-            sentences += map(_gain, clear)
-            if len(clear) < len(effects):
-                sentences.append(
-                    tr("No other module that was tested has a clear effect for {model}.", model=model)
-                )
-            continue
-        unsettled.append(largest.advice)
-        size = span(largest.effect, " points", "+")
-        if len(effects) == 1:
-            sentences.append(
-                tr(
-                    "For {model}, {module} has no clear effect yet: {size}.",
-                    model=model,
-                    module=largest.module,
-                    size=size,
-                )
-            )
-        elif largest.effect.value:
-            sentences.append(
-                tr(
-                    "For {model}, no module has a clear effect yet; the largest is {module}, at {size}.",
-                    model=model,
-                    module=largest.module,
-                    size=size,
-                )
-            )
-        else:
-            sentences.append(tr("For {model}, no module has a clear effect yet.", model=model))
-    tested = dict.fromkeys(effect.module for effect in report.modules)
+        yield from _modules_of(model, effects)
+    tested = tuple(dict.fromkeys(effect.module for effect in report.modules))
     if len(tested) == 1:
-        sentences.append(
-            tr(
-                "Only {tested} was switched off, in the scaffold {ablation_of}.",
-                tested=listed(tested),
-                ablation_of=report.ablation_of,
-            )
+        yield Phrase("one_module_tested", tested=tested, ablation_of=report.ablation_of)
+    else:
+        yield Phrase("modules_tested", tested=tested, ablation_of=report.ablation_of)
+    if unsettled := [
+        ones[0].advice for ones in by_model.values() if all(one.p_holm >= ALPHA for one in ones)
+    ]:
+        yield _more_tasks(max(unsettled, key=lambda advice: advice.more_tasks), report.gap)
+
+
+def _modules_of(model: str, effects: list[ModuleEffect]) -> Iterator[Phrase]:
+    """The largest effect comes first."""
+    clear, largest = [one for one in effects if one.p_holm < ALPHA], effects[0]
+    for one in clear:
+        if one.effect.value > 0:
+            yield Phrase("module_adds", model=model, module=one.module, size=astuple(one.effect))
+        else:
+            yield Phrase("module_takes_off", model=model, module=one.module, size=astuple(-one.effect))
+    if clear:
+        if len(clear) < len(effects):
+            yield Phrase("no_other_module_clear", model=model)
+    elif len(effects) == 1:
+        yield Phrase("module_not_clear", model=model, module=largest.module, size=astuple(largest.effect))
+    elif largest.effect.value:
+        yield Phrase(
+            "largest_module_not_clear", model=model, module=largest.module, size=astuple(largest.effect)
         )
     else:
-        sentences.append(
-            tr(
-                "The modules {tested} were switched off one at a time, in the scaffold {ablation_of}.",
-                tested=listed(tested, 12),
-                ablation_of=report.ablation_of,
-            )
-        )
-    if unsettled:
-        sentences.append(_advice_sentence(max(unsettled, key=lambda advice: advice.more_tasks), report.gap))
-    return sentences
+        yield Phrase("no_module_clear", model=model)
 
 
-def _gain(found: ModuleEffect) -> str:
-    if found.effect.value > 0:
-        return tr(
-            "For {model}, {module} adds {size} to the pass rate.",
-            model=found.model,
-            module=found.module,
-            size=span(found.effect, " points"),
-        )
-    return tr(
-        "For {model}, {module} takes {size} off the pass rate.",
-        model=found.model,
-        module=found.module,
-        size=span(-found.effect, " points"),
-    )
-
-
-def _advice_sentence(advice: Advice, gap: float) -> str:
-    size, tasks = points(gap), plural(advice.more_tasks, "more task")
+def _more_tasks(advice: Advice, gap: float) -> Phrase:
     if not advice.more_tasks:
-        return tr(
-            "These tasks would usually show a gap of {size} points, so the real one is probably smaller.",
-            size=size,
-        )
+        return Phrase("gap_probably_smaller", size=gap)
     if advice.more_repeats:
-        return tr(
-            "About {tasks} (or {more_repeats}) would show a gap of {size} points.",
-            tasks=tasks,
-            more_repeats=plural(advice.more_repeats, "more repeat"),
-            size=size,
+        return Phrase(
+            "more_tasks_or_repeats", tasks=advice.more_tasks, more_repeats=advice.more_repeats, size=gap
         )
-    return tr("About {tasks} would show a gap of {size} points.", tasks=tasks, size=size)
-
-
-def _pass_rate(cell: Cell) -> float:
-    return cell.pass_rate.value if cell.pass_rate else 0
-
-
-def _ranked(report: Report, cells: list[Cell]) -> str:
-    return listed((f"{short_name(report, cell)} {percent(_pass_rate(cell))}" for cell in ranked(cells)), 3)
+    return Phrase("more_tasks_would_show", tasks=advice.more_tasks, size=gap)

@@ -4,7 +4,7 @@ import unicodedata
 from collections.abc import Mapping
 
 from rigsplit.core.explanation import Opinion
-from rigsplit.core.language import tr
+from rigsplit.core.phrase import Phrase
 from rigsplit.core.score import Diagnosis
 
 
@@ -16,16 +16,12 @@ def shown_diagnosis(diagnosis: Diagnosis | None, opinion: Opinion | None) -> Dia
     """Return the diagnosis to display. An opinion only fills a gap, and never replaces evidence."""
     if opinion is None or opinion.verdict != "fault" or not is_unexplained(diagnosis):
         return diagnosis
-    reading = tr(
-        "In the opinion of {advisor}: {reason}",
-        advisor=opinion.advisor,
-        reason=opinion.reason or opinion.cause,
-    )
+    reason = opinion.reason or opinion.cause
     return Diagnosis(
         kind=opinion.kind,
         step=opinion.step,
         points_at=opinion.points_at,
-        evidence=tr("{reading} (it quotes: {quote})", reading=reading, quote=opinion.quote),
+        evidence=Phrase("advisors_reading", advisor=opinion.advisor, reason=reason, quote=opinion.quote),
         basis="advisor",
         cause=opinion.shared_cause,
     )

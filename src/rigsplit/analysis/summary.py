@@ -5,19 +5,17 @@ from dataclasses import replace
 
 from rigsplit.analysis import effects
 from rigsplit.analysis.causes import agreement, blames, group_failures
-from rigsplit.analysis.cells import describe_cell
 from rigsplit.analysis.costs import cost_of, total_by_role
-from rigsplit.analysis.decision import decide
-from rigsplit.analysis.grid import Grid, tally, tokens
-from rigsplit.analysis.headline import cautions, verdict
+from rigsplit.analysis.decision import decide, recommend
+from rigsplit.analysis.grid import Grid, describe_cell, tally, tokens
+from rigsplit.analysis.headline import headline
 from rigsplit.analysis.opinions import shown_diagnosis
-from rigsplit.analysis.recommendation import recommend
-from rigsplit.analysis.repeats import instability
-from rigsplit.analysis.types import Decision, Group, Report, RoleTotal, Run, TaskRow
+from rigsplit.analysis.review import instability
+from rigsplit.analysis.types import Group, Report, RoleTotal, Run, TaskRow
 from rigsplit.analysis.warnings import warnings
 from rigsplit.core.explanation import Opinion
-from rigsplit.core.language import joined, tr
 from rigsplit.core.messages import Usage
+from rigsplit.core.phrase import Phrase
 from rigsplit.core.score import Results, RunResult
 from rigsplit.stats.planning import DEFAULT_GAP
 from rigsplit.store import Store
@@ -45,10 +43,7 @@ def summarize(results: Results, gap: float = DEFAULT_GAP, store: Store | None = 
         experiment=experiment.name,
         revision=results.revision or None,
         created=results.created or None,
-        decision=Decision(""),
         recommendation=recommend(grid, cells),
-        headline="",
-        warnings=[],
         simulated=any(cell.simulated for cell in cells),
         traced=grid.traced,
         ablation_of=experiment.ablation_of,
@@ -77,15 +72,8 @@ def summarize(results: Results, gap: float = DEFAULT_GAP, store: Store | None = 
         runs=runs,
     )
     decision = decide(report, results, store.path if store else None)
-    if recommendation := report.recommendation:
-        sentences = (decision.answer, decision.result, decision.how_sure, decision.cost)
-        recommendation = replace(recommendation, text=joined(sentences))
     return replace(
-        report,
-        decision=decision,
-        recommendation=recommendation,
-        headline=joined([*verdict(report), *cautions(report)]),
-        warnings=warnings(report, results, grid),
+        report, decision=decision, headline=headline(report), warnings=warnings(report, results, grid)
     )
 
 
@@ -95,11 +83,11 @@ def _role_total(usage: Usage) -> RoleTotal:
 
 
 def _groups(grid: Grid, labels: Sequence[str | int | None]) -> list[Group]:
-    rows: dict[str, list[int]] = {str(label): [] for label in sorted(filter(None, labels))}
+    rows: dict[Phrase, list[int]] = {Phrase.literal(str(label)): [] for label in sorted(filter(None, labels))}
     if not rows:
         return []
     for row, label in enumerate(labels):
-        rows.setdefault(str(label or tr("(none)")), []).append(row)
+        rows.setdefault(Phrase.literal(str(label)) if label else Phrase("no_label"), []).append(row)
     return [
         Group(name, len(members), [grid.rate(column, members) for column in range(len(grid.cells))])
         for name, members in rows.items()

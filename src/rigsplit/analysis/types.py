@@ -1,9 +1,13 @@
-"""A report as one value. Its field names are the keys of the JSON report; None always means unknown."""
+"""A report as one value. It holds no prose, and None always means unknown.
+
+The field names are the keys of the JSON report, which words `Decision`, `Headline` and each phrase.
+"""
 
 from dataclasses import dataclass
+from enum import Enum, auto
 from typing import Literal
 
-from rigsplit.core.phrase import Phrase
+from rigsplit.core.phrase import NOTHING, Phrase
 from rigsplit.core.score import CheckpointResult, Diagnosis, Mark
 from rigsplit.core.trace import Role
 from rigsplit.stats.attribution import Split
@@ -121,21 +125,11 @@ class Recommendation:
     cheaper: list[Rival]  # those of `rivals` that are known to cost less
     rivals: list[Rival]  # the highest pass rate first
     left_out: list[CellName]  # these have a score on too few tasks to take part
-    text: str
 
-
-@dataclass(frozen=True)
-class Decision:
-    """The first screen, in words. Backticks mark names and code. A part with nothing to say is empty."""
-
-    answer: str
-    result: str = ""
-    how_sure: str = ""
-    cost: str = ""
-    fails_most: str = ""
-    next_step: str = ""
-    command: str = ""
-    verdict: str = ""  # the headline, less the cautions that `how_sure` gives
+    @property
+    def contenders(self) -> list[Rival]:
+        """The rivals that are not ruled out as the best."""
+        return [rival for rival in self.rivals if not rival.clearly_worse]
 
 
 @dataclass(frozen=True)
@@ -193,7 +187,7 @@ class ModuleEffect:
 class Group:
     """The tasks of one category or difficulty."""
 
-    name: str
+    name: Phrase
     tasks: int
     pass_rates: list[Estimate | None]  # in the order of `Report.cells`
 
@@ -250,8 +244,7 @@ class Cause:
     """The runs that failed in one way."""
 
     id: str  # the same in every report, so that an address can name the group
-    text: str  # such as "12 runs never called `refund`"
-    cause: str
+    cause: Phrase
     kind: str
     count: int
     tasks: int
@@ -260,9 +253,12 @@ class Cause:
     basis: dict[str, int]  # these three count runs; `basis` is empty if the cause is unknown
     points_at: dict[str, int]
     modules: dict[str, int]  # those that handle this kind, and were off
-    merged: list[str]  # the causes of one run each that this group stands for
-    next_step: str | None  # what to try, if the cause is unknown
+    merged: list[Phrase]  # the causes of one run each that this group stands for
     runs: list[str]
+
+    @property
+    def unknown(self) -> bool:
+        return self.kind == "unknown" and not self.opinion
 
 
 @dataclass(frozen=True)
@@ -286,16 +282,61 @@ class Agreement:
     pairs: list[MarkCount]  # of the compared runs
 
 
+class Answer(Enum):
+    NO_SCORE = auto()
+    ONLY_SYSTEM = auto()
+    ONLY_SYSTEM_FAILED = auto()
+    ALL_FAILED = auto()
+    TOO_FEW_SCORED = auto()
+    NO_SHARED_TASK = auto()
+    BEHIND_ON_SHARED_TASKS = auto()
+    TOO_FEW_TASKS = auto()
+    # After an ablation.
+    SWITCH_MODULE_OFF = auto()
+    KEEP_MODULES_ON = auto()
+    KEEP_SCAFFOLD = auto()
+    # Every rival is clearly behind.
+    USE_MODEL = auto()
+    USE_SCAFFOLD = auto()
+    USE_BOTH = auto()
+    # Some rival is not.
+    BEST_OR_CHEAPER_MODEL = auto()  # and the scaffold is settled
+    BEST_OR_CHEAPER = auto()
+    TIE_BEST_IS_CHEAPER = auto()
+    TIE = auto()
+    SCAFFOLD_SETTLED = auto()
+    MODEL_SETTLED = auto()
+    UNPROVEN_LEAD = auto()
+
+
+@dataclass(frozen=True)
+class Decision:
+    """What to use, how sure that is, and what to do next."""
+
+    answer: Answer
+    chosen: Cell | None = None  # the best, or with no recommendation the one with the most scored runs
+    other: Rival | None = None  # the rival that the reader must weigh
+    modules: tuple[ModuleEffect, ...] = ()  # those that the answer names
+    how_sure: tuple[Phrase, ...] = ()
+    cost: tuple[Phrase, ...] = ()
+    commonest_cause: Cause | None = None  # of the chosen cell's failures
+    next_step: Phrase = NOTHING
+    command: str = ""  # takes that step
+
+
+@dataclass(frozen=True)
+class Headline:
+    verdict: tuple[Phrase, ...] = ()  # whether the model, the scaffold or a module makes the difference
+    cautions: tuple[Phrase, ...] = ()  # what must be said beside any answer from these runs
+
+
 @dataclass(frozen=True)
 class Report:
     schema_version: int
     experiment: str
     revision: int | None  # None for a table of outcomes
     created: float | None
-    decision: Decision
     recommendation: Recommendation | None  # None where there is nothing to choose between
-    headline: str
-    warnings: list[str]  # the gravest first
     simulated: bool
     traced: bool  # False where only outcomes are known: a cell's counts of what runs did are then empty
     ablation_of: str | None
@@ -319,3 +360,10 @@ class Report:
     agreement: Agreement | None  # None if no run is marked
     tasks: list[TaskRow]
     runs: list[Run]
+    # These are drawn from the figures above.
+    decision: Decision = Decision(Answer.NO_SCORE)
+    headline: Headline = Headline()
+    warnings: tuple[Phrase, ...] = ()  # the gravest first
+
+    def cell(self, name: CellName) -> Cell:
+        return next(cell for cell in self.cells if (cell.model, cell.scaffold) == (name.model, name.scaffold))

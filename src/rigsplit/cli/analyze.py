@@ -5,7 +5,7 @@ from typer import Argument, BadParameter, Option
 
 from rigsplit.cli.report import Format, Gap, Language, Output, deliver, refuse_overwrite
 from rigsplit.cli.shared import say
-from rigsplit.core.language import using_language
+from rigsplit.report.wording.language import using_language
 
 Columns = Annotated[
     list[str] | None,

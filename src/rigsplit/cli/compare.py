@@ -63,6 +63,7 @@ def command(
     from rigsplit.analysis.gate import database_of, gate, load_sides
     from rigsplit.report.data import as_json
     from rigsplit.report.text.gate import as_markdown, as_summary
+    from rigsplit.report.wording.gate import headline
 
     for side in (baseline, candidate):
         refuse_overwrite(output, database_of(side, db))
@@ -75,7 +76,10 @@ def command(
     }
     limits = {name: limit for name, limit in given.items() if limit is not None}
     found = gate(*load_sides(baseline, candidate, db), max_drop, must_pass or (), limits)
-    deliver(as_json(found) if format == "json" else as_markdown(found), output)
+    deliver(
+        as_json(vars(found) | {"headline": headline(found)}) if format == "json" else as_markdown(found),
+        output,
+    )
     if summary:
         deliver(as_summary(found), summary)
     if found.outcome == "regression":

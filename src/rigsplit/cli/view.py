@@ -4,7 +4,7 @@ from typer import Option
 
 from rigsplit.cli.report import Language
 from rigsplit.cli.shared import DEFAULT_DB, Db, ExperimentName, say
-from rigsplit.core.language import choose_language
+from rigsplit.report.wording.language import choose_language
 
 
 def command(

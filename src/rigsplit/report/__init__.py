@@ -5,7 +5,7 @@ from pkgutil import resolve_name
 from typing import TYPE_CHECKING
 
 from rigsplit.core.errors import InputError, Problem
-from rigsplit.core.language import using_language
+from rigsplit.report.wording.language import using_language
 
 if TYPE_CHECKING:
     from rigsplit.analysis.types import Report
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 FORMATS = {
     "md": "rigsplit.report.text.markdown:as_markdown",
     "html": "rigsplit.report.html:as_html",
-    "json": "rigsplit.report.data:as_json",
+    "json": "rigsplit.report.data:report_as_json",
     "csv": "rigsplit.report.data:as_csv",
     "junit": "rigsplit.report.data:as_junit",
 }
@@ -39,8 +39,9 @@ def render(
     """`gap` is the difference in pass rate that the advice on more tasks aims to find."""
     from rigsplit.analysis.summary import summarize
 
+    report = summarize(results, gap, store)
     with using_language(language):
-        return write(summarize(results, gap, store), format, store)
+        return write(report, format, store)
 
 
 def write(report: "Report", format: str, store: "Store | None" = None) -> str:

@@ -9,9 +9,12 @@ from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from rigsplit.analysis.causes import plain_cause
 from rigsplit.analysis.types import Report, Run
-from rigsplit.core.language import current_language
 from rigsplit.core.phrase import Phrase
 from rigsplit.core.text import printable
+from rigsplit.report.wording.causes import IF_UNKNOWN, group_title
+from rigsplit.report.wording.decision import first_screen
+from rigsplit.report.wording.language import joined, tr
+from rigsplit.report.wording.phrases import sentences, worded
 
 FORMULA_STARTS = tuple("=+-@＝＋－＠")
 COLUMNS = (
@@ -21,18 +24,29 @@ COLUMNS = (
 )
 
 
-def as_json(report: object, store: object = None) -> str:
+def as_json(data: object) -> str:
     """Write JSON in ASCII, so that it stays valid under any locale."""
-    return json.dumps(report, default=_plain, indent=1, allow_nan=False) + "\n"
-
-
-def _words(text: Phrase | str) -> str:
-    return Phrase.of(text).words(current_language())
+    return json.dumps(data, default=_plain, indent=1, allow_nan=False) + "\n"
 
 
 def _plain(value: object) -> object:
     """Give a record's fields, and a phrase's words. `model_dump` would give a phrase's stored form."""
-    return _words(value) if isinstance(value, Phrase) else vars(value)
+    return worded(value) if isinstance(value, Phrase) else vars(value)
+
+
+def report_as_json(report: Report, store: object = None) -> str:
+    screen, found = first_screen(report), report.recommendation
+    advice = joined([screen.answer, screen.result, screen.how_sure, screen.cost])
+    texts = {
+        "decision": screen._asdict(),
+        "recommendation": found and vars(found) | {"text": advice},
+        "headline": sentences([*report.headline.verdict, *report.headline.cautions]),
+        "causes": [
+            vars(group) | {"text": group_title(group), "next_step": tr(IF_UNKNOWN) if group.unknown else None}
+            for group in report.causes
+        ],
+    }
+    return as_json(vars(report) | texts)
 
 
 def flat_runs(report: Report) -> list[dict[str, Any]]:
@@ -42,11 +56,11 @@ def flat_runs(report: Report) -> list[dict[str, Any]]:
     return [
         {column: getattr(run, column) for column in COLUMNS}
         | {
-            "detail": run.detail and _words(run.detail),
+            "detail": run.detail and worded(run.detail),
             "failure_kind": run.diagnosis and run.diagnosis.kind,
             "failure_step": run.diagnosis and run.diagnosis.step,
             "points_at": run.diagnosis and run.diagnosis.points_at,
-            "evidence": run.diagnosis and _words(run.diagnosis.evidence),
+            "evidence": run.diagnosis and worded(run.diagnosis.evidence),
             "mark": run.mark and run.mark.problem,
             "note": run.mark and run.mark.note,
             "category": tasks[run.task].category,
@@ -54,7 +68,7 @@ def flat_runs(report: Report) -> list[dict[str, Any]]:
             "simulated": run.model in simulated,
             "known_cost_usd": run.known_cost_usd,
             "unpriced": run.unpriced,
-            "cause": run.diagnosis and _words(run.diagnosis.cause or plain_cause(run.diagnosis.kind)),
+            "cause": run.diagnosis and worded(plain_cause(run.diagnosis.kind, run.diagnosis.cause)),
             "basis": run.diagnosis and run.diagnosis.basis,
             "origin_step": run.diagnosis and run.diagnosis.origin_step,
         }
@@ -96,11 +110,11 @@ def as_junit(report: Report, store: object = None) -> str:
             notes = _notes(run)
             if run.passed is None:
                 kind = run.stop_reason or "not run"
-                holder = _element(case, "error", type=kind, message=_words(run.detail or kind))
+                holder = _element(case, "error", type=kind, message=worded(run.detail or kind))
             elif not run.passed:
                 kind = run.diagnosis.kind if run.diagnosis else "failed"
                 why = run.diagnosis.evidence if run.diagnosis else run.detail
-                holder = _element(case, "failure", type=kind, message=_words(why or kind))
+                holder = _element(case, "failure", type=kind, message=worded(why or kind))
             elif notes:
                 holder = _element(case, "system-out")
             else:
@@ -112,7 +126,7 @@ def as_junit(report: Report, store: object = None) -> str:
 
 def _notes(run: Run) -> list[str]:
     notes = [f"rigsplit show {run.id}"] if run.id else []
-    notes += [f"missed {point.label}: {_words(point.evidence)}" for point in run.missed]
+    notes += [f"missed {point.label}: {worded(point.evidence)}" for point in run.missed]
     if run.false_success:
         notes.append("false success")
     if run.suspect_check:

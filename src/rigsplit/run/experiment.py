@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from rigsplit.core.experiment import Experiment
-from rigsplit.core.language import plural
 from rigsplit.core.score import Results
+from rigsplit.core.text import plural
 from rigsplit.run.budget import check_experiment_prices
 from rigsplit.run.jobs import Job, OtherVersions, Outcome
 from rigsplit.run.machines import open_machines

@@ -3,9 +3,13 @@
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+from pydantic import TypeAdapter
 
 from rigsplit.core.explanation import Opinion
+from rigsplit.core.phrase import Phrase
 from rigsplit.core.score import Results, Score
 from rigsplit.store.explanations import read_opinions
 from rigsplit.store.reader import Attempt, Revision, Store
@@ -34,12 +38,12 @@ class Entry(NamedTuple):
     fragile: int | None
     suspect_check: str | None
     kind: str | None
-    cause: str | None
     basis: str | None
     points_at: str | None
     module: str | None
     mark: str | None
     note: str | None
+    cause: Phrase | None
 
     @property
     def running(self) -> bool:
@@ -47,12 +51,15 @@ class Entry(NamedTuple):
 
 
 _SCORED = ("passed", "stop_reason", "score", "seconds", "false_success", "fragile", "suspect_check")
-_DIAGNOSED = tuple(f"diagnosis.{name}" for name in ("kind", "cause", "basis", "points_at", "module"))
+_DIAGNOSED = tuple(f"diagnosis.{name}" for name in ("kind", "basis", "points_at", "module"))
 _FIELDS = f"""coalesce(a.purpose, 'experiment'), a.label, a.started, a.owner,
     coalesce(json_extract(s.json, '$.turns'), (SELECT max(step) FROM step_records WHERE run_id = a.id)),
     a.input_tokens + a.output_tokens,
     {", ".join(f"json_extract(s.json, '$.{name}')" for name in _SCORED + _DIAGNOSED)},
-    json_extract(m.json, '$.problem'), json_extract(m.json, '$.note')"""
+    json_extract(m.json, '$.problem'), json_extract(m.json, '$.note'),
+    json_quote(json_extract(s.json, '$.diagnosis.cause'))"""
+
+_CAUSE: TypeAdapter[Phrase | None] = TypeAdapter(Phrase | None)
 
 _ADAPTIVE = "a.purpose = 'adaptive' AND (a.revision = ?1 OR a.revision IS NULL AND a.label = ?2)"
 
@@ -65,6 +72,16 @@ _RECORDS = " UNION ALL ".join(
         ),
     ]
 )
+
+
+@lru_cache(maxsize=1024)
+def _cause(stored: str) -> Phrase | None:
+    """Thousands of rows share a few causes, so each is read once."""
+    return _CAUSE.validate_json(stored)
+
+
+def _entry(row: Sequence[Any]) -> Entry:
+    return Entry._make((*row[:-1], _cause(row[-1])))
 
 
 class Browser(Store):
@@ -101,7 +118,7 @@ class Browser(Store):
             revision.id,
             task,
         )
-        return list(map(Entry._make, rows))
+        return list(map(_entry, rows))
 
     def _unplanned(self, where: str, *values: object) -> list[Entry]:
         rows = self.query(
@@ -111,7 +128,7 @@ class Browser(Store):
             WHERE {where} ORDER BY a.label, a.started""",
             *values,
         )
-        return list(map(Entry._make, rows))
+        return list(map(_entry, rows))
 
     def adaptive(self, revision: Revision) -> list[Entry]:
         return self._unplanned(_ADAPTIVE, revision.id, revision.experiment)

@@ -8,14 +8,14 @@ from markupsafe import Markup
 
 from rigsplit.analysis.review import outcome, review_queue
 from rigsplit.analysis.types import Report, Run
-from rigsplit.analysis.wording import counted
-from rigsplit.core.language import plural, tr
 from rigsplit.report.html.charts import charts, statistics_charts
 from rigsplit.report.html.pages import page, policy
 from rigsplit.report.html.task_grid import TaskGrid
 from rigsplit.report.html.timeline import Timeline
 from rigsplit.report.wording import decision, sections
 from rigsplit.report.wording.blocks import Block, Cases, CauseGroup, Heading
+from rigsplit.report.wording.language import plural, tr
+from rigsplit.report.wording.numbers import counted
 from rigsplit.store import Store
 from rigsplit.store.browse import as_planned, opinion_of
 

@@ -5,11 +5,9 @@ from collections.abc import Iterator
 from dataclasses import replace
 from statistics import median_high
 
-from rigsplit.analysis.conflicts import effects_against_pairs
+from rigsplit.analysis.headline import seeming_conflicts
 from rigsplit.analysis.ranking import leaders_first, leading_pairs
 from rigsplit.analysis.types import Cell, Comparison, Factor, Report
-from rigsplit.analysis.wording import SCORE, UNKNOWN, change, cost_text, number, percent, points, rate, span
-from rigsplit.core.language import later, term, tr
 from rigsplit.report.html.figures import (
     RATES,
     Axis,
@@ -23,6 +21,19 @@ from rigsplit.report.html.figures import (
     Value,
 )
 from rigsplit.report.html.names import Names, distinct
+from rigsplit.report.wording.language import later, term, tr
+from rigsplit.report.wording.numbers import (
+    SCORE,
+    UNKNOWN,
+    change,
+    cost_text,
+    number,
+    percent,
+    points,
+    rate,
+    span,
+)
+from rigsplit.report.wording.phrases import worded
 from rigsplit.report.wording.statistics import PAIRING, factor_lead
 from rigsplit.stats.estimates import ALPHA, Estimate
 
@@ -155,7 +166,7 @@ def _difficulty(report: Report, cells: list[Cell], names: Names) -> Iterator[Cha
         for cell in cells[:MOST_ROWS]
     ]
     notes = [tr("Each column is a level of difficulty. Under each rate is its 95% interval.")]
-    figure = Tiles([group.name for group in groups], rows)
+    figure = Tiles([worded(group.name) for group in groups], rows)
     yield Chart(tr("Pass rate by difficulty"), figure, notes + _cut(len(rows), len(cells)))
 
 
@@ -223,7 +234,9 @@ def _factors(report: Report) -> Iterator[Chart]:
         "Bars are 95% intervals. The model or the scaffold matters more only if the last bar is clear of 0."
     )
     yield Chart(
-        tr("What moves the pass rate"), _figure(rows), [note, tr(PAIRING), *effects_against_pairs(report)]
+        tr("What moves the pass rate"),
+        _figure(rows),
+        [note, tr(PAIRING), *map(worded, seeming_conflicts(report, split))],
     )
 
 

@@ -11,18 +11,16 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup, escape
 
-from rigsplit.analysis import wording
 from rigsplit.analysis.causes import plain_cause
 from rigsplit.analysis.costs import cost_of
 from rigsplit.analysis.review import outcome
-from rigsplit.core.language import HTML_TAGS, current_language, joined, plural, term, tr
 from rigsplit.core.messages import Usage
-from rigsplit.core.retelling import retold
 from rigsplit.core.text import brief, head_and_tail, printable
-from rigsplit.report.evidence import without_patterns
 from rigsplit.report.html.json_text import readable_json
 from rigsplit.report.html.tables import pieces
-from rigsplit.report.wording import causes, run
+from rigsplit.report.wording import causes, numbers, run
+from rigsplit.report.wording.language import HTML_TAGS, current_language, joined, plural, term, tr
+from rigsplit.report.wording.phrases import worded
 
 # Each outcome has a sign of its own, so that colour is never needed.
 SIGNS = {
@@ -74,7 +72,7 @@ def _translated(message: str, /, **values: object) -> Markup:
 
 def _cost(usage: Usage) -> str:
     cost = cost_of(usage)
-    return wording.cost_text(cost.known_usd, cost.unpriced)
+    return numbers.cost_text(cost.known_usd, cost.unpriced)
 
 
 def _with_code(text: str) -> Markup:
@@ -106,18 +104,17 @@ def _templates() -> Environment:
         "brief": brief,
         "cut": head_and_tail,
         "plural": plural,
-        "number": wording.number,
+        "number": numbers.number,
         "cost": _cost,
-        "counted": wording.counted,
+        "counted": numbers.counted,
         "term": term,
-        "retold": retold,
+        "worded": worded,
         "joined": joined,
         "outcome": outcome,
         "with_code": _with_code,
         "breakable": _breakable,
         "pieces": pieces,
         "readable_json": readable_json,
-        "without_patterns": without_patterns,
         "moment": lambda when: f"{datetime.fromtimestamp(when).astimezone():%Y-%m-%d %H:%M %Z}",
     }
     templates.globals |= {

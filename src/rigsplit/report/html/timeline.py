@@ -9,15 +9,13 @@ from rigsplit.analysis.costs import other_usage
 from rigsplit.analysis.opinions import shown_diagnosis
 from rigsplit.analysis.review import verdict
 from rigsplit.core.explanation import Opinion
-from rigsplit.core.language import tr
 from rigsplit.core.messages import Reply, Usage
-from rigsplit.core.retelling import retold
 from rigsplit.core.score import CheckpointResult, Diagnosis
 from rigsplit.core.task import Task
 from rigsplit.core.text import head_and_tail
 from rigsplit.core.trace import Call, Role, Step, Trace
-from rigsplit.report.evidence import pattern_words, without_patterns, without_steps
 from rigsplit.report.html.json_text import readable_json
+from rigsplit.report.wording.language import tr
 from rigsplit.report.wording.run import SideCall
 from rigsplit.store import Attempt
 
@@ -38,14 +36,7 @@ class Timeline:
 
     @cached_property
     def diagnosis(self) -> Diagnosis | None:
-        found = shown_diagnosis(self.run.score.diagnosis if self.run.score else None, self.opinion)
-        if found is None:
-            return None
-        # The page names the step beside the evidence.
-        evidence = str(found.evidence).replace(f"was broken: step {found.step}: ", "was broken: ")
-        if found.right_value and evidence.endswith(f"/{found.right_value}/"):
-            found = found.but(right_value=pattern_words(found.right_value))
-        return found.but(evidence=retold(without_patterns(evidence)))
+        return shown_diagnosis(self.run.score.diagnosis if self.run.score else None, self.opinion)
 
     @property
     def awaited_call(self) -> Call | None:
@@ -78,10 +69,6 @@ class Timeline:
     def evidence_at(self, step: Step) -> list[CheckpointResult]:
         points = self.run.score.checkpoints if self.run.score else ()
         return [point for point in points if step.number in point.steps]
-
-    @staticmethod
-    def point_evidence(point: CheckpointResult) -> str:
-        return retold(without_patterns(without_steps(str(point.evidence))))
 
     @staticmethod
     def raw_reply(reply: Reply) -> str:

@@ -3,9 +3,9 @@
 from statistics import mean
 from typing import Any
 
-from rigsplit.analysis.wording import SIMULATED, listed, percent, rate
 from rigsplit.core.text import plural
 from rigsplit.report.text.markup import bullets, heading, paragraph, table
+from rigsplit.report.wording.numbers import SIMULATED, listed, percent, rate
 from rigsplit.studies.adapt.adaptation import Prediction
 
 _STOPS = {

@@ -3,9 +3,9 @@
 from typing import Any
 
 from rigsplit.analysis.opinions import group_by_cause
-from rigsplit.analysis.wording import dollars
 from rigsplit.core.text import plural
 from rigsplit.report.text.markup import bullets, heading, paragraph, quote
+from rigsplit.report.wording.numbers import dollars
 from rigsplit.studies.explain.asking import Explained
 from rigsplit.studies.explain.plan import Plan, Subject
 

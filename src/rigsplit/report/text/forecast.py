@@ -3,8 +3,8 @@
 from collections.abc import Callable
 
 from rigsplit.analysis.forecast import CellForecast, Forecast
-from rigsplit.analysis.wording import dollars, listed
 from rigsplit.core.text import plural
+from rigsplit.report.wording.numbers import dollars, listed
 from rigsplit.stats.estimates import Estimate
 
 MOST_CELLS = 20
@@ -33,7 +33,7 @@ def as_text(found: Forecast, max_cost_usd: float | None) -> str:
         *(f"  {cell.model}/{cell.scaffold}: {_describe(cell)}" for cell in found.cells[:MOST_CELLS]),
     ]
     if len(found.cells) > MOST_CELLS:
-        lines.append(f"  and {len(found.cells) - MOST_CELLS:,} more cells")
+        lines.append(f"  and {len(found.cells) - MOST_CELLS:,} more systems")
     if found.uncounted:
         lines.append(f"The cost leaves out {listed(found.uncounted)}, for which no priced call is stored.")
     if found.usd and max_cost_usd is not None and found.usd.high > max_cost_usd:
@@ -52,7 +52,7 @@ def _describe(cell: CellForecast) -> str:
 
 def _range(estimate: Estimate | None, write: Callable[[float], str]) -> str:
     if estimate is None:
-        return "unknown for some cells"
+        return "unknown for some systems"
     return f"about {write(estimate.value)} ({write(estimate.low)} to {write(estimate.high)})"
 
 

@@ -1,10 +1,11 @@
 """The gate's verdict as Markdown: in full, and as a short comment for a pull request."""
 
-from rigsplit.analysis.gate import Gate, Side, TaskChange
-from rigsplit.analysis.gate_measures import MEASURES, Measure, MeasureChange, movement
-from rigsplit.analysis.wording import SIMULATED, dollars, p_value, percent, points, rate
+from rigsplit.analysis.gate import MEASURES, Gate, MeasureChange, Side, TaskChange, is_notable
 from rigsplit.core.text import brief, plural, printable
 from rigsplit.report.text.markup import bullets, heading, paragraph, table
+from rigsplit.report.wording.gate import MEASURE_WORDS, cannot_gate, headline, movement
+from rigsplit.report.wording.numbers import SIMULATED, dollars, p_value, percent, points, rate
+from rigsplit.report.wording.phrases import worded
 
 MOST_TASKS = 10  # in each list
 MOST_WARNINGS = 10
@@ -17,17 +18,17 @@ _TITLES = {
 
 def as_markdown(found: Gate) -> str:
     sides = (("Baseline", found.baseline), ("Candidate", found.candidate))
-    blocks = [paragraph(found.headline), bullets(found.warnings)]
+    blocks = [paragraph(headline(found)), bullets(map(worded, found.warnings))]
     rows = (
         [role, side, rate(side.pass_rate), f"{side.scored:,}/{side.planned:,}", dollars(side.cost_usd)]
         for role, side in sides
     )
-    blocks.append(table(["Side", "Cell", "Pass rate", "Scored", "Cost of all runs"], rows))
+    blocks.append(table(["Side", "System", "Pass rate", "Scored", "Cost of all runs"], rows))
     if found.p is not None and found.p_within is not None:
         blocks.append(
             f"p across tasks (two-sided): {p_value(found.p)}. p within tasks (of a drop): {p_value(found.p_within)}."
         )
-    measures = (_measure_row(MEASURES[name], change) for name, change in found.measures.items())
+    measures = (_measure_row(name, change) for name, change in found.measures.items())
     blocks.append(table(["Measure", "Baseline", "Candidate", "Change", "p (of worse)", "Gate"], measures))
     for title, changes in (("Worse", found.worse), ("Better", found.better)):
         if changes:
@@ -41,7 +42,9 @@ def as_markdown(found: Gate) -> str:
     return "\n\n".join(filter(None, blocks)) + "\n"
 
 
-def _measure_row(measure: Measure, change: MeasureChange) -> list[str]:
+def _measure_row(name: str, change: MeasureChange) -> list[str]:
+    measure = MEASURE_WORDS[name]
+
     def signed(value: float) -> str:
         if abs(value) < 1e-12:
             return "0"
@@ -56,19 +59,19 @@ def _measure_row(measure: Measure, change: MeasureChange) -> list[str]:
         p = p_value(change.p_worse)
     decision = "not gated"
     if change.limit is not None:
-        limit = percent(change.limit) if measure.relative else measure.write(change.limit)
+        limit = percent(change.limit) if MEASURES[name].relative else measure.write(change.limit)
         decision = f"{change.outcome} (limit {limit})"
-    return [measure.title.removeprefix("the ").capitalize(), *sides, moved, p, decision]
+    return [measure.label, *sides, moved, p, decision]
 
 
 def as_summary(found: Gate) -> str:
     rows = [["Pass rate", *(_pass_rate(side) for side in (found.baseline, found.candidate))]]
     for name, change in found.measures.items():
-        measure = MEASURES[name]
-        if name == "cost_usd" or change.limit is not None or movement(name, change):
+        measure = MEASURE_WORDS[name]
+        if name == "cost_usd" or change.limit is not None or is_notable(name, change):
             sides = (change.baseline, change.candidate)
             values = ("unknown" if value is None else measure.write(value) for value in sides)
-            rows.append([measure.title.removeprefix("the ").capitalize(), *values])
+            rows.append([measure.label, *values])
     rows.append(["Cost of all runs", dollars(found.baseline.cost_usd), dollars(found.candidate.cost_usd)])
     blocks = [
         f"### {_TITLES[found.outcome]}",
@@ -99,11 +102,10 @@ def _reasons(found: Gate) -> list[str]:
                 f"the limit is {points(found.max_drop)}."
             )
     for name, change in found.measures.items():
-        if clause := movement(name, change):
+        if is_notable(name, change):
             verdict = ", which is over its limit" if change.outcome == "regression" else ""
-            sentences.append(f"{clause[0].upper()}{clause[1:]}{verdict}.")
-    for name in found.unmeasured:
-        sentences.append(f"Cannot gate on {MEASURES[name].title}: {found.measures[name].unknown}.")
+            sentences.append(f"{MEASURE_WORDS[name].label} {movement(name, change)}{verdict}.")
+    sentences += cannot_gate(found)
     if found.missing:
         sentences.append(f"Runs are missing or unscored for {_names(found.missing)}.")
     if found.baseline.simulated or found.candidate.simulated:
@@ -139,7 +141,7 @@ def _folded(found: Gate) -> str:
         f"- Baseline: {_code(str(found.baseline), 200)}",
         f"- Candidate: {_code(str(found.candidate), 200)}",
     ]
-    lines += [f"- {_code(warning, 400)}" for warning in found.warnings[:MOST_WARNINGS]]
+    lines += [f"- {_code(worded(warning), 400)}" for warning in found.warnings[:MOST_WARNINGS]]
     title = "What was compared"
     if found.warnings:
         title += f", and {plural(len(found.warnings), 'warning')}"

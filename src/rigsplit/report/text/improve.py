@@ -3,9 +3,9 @@
 import re
 from typing import Any
 
-from rigsplit.analysis.wording import SIMULATED, dollars, percent
 from rigsplit.core.text import brief, plural
 from rigsplit.report.text.markup import bullets, heading, paragraph, table
+from rigsplit.report.wording.numbers import SIMULATED, dollars, percent
 from rigsplit.stats.confirmation import fewest_tasks, level_of
 from rigsplit.studies.improve.confirming import Verdict
 from rigsplit.studies.improve.edits import Candidate, label_of

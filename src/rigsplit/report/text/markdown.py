@@ -3,10 +3,11 @@
 from dataclasses import replace
 
 from rigsplit.analysis.types import Report
-from rigsplit.core.language import tr
 from rigsplit.report.text.markup import bullets, heading, lined_up, paragraph, quote, with_code
 from rigsplit.report.wording import causes, decision, sections
 from rigsplit.report.wording.blocks import Block, Cases, CauseGroup, Heading, Paragraph, Table
+from rigsplit.report.wording.language import tr
+from rigsplit.report.wording.phrases import worded
 
 MOST_IDS = 40  # for each group of failures
 
@@ -14,15 +15,15 @@ MOST_IDS = 40  # for each group of failures
 def as_markdown(report: Report, store: object = None) -> str:
     opening = [heading(sections.title(report), 1), *_decision(report)]
     if report.warnings:
-        opening += [f"**{tr('Warnings')}**", bullets(report.warnings)]
+        opening += [f"**{tr('Warnings')}**", bullets(map(worded, report.warnings))]
     return "\n\n".join([*opening, sections.facts(report), *map(_block, sections.body(report))]) + "\n"
 
 
 def _decision(report: Report) -> list[str]:
-    lines = []
-    for label, text, command in decision.rows(report):
+    screen, lines = decision.first_screen(report), []
+    for label, text, command in decision.rows(report, screen):
         lines.append(f"- **{label}:** {with_code(text)} {quote(command) if command else ''}".rstrip())
-    parts = [f"**{with_code(report.decision.answer)}**", with_code(report.decision.result), "\n".join(lines)]
+    parts = [f"**{with_code(screen.answer)}**", with_code(screen.result), "\n".join(lines)]
     return [*filter(None, parts), tr(decision.TERMS)]
 
 
@@ -43,7 +44,7 @@ def _block(block: Block) -> str:
 
 def _group(block: CauseGroup) -> str:
     examples, ids = block.examples, [run.id or "" for run in block.runs]
-    parts = [f"### {with_code(block.cause.text)}", with_code(causes.facts(block.cause))]
+    parts = [f"### {with_code(causes.group_title(block.cause))}", with_code(causes.facts(block.cause))]
     if len(ids) > MOST_IDS:
         parts += [
             _cases(examples),

@@ -12,11 +12,11 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
-from rigsplit.analysis.wording import model_label, short_cost
 from rigsplit.core.experiment import Experiment
 from rigsplit.core.messages import Usage
 from rigsplit.core.score import Score
 from rigsplit.core.text import printable
+from rigsplit.report.wording.numbers import model_label, short_cost
 from rigsplit.run.watcher import Watcher
 from rigsplit.store import Slot
 

@@ -3,34 +3,36 @@
 from collections.abc import Sequence
 
 from rigsplit.analysis.types import Cause, Report
-from rigsplit.core.language import joined, plural, tr
-from rigsplit.report.wording.causes import basis_label
-from rigsplit.report.wording.decision import TERMS, rows
+from rigsplit.report.wording import decision
+from rigsplit.report.wording.causes import IF_UNKNOWN, basis_label, group_title
+from rigsplit.report.wording.language import joined, plural, tr
+from rigsplit.report.wording.phrases import worded
 
 MOST_GROUPS = 5
 
 
 def first_screen(report: Report) -> str:
-    lines = [joined([report.decision.answer, report.decision.result]), ""]
-    for label, text, command in rows(report):
+    screen = decision.first_screen(report)
+    lines = [joined([screen.answer, screen.result]), ""]
+    for label, text, command in decision.rows(report, screen):
         lines.append(f"{label}: {text}")
         if command:
             lines.append(f"  {command}")
     if report.scored:
-        lines += ["", tr(TERMS)]
+        lines += ["", tr(decision.TERMS)]
     return "\n".join(lines)
 
 
 def failures(groups: Sequence[Cause]) -> str:
     """Return the largest groups, each with one run to look at. An unknown group is never left out."""
-    shown = [group for place, group in enumerate(groups) if place < MOST_GROUPS or group.next_step]
+    shown = [group for place, group in enumerate(groups) if place < MOST_GROUPS or group.unknown]
     lines = ["Failures by cause (`rigsplit show RUN_ID` gives a run):"]
     for group in shown:
         notes = [] if group.opinion or not group.basis else [basis_label(group)]
         notes.append(f"{'such as' if group.count > 1 else 'run'} {group.runs[0]}")
-        lines.append(f"  {group.text} ({'; '.join(notes)})")
-        if group.next_step:
-            lines.append(f"    {group.next_step}")
+        lines.append(f"  {group_title(group)} ({'; '.join(notes)})")
+        if group.unknown:
+            lines.append(f"    {tr(IF_UNKNOWN)}")
     if left := len(groups) - len(shown):
         runs = sum(group.count for group in groups) - sum(group.count for group in shown)
         lines.append(f"  The report has {plural(left, 'more group')}, with {plural(runs, 'run')}.")
@@ -38,4 +40,4 @@ def failures(groups: Sequence[Cause]) -> str:
 
 
 def warnings(report: Report) -> list[str]:
-    return report.warnings
+    return list(map(worded, report.warnings))

@@ -6,13 +6,13 @@ from textwrap import indent
 from rigsplit.analysis.causes import plain_cause
 from rigsplit.analysis.costs import other_usage
 from rigsplit.analysis.opinions import shown_diagnosis
-from rigsplit.analysis.wording import short_cost
 from rigsplit.core.explanation import Opinion
 from rigsplit.core.run_spec import RunSpec
 from rigsplit.core.score import Diagnosis, Score
 from rigsplit.core.text import brief, head_and_tail, plural
 from rigsplit.core.trace import Ending, Output, Step, Trace
 from rigsplit.report.wording.causes import HOW_WE_KNOW, NO_OUTCOME, step_flag
+from rigsplit.report.wording.numbers import short_cost
 from rigsplit.report.wording.run import (
     SideCall,
     background,
@@ -99,7 +99,8 @@ def _script(label: str, output: Output | None, length: int) -> Iterator[str]:
 
 def _scores(score: Score) -> Iterator[str]:
     for one in score.checkpoints:
-        yield f"Checkpoint {_HELD[one.held]} ({one.weight:g}): {one.label}\n  {one.evidence}"
+        where = f" (step {', '.join(map(str, one.steps))})" if one.steps else ""
+        yield f"Checkpoint {_HELD[one.held]} ({one.weight:g}): {one.label}\n  {one.evidence}{where}"
     if score.score is not None:
         earned = (
             "no checkpoint judged"
@@ -135,7 +136,7 @@ def _diagnosis(found: Diagnosis, length: int) -> Iterator[str]:
     yield indent(str(found.evidence), "  ")
     yield from _values(found, length)
     if found.kind != "unknown" or found.basis == "advisor":
-        yield f"  cause: {brief(plain_cause(found.kind, found.cause), length)}"
+        yield f"  cause: {brief(str(plain_cause(found.kind, found.cause)), length)}"
         yield f"  how we know: {HOW_WE_KNOW[found.basis]}"
 
 

@@ -4,12 +4,12 @@ from collections import Counter
 from typing import Any
 
 from rigsplit.analysis.fixes import ranked_fixes
-from rigsplit.analysis.wording import SIMULATED, cost_text, dollars, listed, p_value, percent
-from rigsplit.core.language import joined, later, plural, term, tr
-from rigsplit.core.retelling import retold
 from rigsplit.core.text import brief, head_and_tail
 from rigsplit.core.trace import Call
 from rigsplit.report.text.markup import bullets, heading, paragraph, table
+from rigsplit.report.wording.language import joined, later, plural, term, tr
+from rigsplit.report.wording.numbers import SIMULATED, cost_text, dollars, listed, p_value, percent
+from rigsplit.report.wording.phrases import worded
 from rigsplit.run.replay import Replay
 from rigsplit.studies.why.changes import CONTROL
 from rigsplit.studies.why.forks import Tally
@@ -53,7 +53,7 @@ def plan_text(plan: dict[str, Any]) -> str:
 
 
 def _reasons(skipped: dict[str, str]) -> list[tuple[str, int]]:
-    return Counter(why.replace(f"run {run}", "the run") for run, why in skipped.items()).most_common(10)
+    return Counter(skipped.values()).most_common(10)
 
 
 def _not_tried(reasons: dict[str, str]) -> list[str]:
@@ -72,10 +72,10 @@ def _count(tally: Tally) -> str:
 
 def _evidence(why: Why, fix: Tally) -> str:
     control = next(one for one in why.confirmation if (one.change, one.step) == (fix.control, fix.step))
-    name = tr("with the recorded turn") if fix.cause == "user" else retold(control.change)
+    name = tr("with the recorded turn") if fix.cause == "user" else worded(control.change)
     text = tr(
         "With {change} from step {step}: {fix} pass; {name}: {control}.",
-        change=retold(fix.change),
+        change=worded(fix.change),
         step=fix.step,
         fix=_count(fix),
         name=name,
@@ -109,7 +109,7 @@ def headline(why: Why) -> str:
         opening = tr(
             "Several changes rescue the run, {order}: {fixes}.",
             order=order,
-            fixes=tr(", ").join(retold(fix.change) for fix in why.fixes),
+            fixes=tr(", ").join(worded(fix.change) for fix in why.fixes),
         )
     return joined([opening, *(_evidence(why, fix) for fix in why.fixes)])
 
@@ -133,7 +133,7 @@ def warnings(why: Why) -> list[str]:
     if unscored := sum(tally.unscored for tally in tallies):
         found.append(tr("{forks} got no verdict, and did not count.", forks=plural(unscored, "fork")))
     for trouble in dict.fromkeys(why.troubles.values()):
-        changes = listed(retold(change) for change, other in why.troubles.items() if other == trouble)
+        changes = listed(worded(change) for change, other in why.troubles.items() if other == trouble)
         found.append(tr("Unscored with {changes}: {trouble}", changes=changes, trouble=brief(trouble, 200)))
     for step, change in dict.fromkeys((one.step, one.control) for one in tallies if one.control != CONTROL):
         if any((one.step, one.change) == (step, change) and one.rate >= 0.5 for one in tallies):
@@ -141,7 +141,7 @@ def warnings(why: Why) -> list[str]:
                 tr(
                     "From step {step} the run also passes with {change}, so any rewording may flip it.",
                     step=step,
-                    change=retold(change),
+                    change=worded(change),
                 )
             )
     if why.out_of_budget:
@@ -227,7 +227,7 @@ def all_text(inquiry: Inquiry) -> str:
     blocks = [
         heading(f"Why {plural(len(answers), 'run')} failed", 1),
         bullets(facts),
-        table(("Run", "Task", "Cell", "Outcome", "Rescued by"), rows),
+        table(("Run", "Task", "System", "Outcome", "Rescued by"), rows),
         heading("Fixes"),
         table(("Fix", "Rescued", "Share", "The only fix", "Tried on"), ranking) or "None was confirmed.",
     ]

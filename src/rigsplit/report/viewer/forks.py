@@ -4,7 +4,7 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from rigsplit.core.retelling import retold
+from rigsplit.report.wording.phrases import worded
 from rigsplit.store.browse import Browser, Entry
 
 
@@ -42,7 +42,7 @@ def read_forks(store: Browser, run_id: str) -> Forks | None:
 
     def total(tally: Tally) -> Total:
         own = [run for run in runs if run.id in tally.runs]
-        return Total(retold(tally.change), tally.passed, tally.scored, own, tally.step, tally.confirmed)
+        return Total(worded(tally.change), tally.passed, tally.scored, own, tally.step, tally.confirmed)
 
     why = load_conclusion(store, run_id)
     if why is None:
@@ -65,5 +65,5 @@ def _by_label(runs: list[Entry]) -> list[Total]:
     totals = []
     for label, group in groups.items():
         scored = [run for run in group if run.passed is not None]
-        totals.append(Total(retold(label), len([run for run in scored if run.passed]), len(scored), group))
+        totals.append(Total(worded(label), len([run for run in scored if run.passed]), len(scored), group))
     return totals

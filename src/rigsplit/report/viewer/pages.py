@@ -10,7 +10,6 @@ from aiohttp import web
 from rigsplit.analysis.parting import handled_differently, parting
 from rigsplit.analysis.review import REASONS, review_queue
 from rigsplit.analysis.types import Run
-from rigsplit.core.language import later, tr
 from rigsplit.core.score import Mark
 from rigsplit.core.text import printable
 from rigsplit.report.html import as_served_page
@@ -19,6 +18,7 @@ from rigsplit.report.html.timeline import Timeline
 from rigsplit.report.viewer.forks import read_forks
 from rigsplit.report.viewer.runs import ORDERS, PAGE, Filters, RunList, read_timeline
 from rigsplit.report.viewer.search import Query
+from rigsplit.report.wording.language import later, tr
 from rigsplit.store import Revision, Store
 from rigsplit.store.browse import Browser
 

@@ -12,12 +12,13 @@ from rigsplit.analysis.causes import agreement, blames, group_failures, plain_ca
 from rigsplit.analysis.review import outcome, review_queue
 from rigsplit.analysis.types import Agreement, Cause
 from rigsplit.core.explanation import Opinion
-from rigsplit.core.language import term
-from rigsplit.core.retelling import retold
+from rigsplit.core.phrase import Phrase
 from rigsplit.core.text import printable
 from rigsplit.report.html.timeline import Timeline
 from rigsplit.report.viewer.forks import read_forks
 from rigsplit.report.viewer.search import Match, Query
+from rigsplit.report.wording.language import term
+from rigsplit.report.wording.phrases import worded
 from rigsplit.report.wording.run import side_calls
 from rigsplit.store import Revision
 from rigsplit.store.browse import Browser, Entry, as_planned, opinion_of
@@ -90,7 +91,10 @@ def _with_opinion(run: Entry, opinion: Opinion | None) -> Entry:
     if opinion is None or opinion.verdict != "fault" or run.kind not in (None, "unknown"):
         return run
     return run._replace(
-        kind=opinion.kind, cause=opinion.shared_cause, basis="advisor", points_at=opinion.points_at
+        kind=opinion.kind,
+        cause=Phrase.literal(opinion.shared_cause),
+        basis="advisor",
+        points_at=opinion.points_at,
     )
 
 
@@ -101,7 +105,7 @@ def _has_mark(run: Entry, wanted: str) -> bool:
 class RunList:
     def __init__(self, store: Browser, revision: Revision, filters: Filters) -> None:
         self._store, self._revision, self._filters = store, revision, filters
-        self._phrase = Query(filters.q)
+        self._query = Query(filters.q)
         opinions = read_opinions(store, revision)
         self.planned = [_with_opinion(run, opinions.get(run.id or "")) for run in store.planned(revision)]
         self.queue = review_queue(self.planned)
@@ -153,7 +157,7 @@ class RunList:
     def match(self, run: Entry) -> Match | None:
         if not self._filters.q:
             return Match()
-        cause = retold(plain_cause(run.kind, run.cause)).replace("`", "") if run.kind else ""
+        cause = worded(plain_cause(run.kind, run.cause)).replace("`", "") if run.kind else ""
         names = (
             run.id,
             run.task,
@@ -165,20 +169,20 @@ class RunList:
             term(run.stop_reason),
             run.note,
         )
-        if match := self._phrase.find(names):
+        if match := self._query.find(names):
             return match
         if run.id is None:
             return None
         return self._match_in_trace(run.id) or self._match_in_forks(run.id)
 
     def _match_in_trace(self, run_id: str) -> Match | None:
-        if not self._store.holds_words(run_id, self._phrase.clues):
+        if not self._store.holds_words(run_id, self._query.clues):
             return None
-        return self._phrase.find_in_run(read_timeline(self._store, self._revision, run_id))
+        return self._query.find_in_run(read_timeline(self._store, self._revision, run_id))
 
     def _match_in_forks(self, run_id: str) -> Match | None:
         forks = read_forks(self._store, run_id) if run_id in self.fork_counts else None
-        return self._phrase.find(forks.texts(), "#forks") if forks else None
+        return self._query.find(forks.texts(), "#forks") if forks else None
 
     def page(self, runs: list[Entry], start: int) -> tuple[list[tuple[Entry, Match]], int]:
         """Return the matches from `start` on, and the place at which the next page starts."""

@@ -5,20 +5,19 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from rigsplit.analysis.causes import plain_cause
-from rigsplit.core.language import term
-from rigsplit.core.retelling import is_our_wording, retold
 from rigsplit.core.text import brief, brief_end, printable
 from rigsplit.core.trace import Call, Step
-from rigsplit.report import evidence
 from rigsplit.report.html.json_text import readable_json
 from rigsplit.report.html.timeline import Timeline
 from rigsplit.report.wording import run as run_words
+from rigsplit.report.wording.language import term
+from rigsplit.report.wording.phrases import may_be_translated, worded
 from rigsplit.report.wording.run import SideCall, messages_text
 
 AROUND = 60  # characters shown on each side of a match
 _MOST_CLUES = 4
 # Pages add these words to what is stored, so the database cannot be asked for them.
-_ADDED_WORDS = set(re.findall(r"\w+", " ".join([*evidence.WORDING, run_words.ABSENT, "null cut"])))
+_ADDED_WORDS = {"absent", "null", "cut"}
 
 
 class Match(NamedTuple):
@@ -39,7 +38,7 @@ class Query:
         self._regex = re.compile(self.pattern, re.IGNORECASE)
         # A word after a backslash may be a control character that the page spelled out.
         words = set(re.findall(r"(?<![\w\\])\w+", typed))
-        stored = (word for word in words if word.lower() not in _ADDED_WORDS and not is_our_wording(word))
+        stored = (word for word in words if word.lower() not in _ADDED_WORDS and not may_be_translated(word))
         self.clues = sorted(stored, key=len, reverse=True)[:_MOST_CLUES]
 
     def find(self, texts: Iterable[str | None], anchor: str = "", page: str = "") -> Match | None:
@@ -102,14 +101,14 @@ def _side_texts(sides: Iterable[SideCall]) -> Iterator[str]:
 def _step_texts(t: Timeline, step: Step) -> Iterator[str]:
     yield from (step.reply.message.content, step.reply.reasoning)
     if step.unreadable:
-        yield str(step.unreadable)
+        yield worded(step.unreadable)
         yield from (f"{call.name} {call.arguments}" for call in step.reply.message.calls)
     for call in step.calls:
         yield from _call_texts(t, call)
     for change in step.file_changes or ():
         yield from (run_words.file_title(change), change.diff)
     yield from (text for _, text in run_words.spoken_lines(step.user_turns, step))
-    yield from (f"{change.module} {retold(change.detail)}" for change in step.interventions)
+    yield from (f"{change.module} {worded(change.detail)}" for change in step.interventions)
     yield from (step.note, step.summary or "")
     yield from _side_texts(t.side_calls.get(step.number, ()))
 
@@ -123,7 +122,7 @@ def _step_page_texts(t: Timeline, step: Step) -> Iterator[str]:
 
 def _end_texts(t: Timeline) -> Iterator[str]:
     if ending := t.trace.ending:
-        yield from (f"{term(ending.stop_reason)}: {retold(ending.detail)}", *ending.changed, *ending.violated)
+        yield from (f"{term(ending.stop_reason)}: {worded(ending.detail)}", *ending.changed, *ending.violated)
         for difference in run_words.state_differences(ending.state_differences):
             yield from difference
         outputs = ending.check, ending.teardown, t.run.score and t.run.score.replayed_check
@@ -134,11 +133,11 @@ def _end_texts(t: Timeline) -> Iterator[str]:
 def _head_texts(t: Timeline) -> Iterator[str]:
     if found := t.diagnosis:
         # The page shows what stands in backticks as code, without them.
-        yield retold(plain_cause(found.kind, found.cause)).replace("`", "")
-        yield from (str(found.evidence).replace("`", ""), found.wrong_value or "", found.right_value or "")
+        yield worded(plain_cause(found.kind, found.cause)).replace("`", "")
+        yield from (worded(found.evidence).replace("`", ""), found.wrong_value or "", found.right_value or "")
     yield (t.run.score and t.run.score.suspect_check) or ""
 
 
 def _scoring_texts(t: Timeline) -> Iterator[str]:
     for point in t.run.score.checkpoints if t.run.score else ():
-        yield from (point.label, t.point_evidence(point), str(point.evidence), point.judge_reply or "")
+        yield from (point.label, worded(point.evidence), point.judge_reply or "")

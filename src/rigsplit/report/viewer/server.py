@@ -12,9 +12,9 @@ from aiohttp.typedefs import Handler
 from pydantic import ValidationError
 
 from rigsplit.core.errors import InputError, Problem
-from rigsplit.core.language import tr, using_language
 from rigsplit.report.html.pages import page, policy
 from rigsplit.report.viewer.pages import Visit
+from rigsplit.report.wording.language import tr, using_language
 from rigsplit.store.browse import Browser
 
 DEFAULT_PORT = 7447

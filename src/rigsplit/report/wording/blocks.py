@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from rigsplit.analysis.types import Cause, Run
-from rigsplit.core.language import tr
+from rigsplit.report.wording.language import tr
 
 Story = tuple[tuple[str, str], ...]  # claims, each with its evidence or ""
 MOST_ROWS = 30  # in a table that is cut

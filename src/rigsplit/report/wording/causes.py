@@ -3,11 +3,16 @@
 from collections.abc import Mapping
 
 from rigsplit.analysis.types import Agreement, Cause
-from rigsplit.analysis.wording import listed, percent
-from rigsplit.core.language import joined, later, plural, term, tr
-from rigsplit.core.retelling import retold
 from rigsplit.core.score import Diagnosis
+from rigsplit.core.text import brief
+from rigsplit.report.wording.language import joined, later, plural, term, tr
+from rigsplit.report.wording.numbers import listed, percent
+from rigsplit.report.wording.phrases import worded
 
+IF_UNKNOWN = later(
+    "Next, try `rigsplit explain`, or `rigsplit why RUN_ID` on a run that was not imported. "
+    "A `solution` or a passing run of the task also gives the diagnosis more to compare with."
+)
 NO_OUTCOME = later(
     "The log does not say whether the agent did the job, so this run is neither a pass nor a failure."
 )
@@ -40,14 +45,27 @@ def _shares(counts: Mapping[str, int], words: Mapping[str, str]) -> str:
     return tr(", ").join(f"{shown[name]} ({count:,})" for name, count in counts.items())
 
 
+def group_title(group: Cause) -> str:
+    """Return words such as "12 runs never called `refund`"."""
+    runs, cause = plural(group.count, "run"), brief(worded(group.cause), 200)
+    if group.opinion:
+        outcome = tr(" with no outcome") if group.no_outcome else ""
+        return tr(
+            "{runs}{outcome}, in the advisor's opinion: {cause}", runs=runs, outcome=outcome, cause=cause
+        )
+    return tr("{runs} {cause}", runs=runs, cause=cause) + (
+        tr(", each in its own way") if group.merged else ""
+    )
+
+
 def basis_label(group: Cause) -> str:
     return _shares(group.basis, LABELS)
 
 
 def facts(group: Cause) -> str:
     """Return what is known of the group as a whole. Backticks mark code."""
-    if group.next_step:
-        return tr("In {tasks}. {next_step}", tasks=plural(group.tasks, "task"), next_step=group.next_step)
+    if group.unknown:
+        return tr("In {tasks}. {next_step}", tasks=plural(group.tasks, "task"), next_step=tr(IF_UNKNOWN))
     sentences = [
         tr(
             "In {tasks}. Kind: {kind}. Points at: {points_at}.",
@@ -65,41 +83,31 @@ def facts(group: Cause) -> str:
     if group.modules and "model" in group.points_at:
         sentences.append(tr("So the model made the mistake, but a change of scaffold may cure it."))
     if group.merged:
-        sentences.append(tr("One run each: {merged}.", merged=listed(map(retold, group.merged), 8)))
+        sentences.append(tr("One run each: {merged}.", merged=listed(map(worded, group.merged), 8)))
     return joined(sentences)
 
 
 def agreement_text(found: Agreement) -> str:
     sentences = [tr("No marked run has a diagnosis to compare with.")]
     if found.compared:
-        sentences = [
-            tr(
-                "Marks agree with the diagnosis in {agreed:,} of {runs} ({rate}).",
-                agreed=found.agreed,
-                runs=plural(found.compared, "run"),
-                rate=percent(found.agreed / found.compared),
-            )
-        ]
+        agreed, runs, rate = (
+            found.agreed,
+            plural(found.compared, "run"),
+            percent(found.agreed / found.compared),
+        )
+        message = later("Marks agree with the diagnosis in {agreed:,} of {runs} ({rate}).")
+        sentences = [tr(message, agreed=agreed, runs=runs, rate=rate)]
     if found.opinions_compared:
+        agreed, runs = found.opinions_agreed, plural(found.opinions_compared, "run")
         sentences.append(
-            tr(
-                "Marks agree with the advisor's opinion in {opinions_agreed:,} of {runs}.",
-                opinions_agreed=found.opinions_agreed,
-                runs=plural(found.opinions_compared, "run"),
-            )
+            tr("Marks agree with the advisor's opinion in {agreed:,} of {runs}.", agreed=agreed, runs=runs)
         )
-    apart = []
-    if found.unknown:
-        apart.append(
-            tr(
-                "{marked_runs} where the diagnosis is unknown",
-                marked_runs=plural(found.unknown, "marked run"),
-            )
-        )
-    if found.undiagnosed:
-        apart.append(
-            tr("{marked_runs} with a pass or no outcome", marked_runs=plural(found.undiagnosed, "marked run"))
-        )
-    if apart:
+    counts = {
+        later("{marked_runs} where the diagnosis is unknown"): found.unknown,
+        later("{marked_runs} with a pass or no outcome"): found.undiagnosed,
+    }
+    if apart := [
+        tr(words, marked_runs=plural(count, "marked run")) for words, count in counts.items() if count
+    ]:
         sentences.append(tr("Counted apart: {apart}.", apart=listed(apart)))
     return joined(sentences)

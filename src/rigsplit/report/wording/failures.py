@@ -4,13 +4,12 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 
 from rigsplit.analysis.types import Report, Run
-from rigsplit.analysis.wording import number
-from rigsplit.core.language import later, plural, term, tr
-from rigsplit.core.retelling import retold
 from rigsplit.core.text import brief
-from rigsplit.report.evidence import without_patterns
 from rigsplit.report.wording.blocks import Block, Cases, CauseGroup, Heading, Paragraph, Story, Table
 from rigsplit.report.wording.causes import agreement_text
+from rigsplit.report.wording.language import later, plural, term, tr
+from rigsplit.report.wording.numbers import number
+from rigsplit.report.wording.phrases import worded
 
 MOST_CASES, MOST_GROUPS = 20, 30
 CHECKPOINT = later("A checkpoint is a step that the task expects on the way.")
@@ -112,7 +111,7 @@ def marks(report: Report) -> Iterator[Block]:
 def story(run: Run) -> Story:
     """Tell why a run failed, has no score, or is a doubtful pass."""
     if run.passed is None and not (run.diagnosis and run.diagnosis.basis == "advisor"):
-        return ((term(run.stop_reason or "not run"), brief(retold(run.detail), 300)),)
+        return ((term(run.stop_reason or "not run"), brief(worded(run.detail), 300)),)
     claims = []
     if not run.passed:
         found = run.diagnosis
@@ -123,9 +122,9 @@ def story(run: Run) -> Story:
             claim += tr(", from step {origin_step}", origin_step=found.origin_step)
         if run.stop_reason not in ("done", "no_outcome", None):
             claim += tr(", ended with {stop_reason}", stop_reason=term(run.stop_reason))
-        claims.append((claim, brief(retold(found.evidence if found else run.detail), 300)))
+        claims.append((claim, brief(worded(found.evidence if found else run.detail), 300)))
     claims += [
-        (tr('missed "{label}"', label=point.label), brief(retold(without_patterns(str(point.evidence)))))
+        (tr('missed "{label}"', label=point.label), brief(worded(point.evidence)))
         for point in run.missed[:MOST_MISSED]
     ]
     if len(run.missed) > MOST_MISSED:

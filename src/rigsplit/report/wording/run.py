@@ -6,12 +6,12 @@ from typing import NamedTuple
 
 from pydantic_core import to_json
 
-from rigsplit.analysis.wording import short_cost
 from rigsplit.core.changes import Change, FileChange
-from rigsplit.core.language import later, plural, term, tr
 from rigsplit.core.messages import Message
 from rigsplit.core.task import Task
 from rigsplit.core.trace import ModelCall, Step, Trace, UserTurn
+from rigsplit.report.wording.language import later, plural, term, tr
+from rigsplit.report.wording.numbers import short_cost
 
 ABSENT = later("(absent)")
 

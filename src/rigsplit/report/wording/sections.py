@@ -1,31 +1,28 @@
 """The wording and tables of the Markdown and HTML reports. A section with nothing to say is left out."""
 
-from collections import Counter
 from collections.abc import Iterator
 from datetime import UTC, datetime
 
 from rigsplit.analysis.ranking import hardest_first, leaders_first, never_passed
 from rigsplit.analysis.types import Cell, Report
-from rigsplit.analysis.wording import (
+from rigsplit.report.wording.blocks import MOST_ROWS, Block, Heading, Paragraph, Table
+from rigsplit.report.wording.failures import doubtful_passes, failures, marks, without_score
+from rigsplit.report.wording.language import joined, plural, term, tr
+from rigsplit.report.wording.numbers import (
     SCORE,
     UNKNOWN,
     change,
-    counted,
     model_label,
     number,
     p_value,
     percent,
     rate,
 )
-from rigsplit.core.language import joined, plural, term, tr
-from rigsplit.report.wording.blocks import MOST_ROWS, Block, Heading, Paragraph, Table
-from rigsplit.report.wording.failures import doubtful_passes, failures, marks, without_score
-from rigsplit.report.wording.statistics import comparisons, cost_section, model_or_scaffold
+from rigsplit.report.wording.statistics import statistics
 from rigsplit.stats.estimates import Estimate
 
 Blocks = Iterator[Block]
 MOST_TASKS, MOST_COLUMNS = 100, 12
-RECOVERY = ("recovered", "adapted", "repeated", "ignored")
 
 
 def title(report: Report) -> str:
@@ -47,8 +44,7 @@ def facts(report: Report) -> str:
 def body(report: Report) -> list[Block]:
     """Return all that follows the warnings. The statistics come last, and a page folds them away."""
     runs = (failures, doubtful_passes, without_score, marks, _tasks)
-    statistics = (cost_section, model_or_scaffold, comparisons, _groups, _trouble, _repeats)
-    return [block for section in (_modules, _cells, *runs, *statistics) for block in section(report)]
+    return [block for section in (_modules, _cells, *runs, statistics) for block in section(report)]
 
 
 def task_counts(report: Report) -> str:
@@ -169,82 +165,6 @@ def _cells(report: Report) -> Blocks:
     if any(cell.mean_score is not None for cell in report.cells):
         notes.append(tr(SCORE))
     yield joined(notes)
-
-
-def _groups(report: Report) -> Blocks:
-    cells = leaders_first(report)
-    columns = [report.cells.index(cell) for cell in cells]
-    for title, header, groups in (
-        (tr("By category"), tr("Category"), report.categories),
-        (tr("By difficulty"), tr("Difficulty"), report.difficulties),
-    ):
-        if len(groups) < 2:
-            continue
-        yield Heading(title, folded=True)
-        rows = [[header, tr("Tasks"), *map(str, cells)]]
-        for group in groups:
-            rows.append([group.name, str(group.tasks), *(rate(group.pass_rates[at]) for at in columns)])
-        if len(report.cells) > max(6, len(groups)):
-            rows = [list(column) for column in zip(*rows, strict=True)]
-        yield Table(rows[0], rows[1:], MOST_TASKS)
-
-
-def _trouble(report: Report) -> Blocks:
-    rows = [
-        [
-            cell,
-            cell.timeouts,
-            cell.loops,
-            cell.false_successes,
-            cell.dangerous_attempts,
-            counted(cell.invalid_calls),
-        ]
-        for cell in leaders_first(report)
-    ]
-    if any(any(row[1:]) for row in rows):
-        yield Heading(tr("Trouble along the way"), folded=True)
-        header = [
-            tr("System"),
-            tr("Runs with a timeout"),
-            tr("Loops"),
-            tr("False successes"),
-            tr("Dangerous attempts"),
-            tr("Invalid calls"),
-        ]
-        yield Table(header, rows)
-    if report.recovery:
-        yield Heading(tr("Recovery from failed calls"), folded=True)
-        totals = {model: sum(counts.values()) for model, counts in report.recovery.items()}
-        yield Table(
-            [tr("Model"), tr("Failed calls"), *(term(way).title() for way in RECOVERY)],
-            (
-                [
-                    model,
-                    number(totals[model]),
-                    *(percent(counts.get(way, 0) / totals[model]) for way in RECOVERY),
-                ]
-                for model, counts in report.recovery.items()
-            ),
-        )
-
-
-def _repeats(report: Report) -> Blocks:
-    if not (report.unstable and report.traced):
-        return
-    yield Heading(tr("Repeats that disagree"), folded=True)
-    yield Table(
-        [tr("System"), tr("Tasks"), tr("Likely cause"), tr("Such as")],
-        (
-            [
-                cell,
-                tr("{tasks:,} of {repeated:,}", tasks=len(cell.tasks), repeated=cell.repeated),
-                counted(dict(Counter(cell.tasks.values()).most_common())),
-                ", ".join(list(cell.tasks)[:2]),
-            ]
-            for cell in report.unstable
-        ),
-        MOST_ROWS,
-    )
 
 
 def _tasks(report: Report) -> Blocks:

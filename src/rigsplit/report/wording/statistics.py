@@ -1,16 +1,35 @@
 """The sections that a page folds away: costs, effects, comparisons, groups of tasks and repeats."""
 
+from collections import Counter
 from collections.abc import Iterator
 
-from rigsplit.analysis.conflicts import effects_against_pairs
-from rigsplit.analysis.ranking import leading_pairs
+from rigsplit.analysis.headline import seeming_conflicts
+from rigsplit.analysis.ranking import leaders_first, leading_pairs
 from rigsplit.analysis.types import Cell, Comparison, Factor, Report
-from rigsplit.analysis.wording import change, cost_text, number, p_value, points, rate, span
-from rigsplit.core.language import joined, later, term, tr
 from rigsplit.report.wording.blocks import MOST_ROWS, Block, Heading, Table
+from rigsplit.report.wording.language import joined, later, term, tr
+from rigsplit.report.wording.numbers import (
+    change,
+    cost_text,
+    counted,
+    number,
+    p_value,
+    percent,
+    points,
+    rate,
+    span,
+)
+from rigsplit.report.wording.phrases import worded
 from rigsplit.stats.estimates import ALPHA, Estimate
 
 PAIRING = later("The pairing is the part that neither the model nor the scaffold explains alone.")
+MOST_GROUPS = 100
+RECOVERY = ("recovered", "adapted", "repeated", "ignored")
+
+
+def statistics(report: Report) -> Iterator[Block]:
+    for section in (_costs, _model_or_scaffold, _comparisons, _groups, _trouble, _repeats):
+        yield from section(report)
 
 
 def factor_lead(gap: Estimate) -> tuple[str, Estimate]:
@@ -18,7 +37,7 @@ def factor_lead(gap: Estimate) -> tuple[str, Estimate]:
     return (tr("Scaffold minus model"), -gap) if gap.value < 0 else (tr("Model minus scaffold"), gap)
 
 
-def model_or_scaffold(report: Report) -> Iterator[Block]:
+def _model_or_scaffold(report: Report) -> Iterator[Block]:
     if not (split := report.attribution) or report.modules:
         return
     label, lead = factor_lead(split.gap)
@@ -32,13 +51,13 @@ def model_or_scaffold(report: Report) -> Iterator[Block]:
             [label, change(lead)],
         ],
     )
-    yield joined([tr(PAIRING), *effects_against_pairs(report)])
+    yield joined([tr(PAIRING), *map(worded, seeming_conflicts(report, split))])
     for name, levels in ((tr("Model"), split.models), (tr("Scaffold"), split.scaffolds)):
         ranked = sorted(levels.items(), key=lambda level: -level[1].value)
         yield Table([name, tr("Mean pass rate")], ([level, rate(mean)] for level, mean in ranked))
 
 
-def comparisons(report: Report) -> Iterator[Block]:
+def _comparisons(report: Report) -> Iterator[Block]:
     if not report.modules:
         yield from _pairs(report, "scaffold", tr("Changing the scaffold"), tr("Model"))
         yield from _pairs(report, "model", tr("Changing the model"), tr("Scaffold"))
@@ -96,7 +115,7 @@ def _caveats(pair: Comparison) -> str:
     return tr(", ").join(caveats)
 
 
-def cost_section(report: Report) -> Iterator[Block]:
+def _costs(report: Report) -> Iterator[Block]:
     def row(cell: Cell) -> list[object]:
         others = (cell.other_roles.get(role) for role in roles)
         return [
@@ -148,3 +167,81 @@ def _spending(tokens: int, known_usd: float | None, unpriced: bool) -> str:
         else tr("for {known_usd}", known_usd=cost_text(known_usd, unpriced))
     )
     return tr("{tokens:,} tokens, {price}", tokens=tokens, price=price)
+
+
+def _groups(report: Report) -> Iterator[Block]:
+    cells = leaders_first(report)
+    columns = [report.cells.index(cell) for cell in cells]
+    for title, header, groups in (
+        (tr("By category"), tr("Category"), report.categories),
+        (tr("By difficulty"), tr("Difficulty"), report.difficulties),
+    ):
+        if len(groups) < 2:
+            continue
+        yield Heading(title, folded=True)
+        rows = [[header, tr("Tasks"), *map(str, cells)]]
+        for group in groups:
+            rows.append(
+                [worded(group.name), str(group.tasks), *(rate(group.pass_rates[at]) for at in columns)]
+            )
+        if len(report.cells) > max(6, len(groups)):
+            rows = [list(column) for column in zip(*rows, strict=True)]
+        yield Table(rows[0], rows[1:], MOST_GROUPS)
+
+
+def _trouble(report: Report) -> Iterator[Block]:
+    rows = [
+        [
+            cell,
+            cell.timeouts,
+            cell.loops,
+            cell.false_successes,
+            cell.dangerous_attempts,
+            counted(cell.invalid_calls),
+        ]
+        for cell in leaders_first(report)
+    ]
+    if any(any(row[1:]) for row in rows):
+        yield Heading(tr("Trouble along the way"), folded=True)
+        header = [
+            tr("System"),
+            tr("Runs with a timeout"),
+            tr("Loops"),
+            tr("False successes"),
+            tr("Dangerous attempts"),
+            tr("Invalid calls"),
+        ]
+        yield Table(header, rows)
+    if report.recovery:
+        yield Heading(tr("Recovery from failed calls"), folded=True)
+        totals = {model: sum(counts.values()) for model, counts in report.recovery.items()}
+        yield Table(
+            [tr("Model"), tr("Failed calls"), *(term(way).title() for way in RECOVERY)],
+            (
+                [
+                    model,
+                    number(totals[model]),
+                    *(percent(counts.get(way, 0) / totals[model]) for way in RECOVERY),
+                ]
+                for model, counts in report.recovery.items()
+            ),
+        )
+
+
+def _repeats(report: Report) -> Iterator[Block]:
+    if not (report.unstable and report.traced):
+        return
+    yield Heading(tr("Repeats that disagree"), folded=True)
+    yield Table(
+        [tr("System"), tr("Tasks"), tr("Likely cause"), tr("Such as")],
+        (
+            [
+                cell,
+                tr("{tasks:,} of {repeated:,}", tasks=len(cell.tasks), repeated=cell.repeated),
+                counted(dict(Counter(cell.tasks.values()).most_common())),
+                ", ".join(list(cell.tasks)[:2]),
+            ]
+            for cell in report.unstable
+        ),
+        MOST_ROWS,
+    )

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable, Mapping
 
-from rigsplit.core.language import later, term, tr
 from rigsplit.core.messages import Usage
+from rigsplit.report.wording.language import later, term, tr
 from rigsplit.stats.estimates import Estimate
 
 UNKNOWN = later("n/a")
@@ -26,12 +26,13 @@ def percent(fraction: float | None) -> str:
 
 
 def span(estimate: Estimate, unit: str = "", sign: str = "") -> str:
-    """Write an estimate with its interval, such as `14 points (12 to 17)`."""
-    value = points(estimate.value, sign)
-    low, high = points(estimate.low, sign), points(estimate.high, sign)
-    if unit == " points":
-        unit = tr(" point") if value.lstrip("+-") == "1" else tr(" points")
+    """Write an estimate with its interval, such as `14% (12 to 17)`."""
+    value, low, high = (points(one, sign) for one in (estimate.value, estimate.low, estimate.high))
     return tr("{value} ({low} to {high})", value=value + unit, low=low, high=high)
+
+
+def span_in_points(estimate: Estimate, sign: str = "") -> str:
+    return span(estimate, tr(" point") if points(abs(estimate.value)) == "1" else tr(" points"), sign)
 
 
 def rate(estimate: Estimate | None) -> str:

@@ -5,6 +5,7 @@ import pytest
 from rigsplit.analysis.summary import summarize
 from rigsplit.core.experiment import ModelSpec, Scaffold
 from rigsplit.core.messages import Usage
+from rigsplit.core.phrase import Phrase
 from rigsplit.core.score import Score
 from rigsplit.core.task import Task
 from tests.support.results import checkpoint, results, score
@@ -16,50 +17,58 @@ def report(cells, **settings):
     return summarize(results(cells, **settings))
 
 
+def ids(phrases):
+    return [phrase.id for phrase in phrases]
+
+
 @pytest.mark.parametrize(
-    ("cells", "phrases"),
+    ("cells", "verdict", "values"),
     [
-        ({"a/x": "e -"}, ["No run has a score"]),
-        ({"a/x": "1"}, ["a/x passed 1 of 1 run: a pass rate of 100% (3 to 100)"]),
-        ({"a/x": GOOD, "b/x": POOR}, ["The model a beats b by 75 points (", "under the scaffold x"]),
-        ({"a/bare": POOR, "a/full": GOOD}, ["The scaffold full beats bare by 75", "against bare overstates"]),
+        ({"a/x": "e -"}, ["no_run_scored"], {}),
+        ({"a/x": "1"}, ["only_pass_rate"], {"cell": "a/x", "passed": 1, "runs": 1}),
+        ({"a/x": GOOD, "b/x": POOR}, ["model_beats"], {"model": "a", "other_model": "b", "scaffold": "x"}),
+        ({"a/bare": POOR, "a/full": GOOD}, ["scaffold_beats", "bare_overstates"], {"scaffold": "full"}),
+        ({"a/x": "1 0 1", "b/x": "1 0 0"}, ["unsettled_lead", "more_tasks_would_show"], {"first": "a"}),
+        ({"a/x": "1 0 " * 50, "b/x": "1 0 " * 50}, ["unsettled_tie", "gap_probably_smaller"], {"tasks": 100}),
+        ({"a/x": POOR, "b/x": GOOD, "c/x": "0 " * 20}, ["pass_rates", "model_beats", "clearly_ahead_of"], {}),
+        ({"a/x": POOR, "b/y": GOOD}, ["pass_rates", "nothing_is_paired"], {}),
         (
-            {"a/x": "1 0 1", "b/x": "1 0 0"},
-            ["Cannot tell yet whether a or b", "more tasks would show a gap of 10"],
+            {"a/x": GOOD, "a/y": GOOD, "b/x": POOR, "b/y": POOR},
+            ["model_matters_more", "what_is_compared"],
+            {},
         ),
-        ({"a/x": "1 0 " * 50, "b/x": "1 0 " * 50}, ["Cannot tell yet", "the real one is probably smaller"]),
-        (
-            {"a/x": POOR, "b/x": GOOD, "c/x": "0 " * 20},
-            ["Pass rates: b 90%, a 15% and c 0%", "b beats a", "b is clearly ahead of c"],
-        ),
-        ({"a/x": POOR, "b/y": GOOD}, ["Pass rates: b/y 90% and a/x 15%", "cannot be told apart"]),
-        ({"a/x": GOOD, "a/y": GOOD, "b/x": POOR, "b/y": POOR}, ["The model matters more", "models a and b"]),
         (
             {"a/x": GOOD, "a/y": POOR, "b/x": GOOD, "b/y": POOR},
-            ["The scaffold matters more", "scaffolds x and y"],
+            ["scaffold_matters_more", "what_is_compared"],
+            {},
         ),
-        ({"a/x": GOOD, "a/y": POOR, "b/x": POOR, "b/y": GOOD}, ["It depends on the pairing"]),
-        ({"a/x": "0", "a/y": "0", "b/x": "0", "b/y": "0"}, ["Cannot tell yet", "Every scored run failed"]),
+        (
+            {"a/x": GOOD, "a/y": POOR, "b/x": POOR, "b/y": GOOD},
+            ["pairing_decides", "largest_swing", "best_pairs", "averages_hide_pairing", "what_is_compared"],
+            {},
+        ),
     ],
 )
-def test_the_headline(cells, phrases):
-    headline = report(cells).headline
-    assert headline.startswith(phrases[0])
-    assert all(phrase in headline for phrase in phrases)
+def test_the_headline(cells, verdict, values):
+    found = report(cells).headline.verdict
+    assert ids(found) == verdict
+    assert values.items() <= found[0].values.items()
 
 
 def test_simulated_models_are_named_in_the_headline():
     models = [ModelSpec(name="a", model="a", api="simulated"), ModelSpec(name="b", model="b")]
-    assert "a is a simulated model" in report({"a/x": "1", "b/x": "1"}, models=models).headline
+    cautions = report({"a/x": "1", "b/x": "1"}, models=models).headline.cautions
+    assert cautions == (Phrase("every_run_passed"), Phrase("models_are_simulated", count=1, models=("a",)))
 
 
 def test_one_pass_and_nine_errors_is_not_a_clean_hundred_percent():
     found = report({"a/x": "1 " + "e " * 8 + "-"})
     [cell] = found.cells
     assert (cell.scored, cell.planned, cell.bounds) == (1, 10, pytest.approx((0.1, 1)))
-    assert "Incomplete: this rests on 1 of 10" in found.headline
-    assert "provider_error (8), not run (1)" in found.warnings[0]
-    assert "10% to 100%" in found.warnings[0]
+    assert found.headline.cautions == (Phrase("rests_on_some_runs", scored=1, planned=10),)
+    warning = found.warnings[0].values
+    assert warning["reasons"] == (("provider_error", 8), ("not run", 1))
+    assert warning["bounds"] == (Phrase("bounds_of", low=0.1, high=1, cell="a/x"),)
 
 
 def test_the_task_is_the_unit_and_k_stops_at_the_fewest_scored():
@@ -70,11 +79,11 @@ def test_the_task_is_the_unit_and_k_stops_at_the_fewest_scored():
 def test_a_ragged_grid_says_what_it_left_out():
     found = report({"a/x": "1 1 1 0", "a/y": "1 0 1", "b/x": "0 1 0 0", "b/y": "1 1 0 0", "c/x": "1 1 1 1"})
     assert (list(found.attribution.models), found.attribution.tasks) == (["a", "b"], 3)
-    assert [
-        "c/x" in found.warnings[0],
-        "t3" in found.warnings[1],
-        "different tasks" in found.warnings[2],
-    ] == [True] * 3
+    assert found.warnings == (
+        Phrase("warn_systems_left_out", cells_left_out=("c/x",)),
+        Phrase("warn_tasks_left_out", tasks=1, left_out=("t3",)),
+        Phrase("warn_different_tasks"),
+    )
     assert {pair.tasks for pair in found.comparisons} == {3, 4}
 
 
@@ -89,9 +98,9 @@ def test_scores_are_compared_only_on_checkpoints_judged_in_both_cells():
         for p in found.comparisons
     }
     assert pairs == {"xy": (0, False), "xz": (0.675, True), "yz": (0, False)}
-    assert "2 checkpoints not judged" in found.warnings[0]
-    assert "no such tool" in found.warnings[0]
-    assert "different checkpoints" in found.warnings[1]
+    assert ids(found.warnings) == ["warn_not_judged", "warn_different_checkpoints"]
+    warning = found.warnings[0].values
+    assert (warning["count"], warning["reasons"][0].values) == (2, {"reason": Phrase.literal("no such tool")})
 
 
 def test_an_outside_agent_is_marked():
@@ -103,7 +112,7 @@ def test_an_outside_agent_is_marked():
     found = summarize(replace(found, experiment=found.experiment.but(scaffolds=scaffolds)))
     assert [cell.own_tools for cell in found.cells] == [False, True]
     assert not found.comparisons[0].same_tools
-    assert "Different tools" in found.warnings[0]
+    assert found.warnings == (Phrase("warn_different_tools", outside=("agent",)),)
 
 
 def test_warnings_start_with_suspect_checks():
@@ -113,15 +122,9 @@ def test_warnings_start_with_suspect_checks():
     )
     models = [ModelSpec(name="a", model="a", temperature=None)]
     found = report({"a/x": [[suspect], [limited], "e"]}, models=models, sandbox="local")
-    starts = [
-        "Suspect check in t0",
-        "Incomplete",
-        "Limits ended 1 of 2",
-        "Sampling is on for a",
-        "The local sandbox",
-    ]
-    assert [warning[: len(start)] for warning, start in zip(found.warnings, starts, strict=True)] == starts
-    assert report({"a/x": [[limited], "0" * 9]}).warnings == []
+    order = ["warn_suspect_check", "warn_incomplete", "warn_limits", "warn_sampling", "warn_no_isolation"]
+    assert ids(found.warnings) == order
+    assert report({"a/x": [[limited], "0" * 9]}).warnings == ()
 
 
 def test_unknown_cost_and_usage_are_not_zero():
@@ -151,8 +154,12 @@ def test_categories_and_difficulties():
     labels = [("files", 3), ("files", 1), (None, 1)]
     tasks = [Task(id=f"t{n}", description="", category=c, difficulty=d) for n, (c, d) in enumerate(labels)]
     found = report({"a/x": "0 1 1"}, tasks=tasks)
-    assert [(g.name, g.pass_rates[0].value) for g in found.categories] == [("files", 0.5), ("(none)", 1)]
-    assert [(g.name, g.pass_rates[0].value) for g in found.difficulties] == [("1", 1), ("3", 0)]
+    rates = [(g.name, g.pass_rates[0].value) for g in found.categories]
+    assert rates == [
+        (Phrase.literal("files"), 0.5),
+        (Phrase("no_label"), 1),
+    ]
+    assert [(str(g.name), g.pass_rates[0].value) for g in found.difficulties] == [("1", 1), ("3", 0)]
 
 
 @pytest.mark.parametrize(
@@ -194,8 +201,9 @@ def test_an_ablation_is_about_modules():
     assert (parsing.intervened_in, parsing.interventions, parsing.runs) == (12, 24, 20)
     assert parsing.tokens.high > 10
     assert parsing.p_holm == 2 * parsing.p
-    assert found.headline.startswith("For a, parsing adds 85 points")
-    assert "For b, no module has a clear effect" in found.headline
+    verdict = found.headline.verdict
+    assert ids(verdict)[:3] == ["module_adds", "no_other_module_clear", "no_module_clear"]
+    assert (verdict[0].values["module"], verdict[2].values["model"]) == ("parsing", "b")
 
 
 def test_an_imported_agent_has_its_own_tools():

@@ -1,4 +1,4 @@
-"""The language of reports and of the viewer. Every translation is in one gettext catalogue, `zh.po`."""
+"""The language of reports and of the viewer. Their own labels are translated by a gettext catalogue, `zh.po`."""
 
 import gettext
 from collections.abc import Iterable, Iterator
@@ -15,7 +15,6 @@ if TYPE_CHECKING:
     from polib import POFile
 
 HTML_TAGS = {"en": "en", "zh": "zh-Hans"}  # by language
-_NO_SPACE_AFTER = tuple("。：；？！）")
 _language = ContextVar("language", default="en")
 
 
@@ -29,7 +28,7 @@ def choose_language(name: str) -> str:
 
 @contextmanager
 def using_language(name: str) -> Iterator[None]:
-    """Only rendering may run inside. What is stored, or sent to a model, must stay in English."""
+    """Word all that is rendered inside in this language."""
     token = _language.set(choose_language(name))
     try:
         yield
@@ -45,7 +44,7 @@ def current_language() -> str:
 def catalogue(language: str) -> "POFile":
     import polib
 
-    return polib.pofile((files("rigsplit.core") / f"{language}.po").read_text(encoding="utf-8"))
+    return polib.pofile((files("rigsplit.report.wording") / f"{language}.po").read_text(encoding="utf-8"))
 
 
 @cache
@@ -78,7 +77,4 @@ def plural(count: int, noun: str) -> str:
 
 def joined(sentences: Iterable[str]) -> str:
     """Join sentences as their language does: Chinese puts no space after its punctuation."""
-    text = ""
-    for sentence in filter(None, sentences):
-        text += sentence if not text or text.endswith(_NO_SPACE_AFTER) else f" {sentence}"
-    return text
+    return ("" if _language.get() == "zh" else " ").join(filter(None, sentences))
