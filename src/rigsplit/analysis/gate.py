@@ -16,11 +16,11 @@ from rigsplit.core.phrase import NOTHING, Phrase
 from rigsplit.core.score import Results, Score
 from rigsplit.core.text import brief, plural
 from rigsplit.stats.estimates import ALPHA, Estimate, holm
-from rigsplit.stats.gate import Outcome, decide
+from rigsplit.stats.gate import GateOutcome, decide
 from rigsplit.stats.shift import Pair, outcome_of, shift
 from rigsplit.store import Store
 
-_GRAVEST_FIRST: tuple[Outcome, ...] = ("regression", "inconclusive", "within_margin")
+_GRAVEST_FIRST: tuple[GateOutcome, ...] = ("regression", "inconclusive", "within_margin")
 
 
 @dataclass(frozen=True)
@@ -58,7 +58,7 @@ class MeasureChange:
     beyond_chance: bool = False  # in either direction, allowing for the number of measures
     unknown: Phrase | None = None  # why there is no difference
     limit: float | None = None  # None: it is only reported
-    outcome: Outcome | None = None
+    outcome: GateOutcome | None = None
 
     @property
     def is_sure(self) -> bool:
@@ -93,7 +93,7 @@ class Gate:
     """The decision, with its evidence. The field names are the keys of the JSON output."""
 
     schema_version: int
-    outcome: Outcome
+    outcome: GateOutcome
     complete: bool  # every task has all its runs scored, on both sides
     warnings: list[Phrase]
     baseline: Side
@@ -108,7 +108,7 @@ class Gate:
     better: list[TaskChange]
     must_pass_failed: list[str]
     missing: list[str]  # tasks that lack a scored run on either side
-    pass_rate_outcome: Outcome  # what `outcome` would be with no limit on another measure
+    pass_rate_outcome: GateOutcome  # what `outcome` would be with no limit on another measure
     measures: dict[str, MeasureChange]
 
     @property
@@ -190,7 +190,7 @@ def gate(
     broken = [id for id, task in after.items() if id in guarded and task.passed[0] < task.scored[0]]
     both = np.array([[change.baseline, change.candidate] for change in counts.values()], dtype=float)
     decision = decide(both[:, :, 0], both[:, :, 1], max_drop) if counts else None
-    outcome: Outcome = decision.outcome if decision else "inconclusive"
+    outcome: GateOutcome = decision.outcome if decision else "inconclusive"
     if broken:
         outcome = "regression"
     elif missing and outcome == "within_margin":
@@ -317,7 +317,7 @@ def _compare(measure: Measure, tasks: list[tuple[list[Score], list[Score]]]) -> 
     return MeasureChange(before, after, found.difference, found.p_rise, found.p_fall)
 
 
-def _outcome(measure: Measure, change: MeasureChange, p: float, limit: float) -> Outcome:
+def _outcome(measure: Measure, change: MeasureChange, p: float, limit: float) -> GateOutcome:
     if not change.difference:
         return "inconclusive"
     harm = -change.difference if measure.higher_is_better else change.difference

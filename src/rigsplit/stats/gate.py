@@ -9,12 +9,12 @@ from scipy.special import ndtri
 
 from rigsplit.stats.estimates import ALPHA, Array, Estimate, paired
 
-Outcome = Literal["regression", "within_margin", "inconclusive"]
+GateOutcome = Literal["regression", "within_margin", "inconclusive"]
 
 
 @dataclass(frozen=True)
 class Decision:
-    outcome: Outcome
+    outcome: GateOutcome
     difference: Estimate  # candidate minus baseline, for tasks like these
     p: float  # two-sided, across tasks
     p_within: float  # one-sided, within tasks
@@ -29,7 +29,7 @@ def decide(passes: Array, repeats: Array, max_drop: float) -> Decision:
     largest_drop = min(1.0, _within_task_margin(means, repeats) - difference.value)
     # Each of the two tests may raise a false alarm ALPHA / 2 of the time.
     beyond_chance = difference.high < 0 or p_within <= ALPHA / 2
-    outcome: Outcome = "inconclusive"
+    outcome: GateOutcome = "inconclusive"
     if beyond_chance and -difference.value > max_drop + 1e-12:
         outcome = "regression"
     elif largest_drop <= max_drop:

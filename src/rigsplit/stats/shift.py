@@ -8,7 +8,7 @@ import numpy as np
 from scipy.special import ndtri
 
 from rigsplit.stats.estimates import ALPHA, Array, Estimate
-from rigsplit.stats.gate import Outcome
+from rigsplit.stats.gate import GateOutcome
 
 Pair = tuple[Array, Array]  # one task's runs: the baseline's values, and the candidate's
 SHUFFLES = 9999
@@ -35,7 +35,7 @@ def shift(tasks: Sequence[Pair], least_unit: float, shuffles: int = SHUFFLES) ->
     return Shift(Estimate(observed, observed - margin, observed + margin), p_rise, p_fall)
 
 
-def outcome_of(harm: Estimate, p: float, tolerated: float) -> Outcome:
+def outcome_of(harm: Estimate, p: float, tolerated: float) -> GateOutcome:
     """Decide as for the pass rate. `harm` is the change, with the sign that makes a worse one positive."""
     if p <= ALPHA / 2 and harm.value > tolerated + 1e-12:
         return "regression"
