@@ -1,6 +1,6 @@
 import pytest
 
-from rigsplit.core.harbor import Build, Service
+from rigsplit.core.service import Build, Service
 from tests.config.test_harbor_task import load
 from tests.support.harbor import harbor_task
 
@@ -33,8 +33,8 @@ def composed(project, main, config=None, **keys):
 @pytest.mark.parametrize(("toml", "memory"), [("", 8192), ("environment.memory_mb = 512", 512)])
 def test_the_usual_file_changes_nothing(project, toml, memory):
     task, _ = composed(project, USUAL, toml=toml).tasks
-    assert (task.harbor.service, task.harbor.build) == (Service(), Build())
-    assert task.harbor.env == {"TEST_DIR": "/tests"} and task.harbor.build_seconds
+    build = Build(archive=task.service.build.archive)
+    assert task.service == Service(build=build, env={"TEST_DIR": "/tests"}, cpus=task.service.cpus)
     assert (task.environment.limits.memory_mb, task.environment.network) == (memory, True)
 
 
@@ -42,8 +42,8 @@ def test_image_limits_and_network(project):
     main = "{image: 'ubuntu:24.04', mem_limit: 1.5g, cpus: 0.5, pids_limit: 99, network_mode: none}"
     task, _ = composed(project, main, {"images": {"ubuntu:24.04": "mine"}}, docker=None).tasks
     limits = task.environment.limits
-    assert (task.image, task.harbor.context, task.harbor.build_seconds) == ("mine", b"", None)
-    assert (limits.memory_mb, limits.processes, task.harbor.cpus) == (1536, 99, 0.5)
+    assert (task.image, task.service.workspace_archive, task.service.build) == ("mine", b"", None)
+    assert (limits.memory_mb, limits.processes, task.service.cpus) == (1536, 99, 0.5)
     assert not task.environment.network
 
 
@@ -53,7 +53,7 @@ def test_only_an_allowed_host_variable_is_passed_on(project, monkeypatch):
     main = "environment: {A: '${MINE:-none}', B: 'x${MINE:-y}$$z', C: $GIVEN, D: 1.10, E: true, F: a, MINE: }"
     task, _ = composed(project, main, {"host_variables": ["GIVEN"]}, toml="environment.env.F = 'b'").tasks
     expected = {"A": "none", "B": "xy$z", "C": "${GIVEN}", "D": "1.10", "E": "true", "F": "b", "MINE": ""}
-    assert task.harbor.env == expected and task.harbor.host_variables == ("GIVEN",)
+    assert task.service.env == expected and task.service.host_variables == ("GIVEN",)
 
 
 @pytest.mark.parametrize(

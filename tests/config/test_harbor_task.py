@@ -41,10 +41,10 @@ def test_a_task_is_read_by_content(project):
     experiment = load(project)
     [task] = experiment.tasks
     assert (task.id, task.description, task.category) == ("org/修复", "# 标题\nFeed the canary.", "files")
-    assert (task.timeout_seconds, task.script_timeout_seconds, task.harbor.agent_user) == (90, 30, "1000")
+    assert (task.timeout_seconds, task.script_timeout_seconds, task.service.agent_user) == (90, 30, "1000")
     limits = task.environment.limits
     assert (limits.memory_mb, limits.disk_mb, task.environment.network) == (1536, 512, False)
-    assert task.max_turns >= 1000 and set(task.harbor.tests) == {"test.sh", "data/a.txt"}
+    assert task.max_turns >= 1000 and set(task.verifier.files) == {"test.sh", "data/a.txt"}
     assert not task.files and not experiment.task_warnings
     assert Task.model_validate_json(task.model_dump_json()) == task
 
@@ -144,8 +144,8 @@ def test_host_variables_need_leave_and_are_never_stored(project, monkeypatch):
     monkeypatch.setenv("PRIVATE", "value-of-private")
     harbor_task(project, toml="[verifier.env]\nA = '${GRADER}'\nB = '${PRIVATE:-none}'\nC = 'x${PRIVATE}'")
     [task] = load(project, host_variables=["GRADER"]).tasks
-    assert task.harbor.verifier_env == {"A": "${GRADER}", "B": "none", "C": "x${PRIVATE}"}
-    assert task.harbor.host_variables == ("GRADER",) and not task.environment.secrets
+    assert task.verifier.env == {"A": "${GRADER}", "B": "none", "C": "x${PRIVATE}"}
+    assert task.service.host_variables == ("GRADER",) and not task.environment.secrets
     assert "value-of" not in task.model_dump_json()
     with pytest.raises(rigsplit.InputError, match="GRADER holds a model's key"):
         load(project, host_variables=["GRADER"], models=[{"name": "m", "api_key_env": "GRADER"}])
@@ -158,11 +158,11 @@ def test_images_are_mapped_wherever_they_are_named(project):
     harbor_task(project, "ready", toml="environment.docker_image = 'far:1'")
     project.task("yaml", image="far:1")
     built, ready, yaml = load(project, images={"far:1": "near"}).tasks
-    with tarfile.open(fileobj=io.BytesIO(built.harbor.context)) as tar:
+    with tarfile.open(fileobj=io.BytesIO(bytes(built.service.build.archive))) as tar:
         assert tar.getmember("link").issym()
         text = tar.extractfile("Dockerfile").read().decode()
     assert text == "ARG B=near\nfrom --platform=linux/amd64 near AS a\nFROM far:10\nCOPY --from=near a b"
-    assert (ready.image, ready.harbor.build_seconds, ready.harbor.context) == ("near", None, b"")
+    assert (ready.image, ready.service.build, ready.service.workspace_archive) == ("near", None, b"")
     assert yaml.image == "near"
 
 

@@ -1,26 +1,39 @@
-import asyncio
-
 import pytest
 
 from rigsplit import sandbox
 from rigsplit.core.errors import InputError
-from rigsplit.core.task import Harbor, Task
-from rigsplit.sandbox.docker import Docker
-from rigsplit.sandbox.harbor import HarborContainer
+from rigsplit.core.service import Service
+from rigsplit.core.task import Environment, Task
+from rigsplit.sandbox.containers.docker import Docker
+from rigsplit.sandbox.containers.engine import Engine
 
 
-def test_a_backend_runs_harbor_tasks_only_if_its_own_class_says_so(monkeypatch):
+def backend(has_bridge):
+    """An engine that answers every question alike, as the programs `true` and `false` do."""
+
     class Extended(Docker):
+        engine = Engine("true" if has_bridge else "false")
+
         @classmethod
         async def obstacle(cls):
             return None
 
-    class Capable(Extended):
-        harbor_variant = Docker.harbor_variant
+    return Extended
 
-    monkeypatch.setattr(sandbox, "BACKENDS", {"extended": Extended, "capable": Capable})
-    task = Task(id="t", description="", image="any", harbor=Harbor.model_construct())
-    assert asyncio.run(sandbox.choose_backend("capable", task)) is HarborContainer
-    assert asyncio.run(sandbox.choose_backend("extended", task.but(harbor=None))) is Extended
+
+async def test_a_service_needs_a_backend_that_has_an_engine(monkeypatch):
+    extended = backend(has_bridge=True)
+    monkeypatch.setattr(sandbox, "BACKENDS", {"extended": extended, "local": sandbox.BACKENDS["local"]})
+    task = Task(id="t", description="", image="any", service=Service())
+    assert await sandbox.choose_backend("extended", task) is extended
     with pytest.raises(InputError, match="need Docker"):
-        asyncio.run(sandbox.choose_backend("extended", task))
+        await sandbox.choose_backend("local", task)
+
+
+async def test_a_bridge_needs_no_consent_and_an_engine_without_one_does(monkeypatch):
+    monkeypatch.setattr(sandbox, "BACKENDS", {"with": backend(True), "without": backend(False)})
+    task = Task(id="t", description="", environment=Environment(network=True, bridge_only=True))
+    assert await sandbox.choose_backend("with", task)
+    with pytest.raises(InputError, match="allow_network"):
+        await sandbox.choose_backend("without", task)
+    assert await sandbox.choose_backend("without", task.but(environment=Environment(network=True)))

@@ -7,8 +7,9 @@ from rigsplit.core.files import File
 from rigsplit.core.trace import BROKEN_CHECK
 from rigsplit.run.attempt import run_attempt
 from rigsplit.run.solutions import spec_without_model
-from rigsplit.sandbox import images
-from rigsplit.sandbox.reward import verdict
+from rigsplit.sandbox.containers import images
+from rigsplit.sandbox.containers.docker import Docker
+from rigsplit.sandbox.containers.verifier import verdict
 from rigsplit.scoring.score import suspect_line
 from tests.support.endpoint import Endpoint
 from tests.support.harbor import TEST, harbor_task
@@ -187,7 +188,7 @@ def test_validate_runs_the_solution_with_its_files(project, config):
 async def test_a_recipe_is_built_once(docker):
     base = os.environ.get("RIGSPLIT_DOCKER_IMAGE", "python:3.12-slim")
     context = {"Dockerfile": File(content=f"FROM {base}\nRUN date +%N >/built\n".encode())}
-    assert (await images.build(context)).id == (await images.build(context)).id
+    assert (await images.build(Docker.engine, context)).id == (await images.build(Docker.engine, context)).id
 
 
 @pytest.mark.slow

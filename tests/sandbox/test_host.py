@@ -19,8 +19,9 @@ from hypothesis import strategies as st
 from rigsplit.core.errors import InputError
 from rigsplit.core.task import Task
 from rigsplit.sandbox import choose_backend
-from rigsplit.sandbox.docker import _OWNER, _machine, reap
-from rigsplit.sandbox.images import image_for
+from rigsplit.sandbox.containers.docker import Docker
+from rigsplit.sandbox.containers.engine import OWNER, this_machine
+from rigsplit.sandbox.containers.images import image_for
 from rigsplit.sandbox.process import call
 from rigsplit.sandbox.shell import Shell
 
@@ -102,12 +103,16 @@ async def test_no_descriptor_is_left_open(any_sandbox):
 
 @pytest.mark.slow
 async def test_only_containers_of_dead_owners_are_reaped(docker):
-    image, unused_pid = await image_for(None, ()), 2**22 + 1
+    image, unused_pid = await image_for(Docker.engine, None), 2**22 + 1
     containers = []
-    for owner in (f"{_machine()}/{unused_pid}", f"{_machine()}/{os.getpid()}", f"elsewhere/{unused_pid}"):
-        made = await call(["docker", "create", "--label", f"{_OWNER}={owner}", image.id, "true"], 60)
+    for owner in (
+        f"{this_machine()}/{unused_pid}",
+        f"{this_machine()}/{os.getpid()}",
+        f"elsewhere/{unused_pid}",
+    ):
+        made = await call(["docker", "create", "--label", f"{OWNER}={owner}", image.id, "true"], 60)
         containers.append(made.text.split()[-1])
-    await reap()
+    await Docker.engine.reap()
     assert [(await call(["docker", "rm", name], 60)).exit_code for name in containers] == [1, 0, 0]
 
 

@@ -27,7 +27,7 @@ def folder_digest(root: str) -> str:
         if path.is_file() and "__pycache__" not in path.parts:
             status = path.stat()
             large = status.st_size > _HASHED_BYTES
-            modified = status.st_mtime_ns if large else False  # stored hashes depend on this exact value
+            modified = status.st_mtime_ns if large else None
             hashed.update(repr((str(path.relative_to(root)), status.st_size, modified)).encode())
             hashed.update(b"" if large else path.read_bytes())
     return hashed.hexdigest()

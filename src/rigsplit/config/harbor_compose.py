@@ -25,7 +25,7 @@ from rigsplit.config.harbor_compose_values import (
 from rigsplit.config.harbor_toml import Settings, Unsupported
 from rigsplit.config.node import Loading, Node
 from rigsplit.core.errors import InputError, Problem
-from rigsplit.core.harbor import Build, Healthcheck, Service
+from rigsplit.core.service import Build, Healthcheck, Service
 from rigsplit.core.text import brief
 
 _HONOURED = (
@@ -182,7 +182,7 @@ class _Reader:
             hosts=tuple(f"{name}:{address}" for name, address in self._hosts()),
             shm_mb=megabytes(self._get("shm_size")) or None,
             tmpfs=(tmpfs,) if isinstance(tmpfs, str) else tmpfs,
-            healthcheck=self._healthcheck(),
+            healthchecks=tuple(filter(None, [self._healthcheck()])),
             image_healthcheck=not test and self._get("healthcheck", "disable") != "true",
         )
 

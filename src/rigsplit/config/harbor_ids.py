@@ -17,7 +17,7 @@ def with_distinct_ids(tasks: Sequence[Task], loading: Loading) -> list[Task]:
     renamed: dict[str, str] = {}
     for namesakes in by_id.values():
         if len(namesakes) > 1:
-            movable = [task for task in namesakes.values() if task.harbor]
+            movable = [task for task in namesakes.values() if task.service]
             renamed |= _longer_ids(movable, {*by_id, *renamed.values()})
     if renamed:
         loading.warnings.append(

@@ -20,8 +20,7 @@ from rigsplit.config.node import Loading
 from rigsplit.core.errors import InputError, Problem
 from rigsplit.core.experiment import Skip
 from rigsplit.core.files import File
-from rigsplit.core.frozen import digest
-from rigsplit.core.harbor import Build, Harbor
+from rigsplit.core.service import Healthcheck, Verifier
 from rigsplit.core.task import Environment, Limits, Script, Solution, Task
 from rigsplit.core.text import path_text
 
@@ -124,46 +123,47 @@ class _Reader:
         if not (has_recipe or ready_made):
             raise _broken(self._folder, f"has neither {recipe} nor a docker_image")
         context = b"" if ready_made and (has_recipe or self._has_compose) else self._context()
+        archive = self._loading.spool.keep(context) if context else b""
         args = {name: local_image(value, self._loading.images) for name, value in compose.build.args.items()}
-        build = Build() if ready_made else compose.build.but(args=args)
+        build = compose.build.but(archive=archive, args=args, seconds=machine.build_timeout_sec)
         env = compose.env | self._variables(compose.host_env | machine.env)
         # The order matters: the agent gets only the host variables that were found before this line.
         environment = self._environment()
-        verifier_env, solution = self._variables(settings.verifier.env), self._solution()
-        harbor = Harbor(
-            context=self._loading.spool.keep(context),
-            build_seconds=None if ready_made else machine.build_timeout_sec,
-            build=build,
-            service=compose.service,
-            workdir=machine.workdir,
-            cpus=compose.cpus or machine.cpus,
-            healthcheck=machine.healthcheck,
-            env=env,
-            agent_user=settings.agent.user,
-            tests=tests,
-            verifier_user=settings.verifier.user,
-            verifier_env=verifier_env,
-            host_variables=tuple(sorted(self._host_variables)),
+        verifier = Verifier(
+            files=tests, user=settings.verifier.user, env=self._variables(settings.verifier.env)
         )
-        image = local_image(ready_made or "", self._loading.images)
-        built = File(content=context).digest()
-        if build != Build():
-            built = digest(built, build.digest())
-        # The check gets this hash as an argument, so its identity changes when any test file or variable does.
-        uses = digest({path: file.digest() for path, file in tests.items()}, verifier_env)
+        solution = self._solution()
+        stated = (
+            [Healthcheck(**machine.healthcheck.model_dump(include=set(Healthcheck.model_fields)))]
+            if machine.healthcheck
+            else []
+        )
+        service = compose.service.but(
+            build=None if ready_made else build,
+            env=env,
+            host_variables=tuple(sorted(self._host_variables)),
+            cpus=compose.cpus or machine.cpus,
+            healthchecks=(*compose.service.healthchecks, *stated),
+            agent_user=settings.agent.user,
+            workspace=machine.workdir,
+            workspace_archive=archive if ready_made else b"",
+        )
+        image = local_image(ready_made, self._loading.images) if ready_made else None
         category, tags = settings.metadata.get("category"), settings.metadata.get("tags")
         return Task(
             id=self._name,
             description=self._instruction(),
-            check=Script(name="test.sh", text=tests["test.sh"].data.decode(errors="replace"), args=(uses,)),
+            check=Script(
+                name="test.sh", text=tests["test.sh"].data.decode(errors="replace"), verifier=verifier
+            ),
             solution=solution,
             max_turns=max_turns or _TURNS,
             loop_limit=_LOOP,
             timeout_seconds=settings.agent.timeout_sec or _SECONDS,
             script_timeout_seconds=settings.verifier.timeout_sec or 600,
             environment=environment,
-            image=image or f"rigsplit-task:{built}",
-            harbor=harbor,
+            image=image or f"rigsplit-task:{build.digest('seconds')}",
+            service=service,
             category=category if isinstance(category, str) else None,
             tags=tuple(map(str, tags)) if isinstance(tags, list) else (),
             source=path_text(os.path.abspath(self._folder)),

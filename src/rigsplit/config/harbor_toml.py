@@ -18,7 +18,7 @@ from pydantic import (
 )
 
 from rigsplit.core.errors import InputError, Problem
-from rigsplit.core.harbor import Healthcheck
+from rigsplit.core.service import Healthcheck
 from rigsplit.core.text import brief
 
 _MEGABYTES = {"G": 1024, "M": 1, "K": 1 / 1024}

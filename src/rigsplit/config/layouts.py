@@ -29,7 +29,7 @@ _SECTIONS = {
     "expected_final_state": ("check_script", "same_as_solution"),
 }
 # Every other field of Task is a key of its own name. `tool_sources` must never be one: it can run host code.
-_RENAMED: tuple[str, ...] = ("id", "files", "setup", "teardown", "check", "source", "tool_sources", "harbor")
+_RENAMED: tuple[str, ...] = ("id", "files", "setup", "teardown", "check", "source", "tool_sources", "service")
 _RENAMED += ("same_as_solution", "imported_from", "setup_calls")
 KEYS = (
     "task_id",

@@ -37,7 +37,7 @@ def read_tasks(entries: Sequence[Node], loading: Loading, max_turns: int | None 
     found = [(entry, task) for entry in entries for task in finder.find(entry)]
     distinct = with_distinct_ids([task for _, task in found], loading)
     for (entry, _), task in zip(found, distinct, strict=True):
-        if task.image and not task.harbor:
+        if task.image and not task.service:
             task = task.but(image=local_image(task.image, loading.images))
         first = tasks.setdefault(task.id, task)
         if first.source != task.source:

@@ -10,11 +10,11 @@ from pydantic_core import to_json
 from rigsplit.core.changes import diff
 from rigsplit.core.files import Data, File
 from rigsplit.core.frozen import Frozen
-from rigsplit.core.harbor import Harbor
 from rigsplit.core.interpreter import Interpreter, interpreter_of
 from rigsplit.core.matching import covers
 from rigsplit.core.messages import Message
 from rigsplit.core.recorded_tool import RecordedTool
+from rigsplit.core.service import Service, Verifier
 from rigsplit.core.tool_source import ToolSource
 
 WORKSPACE = "/workspace"
@@ -42,6 +42,7 @@ class Script(Frozen):
     name: str
     text: str
     args: tuple[str, ...] = ()
+    verifier: Verifier | None = None  # It runs among these tests, and their reward file decides.
 
     @property
     def interpreter(self) -> Interpreter:
@@ -172,7 +173,7 @@ class Task(Frozen):
     wrong_solutions: tuple[Solution, ...] = ()
     environment: Environment = Environment()  # the config's entries are already merged in
     image: str | None = None
-    harbor: Harbor | None = None
+    service: Service | None = None  # the agent's container, if the task says more of it than its image
     requires: tuple[str, ...] = ()
     exclusive: bool = False
     difficulty: int | None = Field(default=None, ge=1, le=5)
@@ -185,6 +186,14 @@ class Task(Frozen):
         """Whether rigsplit can decide a run of this task. It cannot for a task from an import or a table."""
         decided = self.check or self.same_as_solution or any(one.required for one in self.checkpoints)
         return bool(decided) and not self.imported_from
+
+    @property
+    def verifier(self) -> Verifier | None:
+        return self.check.verifier if self.check else None
+
+    @property
+    def harbor(self) -> Service | None:
+        return self.service
 
     @property
     def reaches_outside(self) -> bool:
@@ -214,5 +223,5 @@ class Task(Frozen):
     @property
     def secret_variables(self) -> list[str]:
         """The host variables whose values must not be stored with a run of this task."""
-        names = [*self.environment.secrets, *(self.harbor.host_variables if self.harbor else ())]
+        names = [*self.environment.secrets, *(self.service.host_variables if self.service else ())]
         return names + [name for source in self.tool_sources for name in source.secret_variables]

@@ -10,7 +10,7 @@ from rigsplit.core.experiment import Experiment, Skip
 from rigsplit.core.task import Task
 from rigsplit.core.text import plural
 from rigsplit.sandbox import choose_backend
-from rigsplit.sandbox.images import ImageError
+from rigsplit.sandbox.containers.images import ImageError
 
 _AT_ONCE = 4
 

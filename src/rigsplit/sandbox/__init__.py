@@ -1,8 +1,5 @@
 """Where runs happen: the backends, and the choice among them."""
 
-from pkgutil import resolve_name
-from typing import cast
-
 from rigsplit.core.errors import InputError, Problem
 from rigsplit.core.plugins import Registry
 from rigsplit.core.task import Task
@@ -16,7 +13,7 @@ BACKENDS: Registry[type[Sandbox]] = Registry(
     {
         "bubblewrap": "rigsplit.sandbox.bubblewrap:Bubblewrap",
         "unshare": "rigsplit.sandbox.unshare:Unshare",
-        "docker": "rigsplit.sandbox.docker:Docker",
+        "docker": "rigsplit.sandbox.containers.docker:Docker",
         "local": "rigsplit.sandbox.local:Local",
     },
 )
@@ -54,29 +51,27 @@ async def choose_backend(name: str, task: Task) -> type[Sandbox]:
     for candidate in candidates:
         backend = BACKENDS[candidate]
         obstacle = await once(("obstacle", backend), backend.obstacle)
-        chosen = _harbor_variant(backend) if task.harbor else backend
         if obstacle is None:
-            await _require_consent(backend, task)
-            return chosen
+            await _refuse_misfit(backend, task)
+            return backend
         obstacles.append(f"{candidate}: {obstacle}")
     fix = backend.how_to_enable if len(candidates) == 1 else None
     message = f"no sandbox can start for task {task.id} ({'; '.join(obstacles)})"
     raise InputError(Problem(message, fix=fix or _FIX))
 
 
-async def _require_consent(backend: type[Sandbox], task: Task) -> None:
-    if not (task.environment.network and task.environment.bridge_only):
+async def _refuse_misfit(backend: type[Sandbox], task: Task) -> None:
+    needs_bridge = task.environment.network and task.environment.bridge_only
+    if not (task.service or needs_bridge):
         return
-    from rigsplit.sandbox.images import open_network
+    from rigsplit.sandbox.containers.container import Container
 
-    if backend.name != "docker" or await open_network() == "host":
+    engine = backend.engine if issubclass(backend, Container) else None
+    if task.service and not engine:
+        raise InputError(
+            Problem("tasks that bring a container of their own need Docker", fix="use --sandbox auto")
+        )
+    if needs_bridge and not (engine and await engine.has_bridge()):
         message = f"the task {task.id} needs the network, which under {backend.name} is the host's own"
         fix = "if the task may have it, add `allow_network: true` to the config, or pass --network"
         raise NoConsent(Problem(message, task.source or None, fix=fix))
-
-
-def _harbor_variant(backend: type[Sandbox]) -> type[Sandbox]:
-    # An inherited value does not count: the parent's variant would run without the subclass's changes.
-    if not (variant := vars(backend).get("harbor_variant")):
-        raise InputError(Problem("tasks in Harbor's format need Docker", fix="use --sandbox auto"))
-    return cast(type[Sandbox], resolve_name(variant))

@@ -221,6 +221,22 @@ def _rewrite(
         query(f"UPDATE {table} SET {column} = ? WHERE rowid = ?", text, row)
 
 
+def _split_harbor(task: Json, harbor: Json, archive: Json) -> None:
+    """A task in Harbor's format had one table for what are now its service and its check's verifier."""
+    service = task["service"] = harbor.get("service", {})
+    checks = service.pop("healthcheck", None), harbor.get("healthcheck")
+    service["healthchecks"] = [check for check in checks if check]
+    service["workspace"] = harbor.get("workdir")
+    service |= {key: harbor[key] for key in ("cpus", "env", "agent_user", "host_variables") if key in harbor}
+    if seconds := harbor.get("build_seconds"):
+        service["build"] = harbor.get("build", {}) | {"archive": archive, "seconds": seconds}
+    else:
+        service["workspace_archive"] = archive
+    user, env = harbor.get("verifier_user"), harbor.get("verifier_env", {})
+    task["check"]["verifier"] = {"files": harbor.get("tests", {}), "user": user, "env": env}
+    task["check"]["args"] = []  # They held a hash of the tests.
+
+
 def _reshape_for_format_3(query: Query) -> None:
     def kept_apart(content: str | Json) -> Json:
         """Format 1 held a file's content as base64, again in each version of its task."""
@@ -233,12 +249,12 @@ def _reshape_for_format_3(query: Query) -> None:
 
     def spec(record: Json) -> None:
         """This is a task, a model, a scaffold or an answer of `why`. Only a task has an `id`."""
-        harbor = record.get("harbor") or {}
+        harbor = record.pop("harbor", None) or {}
         for files in (record.get("files", {}), record.get("hidden_files", {}), harbor.get("tests", {})):
             for file in files.values():
                 file["content"] = kept_apart(file.pop("data"))
-        if "context" in harbor:
-            harbor["context"] = kept_apart(harbor["context"])
+        if harbor:
+            _split_harbor(record, harbor, kept_apart(harbor.pop("context", "")))
 
     def notices(record: Json) -> None:
         """Reports knew by these first words that a model samples."""

@@ -57,7 +57,7 @@ class Source:
     @property
     def has_sandbox(self) -> bool:
         """Whether the task's files, scripts and tools are known, so that they can be written out."""
-        return self.task.runnable and not self.task.harbor
+        return self.task.runnable and not self.task.service
 
     @property
     def repeats(self) -> list[Case]:

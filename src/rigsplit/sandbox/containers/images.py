@@ -1,4 +1,4 @@
-"""Docker images: found, pulled or built once."""
+"""Images: found, pulled or built once."""
 
 import json
 import os
@@ -8,15 +8,17 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from rigsplit.core.errors import InputError, Problem
+from rigsplit.core.errors import InputError
 from rigsplit.core.files import File
 from rigsplit.core.frozen import digest
-from rigsplit.core.harbor import Build
+from rigsplit.core.phrase import Phrase
+from rigsplit.core.service import Build
 from rigsplit.core.task import WORKSPACE
 from rigsplit.core.text import brief
 from rigsplit.sandbox import kit
 from rigsplit.sandbox.archive import archive
 from rigsplit.sandbox.cache import once
+from rigsplit.sandbox.containers.engine import Engine
 from rigsplit.sandbox.environment import HOME, KIT
 from rigsplit.sandbox.keeper import STEP_SECONDS
 from rigsplit.sandbox.process import call
@@ -34,11 +36,15 @@ RUN mkdir {KIT} && python3 -I /recipe/build_kit.py {KIT} "$(cat /recipe/requirem
  && rm -r /recipe
 """
 _PACKAGES = "RUN python3 -m pip install --no-cache-dir -r /recipe/requirements && rm -r /recipe\n"
-_OFFLINE = {"none": " (It had no network: the engine has no bridge, and the config has no `allow_network`.)"}
 
 
 class ImageError(InputError):
     """The engine works, but one image cannot be pulled, built or used."""
+
+    def __init__(self, why: Phrase, network: str = "") -> None:
+        """`network` is that of the build that failed."""
+        self.why = Phrase("image_built_offline", why=why) if network == "none" else why
+        super().__init__(str(self.why))
 
 
 @dataclass(frozen=True)
@@ -51,57 +57,47 @@ class Image:
     has_healthcheck: bool
 
 
-async def open_network() -> str:
-    """Return the Docker network for a task that has the network on."""
-    bridge = await once("bridge", lambda: call(["docker", "network", "inspect", "bridge"], STEP_SECONDS))
-    return "bridge" if bridge.exit_code == 0 else "host"
-
-
-async def _build_network(bridge_only: bool) -> str:
+async def _build_network(engine: Engine, bridge_only: bool) -> str:
     """A build runs the programs of a task's image, so it needs the same consent as a run."""
-    if await open_network() == "bridge":
+    if await engine.has_bridge():
         return "default"
     return "none" if bridge_only else "host"
 
 
-async def engine_cpus() -> int:
-    count = await once("cpus", lambda: call(["docker", "info", "-f", "{{.NCPU}}"], STEP_SECONDS))
-    return next((int(word) for word in count.text.splitlines() if word.isdigit()), 1)
-
-
-async def build_context(tag: str, context: bytes, how: Build, seconds: float, bridge_only: bool) -> None:
-    """Builds a task's own Dockerfile. The engine's layer cache decides what is done again."""
-
-    network = await _build_network(bridge_only)
+async def build_own(engine: Engine, tag: str, how: Build, bridge_only: bool) -> None:
+    """Build a task's own Dockerfile. The engine's layer cache decides what is done again."""
+    network = await _build_network(engine, bridge_only)
 
     async def make() -> None:
         # From a folder, since .dockerignore is not applied to an archive.
         with tempfile.TemporaryDirectory(prefix="rigsplit-") as folder:
-            output = await call(["tar", "-xmpof", "-", "-C", folder], STEP_SECONDS, context)
+            output = await call(["tar", "-xmpof", "-", "-C", folder], STEP_SECONDS, bytes(how.archive))
             if output.exit_code == 0:
-                argv = ["docker", "build", "--force-rm", "--network", network, "--tag", tag]
+                argv = ["build", "--force-rm", "--network", network, "--tag", tag]
                 argv += [f"--build-arg={name}={value}" for name, value in how.args.items()]
                 if how.target:
                     argv.append(f"--target={how.target}")
                 recipe, root = (Path(folder, path).resolve() for path in (how.dockerfile, how.context))
                 if not all(path.is_relative_to(Path(folder).resolve()) for path in (recipe, root)):
-                    raise ImageError("its build follows a link that leads out of environment/")
-                output = await call([*argv, f"--file={recipe}", str(root)], seconds)
+                    raise ImageError(Phrase("image_build_leads_out"))
+                output = await engine.call(*argv, f"--file={recipe}", str(root), seconds=how.seconds)
+        said = " ".join(output.text.split())[-500:]
+        if output.timed_out:
+            raise ImageError(Phrase("image_build_timed_out", seconds=how.seconds, said=said), network)
         if output.exit_code != 0:
-            what = f"took over {seconds:g} s to build" if output.timed_out else "failed to build"
-            raise ImageError(
-                f"its image {what}: {' '.join(output.text.split())[-500:]}{_OFFLINE.get(network, '')}"
-            )
+            raise ImageError(Phrase("image_failed_to_build", said=said), network)
 
-    await once(("build", os.environ.get("DOCKER_HOST"), tag, network), make)
+    await once(engine.key("build", tag, network), make)
 
 
-async def image_for(name: str | None, requirements: tuple[str, ...], bridge_only: bool = False) -> Image:
+async def image_for(
+    engine: Engine, name: str | None, requirements: tuple[str, ...] = (), bridge_only: bool = False
+) -> Image:
     """Return the named image with the packages installed. With no name, return the default image."""
     base = name or os.environ.get("RIGSPLIT_DOCKER_IMAGE") or "python:3.12-slim"
 
     async def make() -> Image:
-        image = await find(base)
+        image = await find(engine, base)
         if name and not requirements:
             return image
         recipe = kit.recipe() | {"requirements": "\n".join(requirements)}
@@ -112,51 +108,39 @@ async def image_for(name: str | None, requirements: tuple[str, ...], bridge_only
         settings = "".join(f"ARG {key}={shlex.quote(value)}\n" for key, value in pip.items() if value)
         steps = f"{_PACKAGES}USER {image.user or 0}\n" if name else _DEFAULT
         recipe["Dockerfile"] = f"FROM {base}\nUSER 0\n{settings}COPY . /recipe\n{steps}"
-        network = await _build_network(bridge_only) if name and bridge_only else "host"
-        return await build(
-            {path: File(content=text.encode()) for path, text in recipe.items()}, image.id, network
-        )
+        network = await _build_network(engine, bridge_only) if name and bridge_only else "host"
+        files = {path: File(content=text.encode()) for path, text in recipe.items()}
+        return await build(engine, files, image.id, network)
 
-    return await once(("image", os.environ.get("DOCKER_HOST"), name, base, requirements, bridge_only), make)
+    # With no packages nothing is built, so the consent makes no difference.
+    return await once(engine.key("image", name, base, requirements, bool(requirements) and bridge_only), make)
 
 
-async def build(context: Mapping[str, File], salt: str = "", network: str = "host") -> Image:
-    """Builds a context that holds a Dockerfile, unless the engine has done so before."""
+async def build(engine: Engine, context: Mapping[str, File], salt: str = "", network: str = "host") -> Image:
+    """Build a context that holds a Dockerfile, unless the engine has done so before."""
     tag = f"rigsplit:{digest(salt, {path: file.digest() for path, file in context.items()})}"
-    if (await call(["docker", "image", "inspect", tag], STEP_SECONDS)).exit_code != 0:
-        argv = ["docker", "build", "--force-rm", "--network", network, "--tag", tag, "-"]
-        if (output := await call(argv, BUILD_SECONDS, archive(context))).exit_code != 0:
-            raise ImageError(
-                f"cannot build the sandbox's image:\n{output.text.strip()[-1500:]}{_OFFLINE.get(network, '')}"
-            )
-    return await find(tag)
+    if (await engine.call("image", "inspect", tag)).exit_code != 0:
+        argv = ["build", "--force-rm", "--network", network, "--tag", tag, "-"]
+        output = await engine.call(*argv, seconds=BUILD_SECONDS, stdin=archive(context))
+        if output.exit_code != 0:
+            raise ImageError(Phrase("sandbox_image_failed", said=output.text.strip()[-1500:]), network)
+    return await find(engine, tag)
 
 
-async def find(name: str) -> Image:
+async def find(engine: Engine, name: str) -> Image:
     """Describe an image, and pull it first if the engine does not have it."""
-    inspect = [
-        "docker",
-        "image",
-        "inspect",
-        "-f",
-        "{{.Id}}\n{{json .Config}}",
-        "--",
-        name,
-    ]
-    if (found := await call(inspect, STEP_SECONDS)).exit_code != 0:
-        pulled = await call(["docker", "pull", "--quiet", "--", name], BUILD_SECONDS)
-        if (found := await call(inspect, STEP_SECONDS)).exit_code != 0:
-            fix = "correct its name, or pull or build it by hand"
-            raise ImageError(Problem(f"cannot get the image {name}: {brief(pulled.text, 300)}", fix=fix))
+    inspect = ["image", "inspect", "-f", "{{.Id}}\n{{json .Config}}", "--", name]
+    if (found := await engine.call(*inspect)).exit_code != 0:
+        pulled = await engine.call("pull", "--quiet", "--", name, seconds=BUILD_SECONDS)
+        if (found := await engine.call(*inspect)).exit_code != 0:
+            raise ImageError(Phrase("image_not_found", name=name, said=brief(pulled.text, 300)))
     identity, settings = found.text.split("\n")[-3:-1]
     config = json.loads(settings) or {}
     look = "type -P bash tar cat python3; setpriv --no-new-privs true && echo setpriv"
-    argv = ["docker", "run", "--rm", "--network", "none", "--entrypoint", "bash", identity, "-c"]
-    seen = await call([*argv, look], STEP_SECONDS)
+    seen = await engine.call("run", "--rm", "--network", "none", "--entrypoint", "bash", identity, "-c", look)
     programs = frozenset(map(os.path.basename, seen.text.splitlines()))
     if not programs >= {"bash", "tar", "cat"}:
-        message = f"the image {name} must run bash, tar and cat: {brief(seen.text, 300)}"
-        raise ImageError(Problem(message, fix="install them in the image"))
+        raise ImageError(Phrase("image_lacks_programs", name=name, said=brief(seen.text, 300)))
     probe = (config.get("Healthcheck") or {}).get("Test") or ["NONE"]
     user, workdir, entrypoint = config.get("User", ""), config.get("WorkingDir", ""), config.get("Entrypoint")
     return Image(identity, user, workdir, programs, tuple(entrypoint or ()), probe != ["NONE"])

@@ -1,4 +1,4 @@
-"""A container for each run, for tasks with an image and for machines without namespaces."""
+"""One container of an engine: its limits, the calls that enter it, its files and its ports."""
 
 import asyncio
 import contextlib
@@ -9,34 +9,34 @@ import socket
 import stat
 import subprocess
 import tarfile
+from abc import abstractmethod
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import IO
 
-import psutil
-
 from rigsplit.core.errors import Stop
+from rigsplit.core.phrase import Phrase
 from rigsplit.core.task import Task
 from rigsplit.core.text import brief
-from rigsplit.sandbox import environment, images, network, snapshot
+from rigsplit.core.trace import Output
+from rigsplit.sandbox import network, snapshot
 from rigsplit.sandbox.cache import once
-from rigsplit.sandbox.environment import HOME, KIT, SYSTEM_PATH
+from rigsplit.sandbox.containers import images
+from rigsplit.sandbox.containers.engine import Engine
+from rigsplit.sandbox.containers.images import AGENT, Image
 from rigsplit.sandbox.host_limits import SPARE_PROCESSES
-from rigsplit.sandbox.images import AGENT, Image
 from rigsplit.sandbox.inside.relay import Relay
 from rigsplit.sandbox.keeper import STEP_SECONDS, KeeperSandbox
 from rigsplit.sandbox.kit import INSIDE
-from rigsplit.sandbox.process import Process, call
+from rigsplit.sandbox.process import Process
 
-_OWNER = "rigsplit.owner"
 # One pipe keeps stdout and stderr in order. Docker closes its own pipes soon after a call ends, so the second
 # `cat` goes on reading: a server that the call started must still be able to write.
 _PIPE = "exec > >(cat; exec cat >/dev/null 2>&1) 2>&1; chmod a+w /dev/fd/1; chmod a+r /dev/fd/0"
 
 
-class Docker(KeeperSandbox):
-    name = "docker"
-    how_to_enable = "install and start Docker, or set DOCKER_HOST"
-    harbor_variant = "rigsplit.sandbox.harbor:HarborContainer"
+class Container(KeeperSandbox):
+    engine: Engine
     watch_seconds = 3.0
     start_uses_host_cpus = False
     inherits_host_limits = False
@@ -45,33 +45,51 @@ class Docker(KeeperSandbox):
 
     @classmethod
     async def obstacle(cls) -> str | None:
-        output = await call(["docker", "version", "--format", "{{.Server.Os}}"], 30)
+        output = await cls.engine.call("version", "--format", "{{.Server.Os}}", seconds=30)
         return None if output.exit_code == 0 else f"no engine answers: {brief(output.text, 200)}"
 
     @classmethod
-    async def image(cls, task: Task) -> Image:
-        return await images.image_for(task.image, task.environment.python, task.environment.bridge_only)
+    async def _image_of(cls, task: Task) -> Image:
+        wanted, service = task.environment, task.service
+        if task.image and service and service.build:
+            await images.build_own(cls.engine, task.image, service.build, wanted.bridge_only)
+        image = await images.image_for(cls.engine, task.image, wanted.python, wanted.bridge_only)
+        if not service:
+            return image
+        return replace(
+            image,
+            user=service.user or image.user,
+            workdir=service.workdir or image.workdir,
+            entrypoint=image.entrypoint if service.entrypoint is None else service.entrypoint,
+            has_healthcheck=image.has_healthcheck and service.image_healthcheck,
+        )
+
+    @classmethod
+    async def _network_of(cls, task: Task) -> str:
+        if not task.environment.network:
+            return "none"
+        return "bridge" if await cls.engine.has_bridge() else "host"
 
     @classmethod
     async def machine(cls, task: Task) -> str:
         # A tag can move to another image, so the id is used. An image that we build is identified by its
         # Dockerfile instead, which is the same on every engine.
-        if not task.image or (task.harbor and task.harbor.build_seconds):
+        if not task.image or (task.service and task.service.build):
             return cls.name
-        return f"{cls.name} {(await images.image_for(task.image, ())).id}"
+        return f"{cls.name} {(await images.image_for(cls.engine, task.image)).id}"
 
     @classmethod
     async def prepare_backend(cls, task: Task) -> None:
-        await once("reap containers", reap)
-        if await _network(task) == "host":
+        await once(cls.engine.key("reap"), cls.engine.reap)
+        if await cls._network_of(task) == "host":
             network.require_loopback(task, "with the network on")
-        await cls.image(task)
+        await cls._image_of(task)
 
     async def open(self) -> None:
-        self._image, self._network = await self.image(self.task), await _network(self.task)
-        self._container = f"rigsplit-{secrets.token_hex(8)}"
+        self.image, self._network = await self._image_of(self.task), await self._network_of(self.task)
+        self.id = _new_name()
         wanted, limits = self.task.environment, self.task.environment.limits
-        argv = [*_run(self._container), "--network", self._network, "--hostname", "sandbox"]
+        argv = [*self.engine.run_argv(self.id), "--network", self._network, "--hostname", "sandbox"]
         argv += ["--memory", f"{limits.memory_mb}m", "--memory-swap", f"{limits.memory_mb}m"]
         argv += ["--pids-limit", str(limits.processes + SPARE_PROCESSES), "--add-host", "sandbox:127.0.0.1"]
         argv += ["--cap-add", "WAKE_ALARM"]
@@ -80,44 +98,59 @@ class Docker(KeeperSandbox):
             argv += ["--mount", ",".join(["type=bind", "readonly", *fields])]
         await self.launch(argv)
 
+    @abstractmethod
     async def launch(self, argv: list[str]) -> None:
-        """Start the keeper. `argv` is `docker run` with the options that every container has."""
-        argv += ["--user", "0", "--security-opt", "no-new-privileges"]
-        folder = shlex.quote(self.workspace)
-        if self.task.image:
-            owner = shlex.quote(self.agent_user or self._image.user or "0")
-            setup = f"[[ -d {folder} ]] || {{ mkdir -p {folder} && chown {owner} {folder}; }}"
-            self.agent_env = environment.QUIET | environment.task_variables(self.task)
-            self.check_env = self.agent_env
-        else:
-            setup, self.bash = "chmod 1777 /", f"{KIT}/bash"
-            self.agent_env, self.check_env = environment.with_kit(self.task, KIT, HOME, SYSTEM_PATH)
-        keeper = f"{setup} && echo ready && while read -r _; do :; done"
-        self.start_keeper([*argv, "--entrypoint", "bash", self._image.id, "--norc", "-c", keeper])
-        await self.wait_for_keeper_output(b"ready\n")
+        """Start the keeper. `argv` is the engine's `run` command, with the options that every container has."""
+
+    @property
+    def agent_has_acted(self) -> bool:
+        return self._agent_acted
+
+    def owner(self, user: str | None) -> str:
+        """Return that user, or else the image's, as a word for `chown`."""
+        return shlex.quote(user or self.image.user or "0")
+
+    async def inspect(self, template: str, *options: str) -> str:
+        return (await self.engine.call("inspect", *options, "-f", template, self.id)).text.strip()
+
+    async def run_as(
+        self, user: str | None, code: str, seconds: float = STEP_SECONDS, stdin: bytes = b""
+    ) -> Output:
+        # Not the agent's variables: its PATH may start with a folder that it can write to.
+        enter = self._bash_argv_as(user, guarded=True)
+        return await self._call(code, self.check_env, seconds, stdin, enter_argv=enter)
+
+    async def run_step(self, step: Phrase, code: str, stdin: bytes = b"") -> str:
+        """Run a step of our own as root, and return what it printed. It must succeed."""
+        output = await self.run_as("0", f"set -e; cd /; {code}", stdin=stdin)
+        if output.exit_code != 0:
+            raise self.stop_error(
+                str(Phrase("container_step_failed", step=step, said=brief(output.text, 400)))
+            )
+        return output.text
 
     def bash_argv(self, guarded: bool) -> list[str]:
-        return self.bash_argv_as(self.script_user if guarded else self.agent_user, guarded)
+        return self._bash_argv_as(self.script_user if guarded else self.agent_user, guarded)
 
-    def bash_argv_as(self, user: str | None, guarded: bool) -> list[str]:
+    def _bash_argv_as(self, user: str | None, guarded: bool) -> list[str]:
         # As in the namespace backends, an unused capability keeps the agent out of a check's processes.
-        user = user or self._image.user or "0"
+        user = user or self.image.user or "0"
         switch = ""
         if not self.task.image:
             user = "0"
             capabilities = "-all,+wake_alarm" if guarded else "-all"
             switch = f"setpriv --reuid={AGENT} --regid={AGENT} --clear-groups "
             switch += f"--inh-caps={capabilities} --ambient-caps={capabilities}"
-        elif user in ("0", "root") and not guarded and "setpriv" in self._image.programs:
+        elif user in ("0", "root") and not guarded and "setpriv" in self.image.programs:
             switch = "setpriv --inh-caps=-all --bounding-set=-wake_alarm"
         start = f'{_PIPE}; exec {switch} bash "$@"'
         return [
-            "docker",
+            self.engine.program,
             "exec",
             "-i",
             "--user",
             user,
-            self._container,
+            self.id,
             "bash",
             "--norc",
             "-c",
@@ -130,32 +163,38 @@ class Docker(KeeperSandbox):
         return f"{{ umask 22; ulimit -c 0 -f {largest}; echo 1000 >/proc/self/oom_score_adj; }} 2>/dev/null;"
 
     async def exceeded_limit(self) -> str | None:
-        size = await call(["docker", "inspect", "--size", "-f", "{{.SizeRw}}", self._container], STEP_SECONDS)
-        limit = self.task.environment.limits.disk_mb
-        over = size.text.strip().isdigit() and int(size.text) > (limit + 1) << 20
-        return f"the sandbox used more than {limit} MB of disk" if over else None
+        size, limit = await self.inspect("{{.SizeRw}}", "--size"), self.task.environment.limits.disk_mb
+        over = size.isdigit() and int(size) > (limit + 1) << 20
+        return str(Phrase("container_over_disk", limit=limit)) if over else None
 
     async def ensure_alive(self, wait: float = 0) -> None:
-        if wait and self.keeper:  # `docker run` exits a moment after its container, so ask the engine
-            state = await call(
-                ["docker", "inspect", "-f", "{{.State.Running}}", self._container], STEP_SECONDS
-            )
-            if state.text.strip() != "true" and not self.limit_message:
-                raise Stop("sandbox_error", "the container is gone")
+        # The engine's `run` exits a moment after its container, so the engine itself is asked.
+        if (
+            wait
+            and self.keeper
+            and await self.inspect("{{.State.Running}}") != "true"
+            and not self.limit_message
+        ):
+            raise Stop("sandbox_error", Phrase("container_gone"))
         await super().ensure_alive()
 
     async def wait_for_keeper_exit(self, keeper: Process) -> None:
         if await keeper.wait(10) != 0:
-            await call(["docker", "rm", "--force", "--volumes", self._container], STEP_SECONDS)
+            await self.engine.remove(self.id)
 
     async def snapshot(self, roots: Sequence[str] = ()) -> dict[str, str]:
         await self.ensure_alive()
+        if (
+            self.workspace == "/"
+        ):  # The whole image is too much to hash, so the engine says what differs from it.
+            lines = (await self.engine.call("diff", self.id)).text.splitlines()
+            return {line[2:]: line[0] for line in lines if line[1:3] == " /"}
         found: dict[str, str] = {}
         for path in snapshot.top_paths(self.workspace, roots):
             try:
                 copied = await asyncio.to_thread(self._copy_out, path)
             except OSError as error:
-                raise Stop("sandbox_error", f"cannot read the sandbox's files: {error}") from error
+                raise Stop("sandbox_error", Phrase("container_files_unreadable", error=str(error))) from error
             if not copied:
                 await self.ensure_alive(wait=1)
             found |= copied
@@ -164,7 +203,7 @@ class Docker(KeeperSandbox):
     def _copy_out(self, path: str) -> dict[str, str]:
         """Hash the files under `path`. The engine makes the archive, so the agent cannot forge it."""
         found: dict[str, str] = {}
-        argv = ["docker", "cp", f"{self._container}:{path}", "-"]
+        argv = [self.engine.program, "cp", f"{self.id}:{path}", "-"]
         with (
             subprocess.Popen(
                 argv, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, start_new_session=True
@@ -188,10 +227,10 @@ class Docker(KeeperSandbox):
         if self._network == "host":
             return network.host_listener(port)
         # A second container on the same loopback relays over its pipes, which reach any engine.
-        image = self._image if "python3" in self._image.programs else await images.image_for(None, ())
+        image = self.image if "python3" in self.image.programs else await images.image_for(self.engine, None)
         listener, stream = network.host_listener(0), asyncio.StreamReader()
         host_port = listener.getsockname()[1]
-        argv = [*_run(f"rigsplit-{secrets.token_hex(8)}"), "--network", f"container:{self._container}"]
+        argv = [*self.engine.run_argv(_new_name()), "--network", f"container:{self.id}"]
         argv += [
             "--entrypoint",
             "python3",
@@ -211,7 +250,7 @@ class Docker(KeeperSandbox):
         except asyncio.IncompleteReadError as error:
             listener.close()
             printed = brief(error.partial.decode(errors="replace")[-200:], 200)
-            raise Stop("sandbox_error", f"cannot listen on port {port}: {printed}") from error
+            raise Stop("sandbox_error", Phrase("container_cannot_listen", port=port, said=printed)) from error
         self.cleanup.callback(asyncio.create_task(Relay(process.send).receive(stream, host_port)).cancel)
         return listener
 
@@ -233,37 +272,5 @@ def _fingerprint(member: tarfile.TarInfo, tar: tarfile.TarFile) -> str:
     return snapshot.fingerprint(mode | stat.S_IFREG, blocks, member.size)
 
 
-def _run(name: str) -> list[str]:
-    """Return a `docker run` command. The container is removed when its input ends, even if rigsplit is
-    killed.
-    """
-    owner = f"{_OWNER}={_machine()}/{os.getpid()}"
-    return ["docker", "run", "-i", "--rm", "--log-driver", "none", "--name", name, "--label", owner]
-
-
-def _machine() -> str:
-    """Name this host and its process namespace. A process id has a meaning only within them."""
-    space = "/proc/self/ns/pid"
-    return f"{socket.gethostname()}-{os.stat(space).st_ino if os.path.exists(space) else 0}"
-
-
-async def _network(task: Task) -> str:
-    return await images.open_network() if task.environment.network else "none"
-
-
-async def reap() -> None:
-    """Removes containers whose owner on this machine has died."""
-    argv = [
-        "docker",
-        "ps",
-        "--all",
-        "--filter",
-        f"label={_OWNER}",
-        "--format",
-        f'{{{{.ID}}}} {{{{.Label "{_OWNER}"}}}}',
-    ]
-    for line in (await call(argv, STEP_SECONDS)).text.splitlines():
-        container, _, owner = line.partition(" ")
-        machine, _, pid = owner.rpartition("/")
-        if machine == _machine() and pid.isdigit() and not psutil.pid_exists(int(pid)):
-            await call(["docker", "rm", "--force", "--volumes", container], STEP_SECONDS)
+def _new_name() -> str:
+    return f"rigsplit-{secrets.token_hex(8)}"

@@ -1,0 +1,1 @@
+"""Sandboxes in containers. Start reading at docker.py."""

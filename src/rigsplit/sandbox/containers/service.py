@@ -1,0 +1,148 @@
+"""Starts a container as its task describes it: its entrypoint, users, variables and healthchecks."""
+
+import asyncio
+import contextlib
+import os
+import shlex
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from rigsplit.core.errors import Stop
+from rigsplit.core.phrase import Phrase
+from rigsplit.core.service import Healthcheck, Service
+from rigsplit.core.text import brief
+from rigsplit.sandbox import environment, programs
+from rigsplit.sandbox.containers.container import Container
+from rigsplit.sandbox.containers.start_up import PROBE, StartUp, read_start_up
+
+_ENTRYPOINT_SECONDS = 15  # some never start the command that they are given
+_COMMAND_SECONDS = 3  # for a service's command to start its servers, where no healthcheck tells
+_HEALTHY_SECONDS = 600
+
+
+@dataclass(frozen=True)
+class AtStart:
+    """What the verifier must know of the container as it was before the agent could change it."""
+
+    had_tests_folder: bool
+    verifier_path: dict[str, str]
+
+
+def with_host_values(env: Mapping[str, str], service: Service) -> dict[str, str]:
+    """Replace each `${NAME}` with the host's value, where the config allows that variable."""
+    host = {f"${{{name}}}": os.environ.get(name, "") for name in service.host_variables}
+    return {name: host.get(value, value) for name, value in env.items()}
+
+
+async def start_service(box: Container, service: Service, argv: list[str]) -> AtStart:
+    """`argv` is the engine's `run` command, with the options that every container has."""
+    box.workspace = os.path.normpath(service.workspace or box.image.workdir or "/")
+    box.agent_user, box.script_user = service.agent_user, "0"
+    variables = environment.task_variables(box.task) | with_host_values(service.env, service)
+    box.agent_env = box.check_env = variables
+    await _start_keeper(box, service, [*argv, *await _options(box, service)])
+    had_tests_folder = await _make_folders(box, service)
+    if box.image.entrypoint or service.command:
+        await _start_entrypoint(box, service)
+    if box.image.has_healthcheck:
+        await _await_image_health(box, service.build.seconds if service.build else _HEALTHY_SECONDS)
+    for check in service.healthchecks:
+        await _await_health(box, check)
+    of_agent = of_verifier = await _read_start_up(box, service.agent_user)
+    if (verifier := box.task.verifier) and verifier.user != service.agent_user:
+        of_verifier = await _read_start_up(box, verifier.user)
+    box.agent_env = variables | of_agent.variables
+    # Tests read no start-up file, so a program that they find in the image must stay the one they get.
+    return AtStart(had_tests_folder, of_verifier.fallback_path)
+
+
+async def _options(box: Container, service: Service) -> list[str]:
+    options = [f"--add-host={host}" for host in service.hosts]
+    options += [f"--tmpfs={folder}" for folder in service.tmpfs]
+    if service.cpus:
+        options.append(f"--cpus={min(service.cpus, await box.engine.cpus()):g}")
+    if service.user:
+        options.append(f"--user={service.user}")
+    if service.workdir:
+        options.append(f"--workdir={service.workdir}")
+    if service.hostname:
+        options += [f"--hostname={service.hostname}", f"--add-host={service.hostname}:127.0.0.1"]
+    if service.shm_mb:
+        options.append(f"--shm-size={service.shm_mb}m")
+    return options
+
+
+async def _start_keeper(box: Container, service: Service, argv: list[str]) -> None:
+    """The keeper stays the first process, so that the container still ends with its input."""
+    box.start_keeper([*argv, "--entrypoint", "bash", box.image.id, *programs.BOOT])
+    assert box.keeper
+    command = service.command or ("sh", "-c", "echo '[entered]'; exec sleep infinity")
+    start = shlex.join([*box.image.entrypoint, *command])
+    keeper = f"""{programs.exports(box.agent_env)} >/dev/null; echo ready; read -r _
+        {{ {start} </dev/null; echo "[the entrypoint exited $?]"; }} &
+        while read -r _; do :; done"""
+    box.keeper.send(programs.frame(keeper))
+    await box.wait_for_keeper_output(b"ready\n")
+
+
+async def _make_folders(box: Container, service: Service) -> bool:
+    """Return whether the image has a /tests of its own."""
+    folder, owner = shlex.quote(box.workspace), box.owner(service.agent_user)
+    files = bytes(service.workspace_archive)
+    # Any call of ours would make the workspace, so the engine is asked whether the image has it.
+    found = await box.engine.call("exec", "--user", "0", box.id, "bash", "-c", "[[ -d $0 ]]", box.workspace)
+    printed = await box.run_step(
+        Phrase("step_set_up_container"),
+        f"""mkdir -p /logs/{{agent,verifier,artifacts}} /solution {folder}
+        chmod 777 /logs/{{agent,verifier,artifacts}}; chown {owner} /solution
+        {f"chown {owner} {folder}" if found.exit_code != 0 else ""}
+        {f"tar -xmof - -C {folder}" if files else ""}
+        [[ ! -e /tests ]] || echo found""",
+        files,
+    )
+    return "found" in printed
+
+
+async def _start_entrypoint(box: Container, service: Service) -> None:
+    assert box.keeper
+    box.keeper.send(b"\n")
+    if not service.command:
+        with contextlib.suppress(TimeoutError):
+            entered = box.wait_for_keeper_output(rb"\[entered\]|\[the entrypoint exited")
+            await asyncio.wait_for(entered, _ENTRYPOINT_SECONDS)
+    if not service.healthchecks:  # Give the servers that it started a moment.
+        await asyncio.sleep(_COMMAND_SECONDS if service.command else 1)
+    if b"[the entrypoint exited" in box.keeper_output.kept:
+        raise Stop("sandbox_error", Phrase.literal(brief(box.keeper_output.take(0).text[-400:], 400)))
+
+
+async def _await_image_health(box: Container, seconds: float) -> None:
+    deadline = time.monotonic() + seconds
+    while (state := await box.inspect("{{with .State.Health}}{{.Status}}{{end}}")) != "healthy":
+        if state != "starting" or time.monotonic() > deadline:
+            raise Stop("sandbox_error", Phrase("image_not_healthy", state=brief(state)))
+        await asyncio.sleep(0.5)
+
+
+async def _await_health(box: Container, check: Healthcheck) -> None:
+    counted_from, failures = time.monotonic() + check.start_period_sec, 0
+    while True:
+        in_start_period = time.monotonic() < counted_from
+        output = await box.run_as(None, programs.execute(["bash", "-c", check.command]), check.timeout_sec)
+        if output.exit_code == 0:
+            return
+        if not in_start_period:
+            failures += 1
+            if failures >= check.retries:
+                silent = Phrase("healthcheck_timed_out") if output.timed_out else Phrase("healthcheck_silent")
+                why = brief(output.text[-400:], 400) or silent
+                raise Stop("sandbox_error", Phrase("healthcheck_failed", why=why))
+        await asyncio.sleep(check.start_interval_sec if in_start_period else check.interval_sec)
+
+
+async def _read_start_up(box: Container, user: str | None) -> StartUp:
+    output = await box.run_as(user, PROBE)
+    if output.timed_out:
+        raise Stop("sandbox_error", Phrase("start_up_files_hang"))
+    return read_start_up(output.text, box.check_env)
