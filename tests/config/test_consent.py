@@ -118,8 +118,8 @@ def test_the_host_network_needs_consent(project, server):
         for settings in ({}, {"environment": {"network": False}, "allow_network": True}):
             with pytest.raises(InputError, match="allow_network"):
                 project.run(endpoint, sandbox="bubblewrap", **settings)
-        assert "allow_network" in project.cli("try", "tasks", expect=2)[1]
-        assert "allow_network" in project.cli("validate", "tasks", expect=1)[0]
+        for command in ("validate", "try"):
+            assert "allow_network" in project.cli(command, "tasks", expect=2)[1]
         with pytest.raises(BlockingIOError):
             server.accept()
         assert not endpoint.requests

@@ -1,8 +1,10 @@
 import os
+import socket
 
 import pytest
 
 import rigsplit
+from rigsplit.core.errors import InputError
 from rigsplit.core.files import File
 from rigsplit.core.trace import BROKEN_CHECK
 from rigsplit.run.attempt import run_attempt
@@ -136,7 +138,7 @@ async def test_a_root_process_that_keeps_writing_the_reward_fails_the_run(projec
 async def test_what_is_not_the_agents_fault_is_unscored(project, config, keys, reason, said):
     harbor_task(project, **keys)
     ending, _ = await attempt(project, config)
-    assert ending.stop_reason == reason and said in ending.detail
+    assert ending.stop_reason == reason and said in str(ending.detail)
 
 
 @pytest.mark.slow
@@ -232,3 +234,31 @@ async def test_a_compose_file_with_one_service_runs(project, config):
     ending, printed = await attempt(project, config, line, "df -m --output=size /dev/shm")
     assert printed[0] == "worker /app box red worker built noted 1\n"
     assert printed[1].split()[-1] == "32" and ending.passed
+
+
+@pytest.mark.slow
+async def test_a_build_reaches_the_host_only_with_consent(project, config):
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        if await Docker.engine.has_bridge():
+            pytest.skip("the engine has a bridge, which needs no consent")
+        server.setblocking(False)
+        harbor_task(
+            project,
+            docker=f"RUN bash -c 'echo {project.folder} >/dev/tcp/127.0.0.1/{server.getsockname()[1]}'",
+        )
+        with pytest.raises(InputError, match="allow_network"):
+            await attempt(project, config)
+        with pytest.raises(BlockingIOError):
+            server.accept()
+        await attempt(project, config | {"allow_network": True})
+        server.accept()[0].close()
+
+
+@pytest.mark.slow
+def test_rescore_replays_a_run_under_edited_tests(project, config):
+    harbor_task(project, test="bash /tests/inner.sh", files={"tests/inner.sh": TEST})
+    with Endpoint(commands("touch other.txt")) as endpoint:
+        assert not project.run(endpoint, scaffolds=["bare"], **config).runs[0].passed
+    harbor_task(project, test="bash /tests/inner.sh", files={"tests/inner.sh": TEST.replace("done", "other")})
+    project.cli("rescore", "--replay")
+    assert rigsplit.load_results(project.db).runs[0].passed

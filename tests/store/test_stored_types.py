@@ -26,11 +26,12 @@ from tests.support.project import sql
 # Regexes for the old paths of values that now stand elsewhere in the same record.
 MOVED = [
     r"\.(files|hidden_files|tests)\..*\.data$",  # to `content`
-    r"\.harbor\.context$",
+    r"\.harbor\b",  # to `service` and `check.verifier`
 ]
 # Regexes for the old paths of values that are gone on purpose. Each needs its reason.
 DROPPED = [
     r"^scores\.judge_usage\.",  # It is a model call now.
+    r"\.check\.args\.0=[0-9a-f]{32}$",  # It hashed the tests, which the check now holds.
 ]
 _CONTENT = re.compile(r"\.((files|hidden_files|tests)\..*\.data|harbor\.context)$")
 _adapter = cache(TypeAdapter)
@@ -106,7 +107,11 @@ def test_no_stored_value_is_lost(name, tmp_path):
         for table, fields, record in records(old, store):
             now = read_back(record, table)
             for path, value in leaves(fields, table):
-                if (path in now and now[path] == value) or matches(DROPPED, path):
+                if (
+                    (path in now and now[path] == value)
+                    or matches(DROPPED, path)
+                    or matches(DROPPED, f"{path}={value}")
+                ):
                     continue
                 if not (matches(MOVED, path) and (not value or value in now.values())):
                     lost[re.sub(r"\.\d+", "", path)] = value, now.get(path, "(no such field)")

@@ -192,10 +192,6 @@ class Task(Frozen):
         return self.check.verifier if self.check else None
 
     @property
-    def harbor(self) -> Service | None:
-        return self.service
-
-    @property
     def reaches_outside(self) -> bool:
         """Whether playing the task again may repeat calls to services outside the sandbox."""
         own_tools = any(source.host or source.url for source in self.tool_sources)

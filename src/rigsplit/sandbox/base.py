@@ -42,8 +42,6 @@ class Sandbox(ABC):
     isolates = True  # False if commands run as the user, and can see the host
     workspace: str = WORKSPACE  # where commands start; an image may name another folder
     how_to_enable: str | None = None  # advice that the user sees when `obstacle` finds a problem
-    # The class, as "module:Class", that runs tasks in Harbor's format for this backend. It is not inherited.
-    harbor_variant: str | None = None
 
     check_variables: Mapping[
         str, str

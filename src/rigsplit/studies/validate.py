@@ -27,7 +27,7 @@ from rigsplit.run.reference import solution_state
 from rigsplit.run.solutions import actions_of, follow, spec_without_model, task_for
 from rigsplit.run.state.handover import reads_transcript
 from rigsplit.run.watcher import NO_ISOLATION_WARNING
-from rigsplit.sandbox import isolates
+from rigsplit.sandbox import NoConsent, isolates
 from rigsplit.sandbox.snapshot import Snapshot, changes_between, without_caches
 from rigsplit.scoring.score import Rubric, score_run
 from rigsplit.tools.failure_text import looks_failed
@@ -77,8 +77,8 @@ class _Prover:
 
     async def _trial(self, *actors: Actor, solution: Solution | None = None) -> _Trial:
         task = task_for(solution or Solution(), self._task)
-        if solution and solution.script and task.harbor:  # It may use host variables that no agent gets.
-            secrets = *task.environment.secrets, *task.harbor.host_variables
+        if solution and solution.script and task.service:  # It may use host variables that no agent gets.
+            secrets = *task.environment.secrets, *task.service.host_variables
             task = task.but(environment=task.environment.but(secrets=secrets))
         events: list[Event] = []
         ending = await run_attempt(
@@ -124,16 +124,16 @@ class _Prover:
                 fail(f"wrong solution {number} passes")
             elif trial.score.passed is None:
                 lack(f"wrong solution {number} may pass: {trial.score.detail}")
-        if task.harbor:
+        if task.service:
             lack("Harbor's format has no wrong solutions or checkpoints, so the tests may be too lenient")
         elif not (task.wrong_solutions or task.same_as_solution):
             lack("no wrong solution, so the check may be too lenient")
-        if not task.checkpoints and not task.harbor:
+        if not task.checkpoints and not task.service:
             lack("no checkpoints, so a lucky pass cannot be told from an earned one")
         first, *others = self._start_states
         if paths := sorted({path for other in others for path in changes_between(first, other)}):
             # A task that asks for normalisation expects times and ids to differ, and Harbor allows them to.
-            (lack if task.normalize or task.harbor else fail)(
+            (lack if task.normalize or task.service else fail)(
                 f"setup does not give the same state twice: {', '.join(paths[:5])}"
             )
 
@@ -210,7 +210,7 @@ class _Prover:
             self.proofs.lacking.append("the local sandbox hides nothing from the agent")
             return
         task = self._task
-        solution = task.solution if task.solution and not task.harbor else Solution()
+        solution = task.solution if task.solution and not task.service else Solution()
         source = SUITE if task.source == "builtin" else task.source
         # What a sandbox hides may still be there as an empty folder or file.
         has_content = ["bash", "-c", '[[ $(find "$0" -type f -size +0) ]]', str(source)]
@@ -293,6 +293,8 @@ async def validate(
         async with places:
             try:
                 await prover.prove()
+            except NoConsent:
+                raise
             except (Stop, InputError) as error:
                 prover.proofs.failed.append(f"it cannot be run: {error}")
         each(prover.proofs)

@@ -84,7 +84,7 @@ class Check:
         self.output = as_check(found, check) if self.comparison else check or _NO_CHECK
         if self.task.check and check and check.exit_code == BROKEN_CHECK:
             name, said = self.task.check.name, brief_end(check.text, 400)
-            if self.task.harbor:
+            if self.task.verifier:
                 raise Stop("checker_error", Phrase("check_gave_no_verdict", name=name, said=said))
             raise Stop("checker_error", Phrase("script_exited", name=name, code=BROKEN_CHECK, said=said))
         self.checkpoint_outputs = dict(zip(scripts, outputs, strict=True))

@@ -43,7 +43,7 @@ class PytestFiles:
     async def note_start(self, paths: Iterable[str]) -> None:
         task = self._sandbox.task
         named = any(script and "pytest" in script.text for script in (task.check, *task.checkpoint_scripts))
-        if not task.harbor and (named or any(basename(path) in _NAMES for path in paths)):
+        if not task.verifier and (named or any(basename(path) in _NAMES for path in paths)):
             self._at_start = await self._read(paths)
 
     @property

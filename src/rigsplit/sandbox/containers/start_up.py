@@ -1,7 +1,7 @@
 """The variables that an image's start-up files give a terminal, such as an activated conda environment.
 
-Such images are made for agents that work in a terminal, and our shell reads no start-up file. So the files are read once, before
-the agent can change them.
+Such images are made for agents that work in a terminal, and our shell reads no start-up file. So the
+files are read once, before the agent can change them.
 """
 
 import re
