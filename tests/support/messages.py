@@ -1,6 +1,7 @@
 """Finds the messages that the source and the templates ask the catalogue for."""
 
 import ast
+import re
 from pathlib import Path
 
 from jinja2 import Environment, nodes
@@ -30,9 +31,11 @@ def messages():
     found = {}
     for path in sorted(SOURCE.glob("report/**/*.*")):
         read = {".py": _in_python, ".html": _in_template}.get(path.suffix)
-        calls = list(read(path)) if read else []
-        # A file that translates nothing writes only for the terminal.
-        if any(name != "plural" for name, _ in calls):
-            for name, text in calls:
+        calls = read(path) if read else ()
+        counts_in_english = (
+            re.search(r"core\.text import .*plural", path.read_text("utf-8")) if read else None
+        )
+        for name, text in calls:
+            if name != "plural" or not counts_in_english:
                 found.setdefault(f"{{count}} {text}" if name == "plural" else text, path.relative_to(SOURCE))
     return found
