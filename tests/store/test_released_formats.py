@@ -17,6 +17,7 @@ from rigsplit.store.explanations import stored_opinion
 from rigsplit.store.searches import Searches
 from rigsplit.studies.improve.search import Finding
 from tests.support.databases import DUMPS, restore
+from tests.support.endpoint import Endpoint
 from tests.support.project import commands, sql
 from tests.support.results import rigsplit as command
 
@@ -199,3 +200,26 @@ def test_another_log_of_the_same_name_takes_over_no_old_run(project):
     after, new = import_results([log], db)
     assert new == len(after.runs) and not any(run.mark for run in after.runs)
     assert rigsplit.load_results(db, "chats@1") == before
+
+
+def test_another_harness_version_reuses_no_run_and_no_fork(project, monkeypatch):
+    def counts():
+        return dict(sql(project.db, "SELECT purpose, count(*) FROM attempts GROUP BY purpose"))
+
+    def work():
+        project.run(models=models, scaffolds=["bare"])
+        first = rigsplit.load_results(project.db, "config@1").runs[0].id
+        assert command("why", first, "--repeats", "4", "--db", project.db)[0] == 0
+        assert command("adapt", "--config", project.config, "--db", project.db)[0] == 0
+
+    project.task()
+    answers = {"weak": commands(), "strong": commands("touch done.txt")}
+    with Endpoint(lambda body: answers[body["model"]](body)) as endpoint:
+        models = [{"name": name, "base_url": endpoint.url} for name in answers]
+        work()
+        once = counts()
+        work()
+        assert counts() == once and once.keys() == {"experiment", "fork", "adaptive"}
+        monkeypatch.setattr("rigsplit.core.version.HARNESS_VERSION", HARNESS_VERSION + 1)
+        work()
+    assert counts() == {purpose: 2 * count for purpose, count in once.items()}

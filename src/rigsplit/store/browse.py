@@ -28,6 +28,7 @@ class Entry(NamedTuple):
     label: str
     started: float | None
     owner: str | None
+    harness_version: int | None
     turns: int | None  # so far, while it runs
     tokens: int | None
     passed: int | None
@@ -52,7 +53,7 @@ class Entry(NamedTuple):
 
 _SCORED = ("passed", "stop_reason", "score", "seconds", "false_success", "fragile", "suspect_check")
 _DIAGNOSED = tuple(f"diagnosis.{name}" for name in ("kind", "basis", "points_at", "module"))
-_FIELDS = f"""coalesce(a.purpose, 'experiment'), a.label, a.started, a.owner,
+_FIELDS = f"""coalesce(a.purpose, 'experiment'), a.label, a.started, a.owner, a.harness_version,
     coalesce(json_extract(s.json, '$.turns'), (SELECT max(step) FROM step_records WHERE run_id = a.id)),
     a.input_tokens + a.output_tokens,
     {", ".join(f"json_extract(s.json, '$.{name}')" for name in _SCORED + _DIAGNOSED)},

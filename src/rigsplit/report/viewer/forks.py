@@ -59,11 +59,12 @@ def read_forks(store: Browser, run_id: str) -> Forks | None:
 
 
 def _by_label(runs: list[Entry]) -> list[Total]:
-    groups: dict[str, list[Entry]] = defaultdict(list)
+    """Forks that different harness versions made are not added up."""
+    groups: dict[tuple[str, int | None], list[Entry]] = defaultdict(list)
     for run in runs:
-        groups[run.label].append(run)
+        groups[run.label, run.harness_version].append(run)
     totals = []
-    for label, group in groups.items():
+    for (label, _), group in groups.items():
         scored = [run for run in group if run.passed is not None]
         totals.append(Total(worded(label), len([run for run in scored if run.passed]), len(scored), group))
     return totals
