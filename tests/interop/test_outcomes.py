@@ -65,7 +65,7 @@ def test_a_blank_outcome_is_unscored(tmp_path):
         (JSON_LINES + "\n{", ":5: this line is not a JSON object"),
         ('{"a": ' * 100_000, ":1: this line is not a JSON object"),
         (JSON_LINES.replace("true", "[1]"), "passed must be a single value"),
-        (HEADER + "".join(f"a,m{n},s,1\n" for n in range(501)), "over 500 cells"),
+        (HEADER + "".join(f"a,m{n},s,1\n" for n in range(501)), "over 500 systems"),
     ],
     ids=lambda value: repr(value[:30]),
 )

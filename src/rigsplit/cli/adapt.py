@@ -13,7 +13,7 @@ def command(
     config: shared.Config = None,
     tasks: shared.Tasks = None,
     db: shared.Db = shared.DEFAULT_DB,
-    max_tasks: Annotated[int, Option(min=1, help="Tasks to run in each cell, at most.")] = 30,
+    max_tasks: Annotated[int, Option(min=1, help="Tasks to run in each system, at most.")] = 30,
     precision: Annotated[
         float | None,
         Option(metavar="POINTS", parser=points, help="Stop once the interval is within this of the score."),

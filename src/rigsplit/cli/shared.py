@@ -37,7 +37,7 @@ Scaffolds = Annotated[
         help="bare, full, claude-code, codex, mini-swe-agent or a scaffold of the config; may be repeated.",
     ),
 ]
-Repeats = Annotated[int | None, Option("--repeats", min=1, help="Runs of each task in each cell.")]
+Repeats = Annotated[int | None, Option("--repeats", min=1, help="Runs of each task in each system.")]
 Concurrency = Annotated[int | None, Option("--concurrency", min=1, help="Runs at once.")]
 SandboxName = Annotated[str | None, Option("--sandbox", help="auto, bubblewrap, unshare, docker or local.")]
 Network = Annotated[bool, Option("--network", help="Give sandboxes the network.")]

@@ -181,7 +181,7 @@ def _name(node: Node | None, config: str | Path | None, tasks: Sequence[str | Pa
         name = node.text()
         if re.search(_SEPARATORS, name):
             node.problem(
-                f"the name {node} holds @, # or :", "these separate a name from its revision and cell"
+                f"the name {node} holds @, # or :", "these separate a name from its revision and system"
             )
         return name
     stems = [Path(os.path.abspath(path)).stem for path in ([config] if config else tasks)]

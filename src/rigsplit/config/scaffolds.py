@@ -246,7 +246,7 @@ def _read_outside(node: Node, given: dict[str, Node], base: Scaffold) -> Scaffol
     check_variables(node["env"])
     for name in filter(_PROXY_VARIABLES.fullmatch, node["env"].table()):
         node["env"][name].problem(
-            f"{name} is set for the agent, to lead it to the cell's model and the task", "remove it"
+            f"{name} is set for the agent, to lead it to the system's model and the task", "remove it"
         )
     if "command" in given:
         entries |= {"command": given["command"].text(), "agent": None}

@@ -79,8 +79,10 @@ def load_outcomes(path: Path, renamed: Mapping[str, str] | None = None) -> Resul
         len({key[1:] for key in counts}) > MOST_CELLS
         or len(tasks) * len(models) * len(scaffolds) > MOST_ENTRIES
     ):
-        limits = f"{MOST_CELLS} cells, or {MOST_ENTRIES:,} tasks × models × scaffolds"
-        raise InputError(Problem(f"the table has over {limits}", file, fix="keep the cells that you compare"))
+        limits = f"{MOST_CELLS} systems, or {MOST_ENTRIES:,} tasks × models × scaffolds"
+        raise InputError(
+            Problem(f"the table has over {limits}", file, fix="keep the systems that you compare")
+        )
     experiment = Experiment(
         name=path.name.removesuffix(".gz").rsplit(".", 1)[0],
         tasks=tuple(Task(id=task, description="") for task in tasks),

@@ -72,7 +72,7 @@ async def preview(experiment: Experiment, db: str | Path, *, fresh: bool = False
             "Models: " + ", ".join(f"{one.name} ({one.base_url or one.api})" for one in experiment.models),
             "Scaffolds: " + ", ".join(plan.scaffolds),
             "Sandbox: " + ", ".join(sorted({machine.split()[0] for machine in plan.machines.values()})),
-            f"The smallest gap between two cells that it could detect: {reach} "
+            f"The smallest gap between two systems that it could detect: {reach} "
             "(80% power, if tasks vary as they do on Terminal-Bench).",
         ]
     )
