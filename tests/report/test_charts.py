@@ -5,8 +5,7 @@ import random
 import pytest
 
 from rigsplit.report import render
-from rigsplit.report.html.figures import Axis
-from rigsplit.report.html.names import distinct
+from rigsplit.report.html.figures import Axis, distinct
 from rigsplit.report.html.tables import Entry, pieces
 from rigsplit.report.wording.blocks import Table
 from rigsplit.stats.estimates import Estimate

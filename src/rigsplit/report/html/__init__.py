@@ -10,7 +10,7 @@ from rigsplit.analysis.review import outcome, review_queue
 from rigsplit.analysis.types import Report, Run
 from rigsplit.report.html.charts import charts, statistics_charts
 from rigsplit.report.html.pages import page, policy
-from rigsplit.report.html.task_grid import TaskGrid
+from rigsplit.report.html.tables import TaskGrid
 from rigsplit.report.html.timeline import Timeline
 from rigsplit.report.wording import decision, sections
 from rigsplit.report.wording.blocks import Block, Cases, CauseGroup, Heading

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from dataclasses import replace
 from statistics import median_high
 
-from rigsplit.analysis.headline import seeming_conflicts
 from rigsplit.analysis.ranking import leaders_first, leading_pairs
 from rigsplit.analysis.types import Cell, Comparison, Factor, Report
 from rigsplit.report.html.figures import (
@@ -16,11 +15,12 @@ from rigsplit.report.html.figures import (
     Interval,
     Intervals,
     Lines,
+    Names,
     Row,
     Tiles,
     Value,
+    distinct,
 )
-from rigsplit.report.html.names import Names, distinct
 from rigsplit.report.wording.language import later, term, tr
 from rigsplit.report.wording.numbers import (
     SCORE,
@@ -31,10 +31,9 @@ from rigsplit.report.wording.numbers import (
     percent,
     points,
     rate,
-    span,
 )
 from rigsplit.report.wording.phrases import worded
-from rigsplit.report.wording.statistics import PAIRING, factor_lead
+from rigsplit.report.wording.statistics import effect_notes, effect_rows
 from rigsplit.stats.estimates import ALPHA, Estimate
 
 MOST_ROWS, MOST_COLUMNS, MOST_PANELS = 12, 6, 6
@@ -222,22 +221,11 @@ def _factors(report: Report) -> Iterator[Chart]:
     split = report.attribution
     if not split or report.modules:
         return
-    named = {
-        tr("Changing the model"): split.model,
-        tr("Changing the scaffold"): split.scaffold,
-        tr("The pairing"): split.pairing,
-    }
-    rows = [Interval(label, effect, span(effect), effect.low > 0) for label, effect in named.items()]
-    label, gap = factor_lead(split.gap)
-    rows.append(Interval(label, gap, change(gap), gap.low > 0))
+    rows = [Interval(label, effect, text, effect.low > 0) for label, effect, text in effect_rows(split)]
     note = tr(
         "Bars are 95% intervals. The model or the scaffold matters more only if the last bar is clear of 0."
     )
-    yield Chart(
-        tr("What moves the pass rate"),
-        _figure(rows),
-        [note, tr(PAIRING), *map(worded, seeming_conflicts(report, split))],
-    )
+    yield Chart(tr("What moves the pass rate"), _figure(rows), [note, effect_notes(report, split)])
 
 
 def _comparisons(report: Report, names: Names) -> Iterator[Chart]:

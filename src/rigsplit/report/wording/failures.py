@@ -78,22 +78,18 @@ def without_score(report: Report) -> Iterator[Block]:
         yield _cases(broken)
     if unrecorded := [run for run in unscored if run.stop_reason == "unrecorded_call"]:
         yield Heading(tr("Runs with a call that was never recorded"))
-        yield (
-            tr(
-                "These count as neither a pass nor a failure. Many of them may be failures, so the pass rate "
-                "may be too high. Add each call to its task's `recorded_tools`, or configure the real tools."
-            )
+        yield tr(
+            "These count as neither a pass nor a failure. Many of them may be failures, so the pass rate "
+            "may be too high. Add each call to its task's `recorded_tools`, or configure the real tools."
         )
         yield _cases(unrecorded)
     if logs := len(unscored) - len(broken) - len(unrecorded):
         yield Heading(tr("Runs with no outcome"))
-        yield (
-            tr(
-                "{runs} came from logs that do not say whether the agent did the job. Such a run counts as "
-                "neither a pass nor a failure. Read and mark them in `rigsplit view`, or have an advisor "
-                "read them with `rigsplit explain`.",
-                runs=plural(logs, "run"),
-            )
+        yield tr(
+            "{runs} came from logs that do not say whether the agent did the job. Such a run counts as "
+            "neither a pass nor a failure. Read and mark them in `rigsplit view`, or have an advisor "
+            "read them with `rigsplit explain`.",
+            runs=plural(logs, "run"),
         )
 
 

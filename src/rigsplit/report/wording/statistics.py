@@ -5,9 +5,9 @@ from collections.abc import Iterator
 
 from rigsplit.analysis.headline import seeming_conflicts
 from rigsplit.analysis.ranking import leaders_first, leading_pairs
-from rigsplit.analysis.types import Cell, Comparison, Factor, Report
+from rigsplit.analysis.types import Attribution, Cell, Comparison, Factor, Report
 from rigsplit.report.wording.blocks import MOST_ROWS, Block, Heading, Table
-from rigsplit.report.wording.language import joined, later, term, tr
+from rigsplit.report.wording.language import joined, term, tr
 from rigsplit.report.wording.numbers import (
     change,
     cost_text,
@@ -19,10 +19,9 @@ from rigsplit.report.wording.numbers import (
     rate,
     span,
 )
-from rigsplit.report.wording.phrases import worded
+from rigsplit.report.wording.phrases import sentences, worded
 from rigsplit.stats.estimates import ALPHA, Estimate
 
-PAIRING = later("The pairing is the part that neither the model nor the scaffold explains alone.")
 MOST_GROUPS = 100
 RECOVERY = ("recovered", "adapted", "repeated", "ignored")
 
@@ -32,26 +31,32 @@ def statistics(report: Report) -> Iterator[Block]:
         yield from section(report)
 
 
-def factor_lead(gap: Estimate) -> tuple[str, Estimate]:
-    """Name the gap between the two effects so that it is never negative."""
-    return (tr("Scaffold minus model"), -gap) if gap.value < 0 else (tr("Model minus scaffold"), gap)
+def effect_rows(split: Attribution) -> list[tuple[str, Estimate, str]]:
+    """Return each effect's label, estimate and text. The gap between two is named so that it is never negative."""
+    effects = {
+        tr("Changing the model"): split.model,
+        tr("Changing the scaffold"): split.scaffold,
+        tr("The pairing"): split.pairing,
+    }
+    gap = split.gap
+    label, lead = (tr("Scaffold minus model"), -gap) if gap.value < 0 else (tr("Model minus scaffold"), gap)
+    return [*((name, effect, span(effect)) for name, effect in effects.items()), (label, lead, change(lead))]
+
+
+def effect_notes(report: Report, split: Attribution) -> str:
+    pairing = tr("The pairing is the part that neither the model nor the scaffold explains alone.")
+    return joined([pairing, sentences(seeming_conflicts(report, split))])
 
 
 def _model_or_scaffold(report: Report) -> Iterator[Block]:
     if not (split := report.attribution) or report.modules:
         return
-    label, lead = factor_lead(split.gap)
     yield Heading(tr("Model or scaffold"), folded=True)
     yield Table(
         [tr("Effect on the pass rate"), tr("Points, less what luck alone would give")],
-        [
-            [tr("Changing the model"), span(split.model)],
-            [tr("Changing the scaffold"), span(split.scaffold)],
-            [tr("The pairing"), span(split.pairing)],
-            [label, change(lead)],
-        ],
+        ([label, text] for label, _, text in effect_rows(split)),
     )
-    yield joined([tr(PAIRING), *map(worded, seeming_conflicts(report, split))])
+    yield effect_notes(report, split)
     for name, levels in ((tr("Model"), split.models), (tr("Scaffold"), split.scaffolds)):
         ranked = sorted(levels.items(), key=lambda level: -level[1].value)
         yield Table([name, tr("Mean pass rate")], ([level, rate(mean)] for level, mean in ranked))
@@ -96,13 +101,11 @@ def _pairs(report: Report, factor: Factor, title: str, shared: str) -> Iterator[
     yield Table(
         [*header, tr("More tasks to show {gap} points", gap=gap), tr("Note")], map(row, pairs), MOST_ROWS
     )
-    yield (
-        tr(
-            "The leaders come first, and each row goes from the system behind to the one ahead, on the "
-            "tasks that both ran. p says how often luck alone gives such a gap: count one as real where "
-            "p is under 0.05. Holm's method adjusts p for the number of comparisons, and the ranges are "
-            "not adjusted."
-        )
+    yield tr(
+        "The leaders come first, and each row goes from the system behind to the one ahead, on the "
+        "tasks that both ran. p says how often luck alone gives such a gap: count one as real where "
+        "p is under 0.05. Holm's method adjusts p for the number of comparisons, and the ranges are "
+        "not adjusted."
     )
 
 
