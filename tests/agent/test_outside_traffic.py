@@ -8,7 +8,7 @@ import pytest
 import rigsplit
 from rigsplit.agent.outside.scripts import script_commands
 from rigsplit.core.trace import Call
-from rigsplit.interop.formats.atif_writer import as_atif
+from rigsplit.interop.formats.atif import as_atif
 from rigsplit.report.text.trace import as_text
 from rigsplit.scoring.score import Rubric, score_run
 from rigsplit.store import Store

@@ -9,15 +9,15 @@ from pathlib import Path
 import pytest
 
 from rigsplit import InputError
-from rigsplit.store import Store, Writer, locks
+from rigsplit.store import Store, Writer, database
 from tests.support.project import sql, wait_until
 
 WRITE = "INSERT INTO specs VALUES ('a', '{}')"
 
 
 def test_another_programs_lock_is_named(project, monkeypatch, caplog):
-    monkeypatch.setattr(locks, "_QUIET_SECONDS", -1)
-    monkeypatch.setattr(locks, "_PATIENT_SECONDS", 1)
+    monkeypatch.setattr(database, "_QUIET_SECONDS", -1)
+    monkeypatch.setattr(database, "_PATIENT_SECONDS", 1)
     with Writer(project.db) as store, closing(sqlite3.connect(project.db)) as other:
         other.execute("BEGIN IMMEDIATE")
         with pytest.raises(InputError, match="another program keeps the database locked"):
@@ -28,8 +28,8 @@ def test_another_programs_lock_is_named(project, monkeypatch, caplog):
 
 
 def test_another_commands_long_write_is_waited_for(project, monkeypatch, caplog):
-    monkeypatch.setattr(locks, "_PATIENT_SECONDS", 0.5)
-    monkeypatch.setattr(locks, "_QUIET_SECONDS", 1)
+    monkeypatch.setattr(database, "_PATIENT_SECONDS", 0.5)
+    monkeypatch.setattr(database, "_QUIET_SECONDS", 1)
 
     def write():
         with Writer(project.db) as second:

@@ -11,7 +11,7 @@ from rigsplit.models.prices import price_of
 from rigsplit.stats.estimates import Estimate
 from rigsplit.stats.totals import predict_total
 from rigsplit.store import Slot
-from rigsplit.store.past_runs import PastRun
+from rigsplit.store.browse import PastRun
 
 # Another model or scaffold may well use a third or three times as much. This is an allowance, not a measurement.
 ROUGH_FACTOR = 3

@@ -48,7 +48,7 @@ def _show_plan(experiment: "Experiment", db: Path, *, fresh: bool) -> None:
     from rigsplit.report.text.forecast import as_text
     from rigsplit.run.experiment import preview
     from rigsplit.store import Store
-    from rigsplit.store.past_runs import past_runs
+    from rigsplit.store.browse import past_runs
 
     plan = asyncio.run(preview(experiment, db, fresh=fresh))
     emit(plan.text)

@@ -10,7 +10,7 @@ from rigsplit.core.run_spec import RunSpec
 from rigsplit.core.score import RunResult
 from rigsplit.core.text import plural
 from rigsplit.core.trace import Trace
-from rigsplit.interop.formats.atif_writer import as_atif
+from rigsplit.interop.formats.atif import as_atif
 from rigsplit.store import Store
 
 

@@ -1,4 +1,4 @@
-"""What reports and the viewer ask of the database beyond the results: light rows, opinions and a search."""
+"""What reports, forecasts and the viewer ask of the database beyond the results."""
 
 import json
 from collections.abc import Sequence
@@ -8,12 +8,16 @@ from typing import Any, NamedTuple
 
 from pydantic import TypeAdapter
 
+from rigsplit.core.errors import UNSCORED
 from rigsplit.core.explanation import Opinion
+from rigsplit.core.messages import Usage
 from rigsplit.core.phrase import Phrase
 from rigsplit.core.score import Results, Score
 from rigsplit.store.explanations import read_opinions
 from rigsplit.store.reader import Attempt, Revision, Store
 from rigsplit.store.writer import is_alive
+
+_MOST_PAST_RUNS = 20_000  # the newest
 
 
 class Entry(NamedTuple):
@@ -235,3 +239,39 @@ def as_planned(store: Store, revision: Revision, attempt: Attempt) -> Attempt:
     task, model, scaffold, text = rows[0]
     score = Score.model_validate_json(text) if text else None
     return replace(attempt, task=task, model=model, scaffold=scaffold, score=score)
+
+
+class PastRun(NamedTuple):
+    """What a stored run used, as the ground for an estimate of new ones."""
+
+    task: str
+    model: str  # the id that was sent
+    simulated: bool
+    scaffold: str
+    turns: int
+    usage: Usage  # the agent's own
+    other_tokens: int  # those of the judge and the simulated user
+    other_usd: float
+    seconds: float  # from setup to the check
+
+
+def past_runs(store: Store) -> list[PastRun]:
+    """Return whole, scored runs that rigsplit made itself. A fork pays for only a part of a run."""
+    rows = store.query(
+        """SELECT a.task, json_extract(m.json, '$.model'), json_extract(m.json, '$.api') IS 'simulated',
+            a.scaffold, coalesce(json_extract(s.json, '$.turns'), 0),
+            coalesce(json_extract(s.json, '$.usage'), '{}'),
+            a.input_tokens + a.output_tokens, a.known_cost_usd, a.finished - a.started, a.stop_reason
+        FROM attempts a JOIN scores s ON s.run_id = a.id AND s.rubric = a.rubric
+            JOIN specs m ON m.hash = json_extract(a.spec, '$.model')
+        WHERE a.finished IS NOT NULL AND a.parent IS NULL AND a.key NOT LIKE 'imported:%'
+        ORDER BY a.started DESC LIMIT ?""",
+        _MOST_PAST_RUNS,
+    )
+    found = []
+    for task, model, simulated, scaffold, turns, text, all_tokens, all_usd, seconds, stop_reason in rows:
+        usage = Usage.model_validate_json(text)
+        if stop_reason not in UNSCORED and usage.tokens:
+            others = max(all_tokens - usage.tokens, 0), max(all_usd - usage.known_cost_usd, 0)
+            found.append(PastRun(task, model, bool(simulated), scaffold, turns, usage, *others, seconds))
+    return found

@@ -72,8 +72,8 @@ class Timeline:
 
     @staticmethod
     def raw_reply(reply: Reply) -> str:
-        """An imported reply has no body, and that of an older release's simulated model says nothing."""
-        return Timeline.text(reply.message if reply.raw in (None, {"simulated": True}) else reply.raw)
+        """An imported or simulated reply has no body."""
+        return Timeline.text(reply.message if reply.raw is None else reply.raw)
 
     @staticmethod
     def untouched(call: Call) -> str:
