@@ -22,8 +22,7 @@ from rigsplit.sandbox import choose_backend
 from rigsplit.sandbox.containers.docker import Docker
 from rigsplit.sandbox.containers.engine import OWNER, this_machine
 from rigsplit.sandbox.containers.images import image_for
-from rigsplit.sandbox.process import call
-from rigsplit.sandbox.shell import Shell
+from rigsplit.sandbox.process import Shell, call
 
 HARNESS = """
 import asyncio, resource, signal, sys

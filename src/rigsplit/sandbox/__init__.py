@@ -11,8 +11,8 @@ __all__ = ["BACKENDS", "HARD_CAP", "NoConsent", "Sandbox", "choose_backend", "is
 BACKENDS: Registry[type[Sandbox]] = Registry(
     "sandboxes",
     {
-        "bubblewrap": "rigsplit.sandbox.bubblewrap:Bubblewrap",
-        "unshare": "rigsplit.sandbox.unshare:Unshare",
+        "bubblewrap": "rigsplit.sandbox.namespaces.bubblewrap:Bubblewrap",
+        "unshare": "rigsplit.sandbox.namespaces.unshare:Unshare",
         "docker": "rigsplit.sandbox.containers.docker:Docker",
         "local": "rigsplit.sandbox.local:Local",
     },

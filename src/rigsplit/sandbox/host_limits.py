@@ -4,6 +4,7 @@ import resource
 import sys
 
 from rigsplit.core.errors import Stop
+from rigsplit.core.phrase import Phrase
 from rigsplit.core.task import Task
 
 SPARE_PROCESSES = 64  # so that a check can run when the agent has used up its own
@@ -40,6 +41,6 @@ def require_room(task: Task) -> None:
     for flag, kind, needed, unit, key in needs:
         _, hard = resource.getrlimit(kind)
         if hard != resource.RLIM_INFINITY and hard // unit < needed:
-            fix = f"raise it, or lower {key}" if key else "raise it"
-            found = f"this machine's `ulimit -H {flag}` is {hard // unit}"
-            raise Stop("sandbox_error", f"{found}, and the task needs {needed}: {fix}")
+            fix = Phrase("raise_ulimit_or_lower", key=key) if key else Phrase("raise_ulimit")
+            detail = Phrase("ulimit_too_low", flag=flag, has=hard // unit, needs=needed, fix=fix)
+            raise Stop("sandbox_error", detail)

@@ -19,6 +19,7 @@ from functools import lru_cache
 
 from rigsplit.core.errors import InputError, OutsideStop, Problem, Stop
 from rigsplit.core.files import File
+from rigsplit.core.phrase import Phrase
 from rigsplit.core.task import Script, Task
 from rigsplit.core.text import brief
 from rigsplit.core.trace import Output
@@ -27,11 +28,11 @@ from rigsplit.sandbox.archive import archive
 from rigsplit.sandbox.base import Sandbox
 from rigsplit.sandbox.cache import once
 from rigsplit.sandbox.private import keep_private
-from rigsplit.sandbox.process import Capture, Process
-from rigsplit.sandbox.shell import RESTARTED, Shell
+from rigsplit.sandbox.process import Capture, Process, Shell
 from rigsplit.sandbox.snapshot import Snapshot
 
 STEP_SECONDS = 120  # seconds for the harness's own steps, on a busy machine
+_RESTARTED = "[The shell exited. A new one has the same folder and variables.]"
 
 
 @lru_cache(maxsize=1)
@@ -73,7 +74,7 @@ class KeeperSandbox(Sandbox):
         self.check_env: dict[str, str] = {}
         self.cleanup = contextlib.ExitStack()
         self._agent_acted = False
-        self.limit_message: str | None = None
+        self.limit_message: Phrase | str | None = None
         self._processes: list[Process] = []
         self._shell = Shell()
         self._shell_process: InnerProcess | None = None
@@ -102,7 +103,7 @@ class KeeperSandbox(Sandbox):
         """Return the bash code that sets the resource limits of one call."""
         return ""
 
-    async def exceeded_limit(self) -> str | None:
+    async def exceeded_limit(self) -> Phrase | str | None:
         """Describe the limit that the sandbox has exceeded, if any. This covers limits that the kernel does
         not enforce.
         """
@@ -139,7 +140,9 @@ class KeeperSandbox(Sandbox):
                 await self.open()
             await self.forward_services()
         except OSError as error:
-            raise Stop("sandbox_error", f"the {self.name} sandbox did not start: {error}") from error
+            raise Stop(
+                "sandbox_error", Phrase("sandbox_did_not_start", name=self.name, why=str(error))
+            ) from error
         self.cleanup.callback(asyncio.create_task(self._watch()).cancel)
 
     async def forward_services(self) -> None:
@@ -165,7 +168,9 @@ class KeeperSandbox(Sandbox):
         await self.keeper.wait(STEP_SECONDS, matched)
         if not (found := re.search(pattern, bytes(self.keeper_output.kept))):
             printed = re.sub(r"(?s)\{.*\}", "", self.keeper_output.take(0).text)
-            raise Stop("sandbox_error", f"the {self.name} sandbox did not start: {brief(printed, 400)}")
+            raise Stop(
+                "sandbox_error", Phrase("sandbox_did_not_start", name=self.name, why=brief(printed, 400))
+            )
         return found
 
     async def stop(self) -> None:
@@ -193,7 +198,7 @@ class KeeperSandbox(Sandbox):
         assert self.keeper
         self.keeper.send(b"", last=True)
 
-    def stop_error(self, detail: str, otherwise: OutsideStop = "sandbox_error") -> Stop:
+    def stop_error(self, detail: Phrase | str, otherwise: OutsideStop = "sandbox_error") -> Stop:
         """Return the error for a broken sandbox. It counts against the agent only if the agent has acted."""
         return Stop("resource_limit" if self._agent_acted else otherwise, detail)
 
@@ -210,14 +215,14 @@ class KeeperSandbox(Sandbox):
             raise self.stop_error(self.limit_message, "setup_error")
         if code is not None or not self.keeper:
             # Nothing inside can kill the keeper or end its input.
-            raise Stop("sandbox_error", f"the sandbox is gone (status {code})")
+            raise Stop("sandbox_error", Phrase("sandbox_gone", status=code))
 
     def spawn(self, argv: Sequence[str], sink: Callable[[bytes], None]) -> Process:
         """Start a host process that is killed when the sandbox stops."""
         try:
             process = Process(argv, sink, self.host_env)
         except OSError as error:
-            raise Stop("sandbox_error", f"cannot enter the sandbox: {error}") from error
+            raise Stop("sandbox_error", Phrase("cannot_enter_sandbox", why=str(error))) from error
         self._processes = [*(other for other in self._processes if not other.finished), process]
         return process
 
@@ -259,7 +264,7 @@ class KeeperSandbox(Sandbox):
         killed = output.exit_code == 128 + signal.SIGKILL
         await self.ensure_alive(wait=0.25 if killed or not inner.started else 0)
         if not inner.started and not output.timed_out:
-            raise self.stop_error(f"nothing more can start in the sandbox: {brief(output.text, 400)}")
+            raise self.stop_error(Phrase("nothing_can_start", why=brief(output.text, 400)))
 
     async def _call(
         self,
@@ -293,7 +298,7 @@ class KeeperSandbox(Sandbox):
             killer = self._launch(programs.kill(str(mark), state), {"LC_ALL": "C"}, True, lambda _: None)
             if await killer.process.wait(30) != 0:
                 await self.ensure_alive(wait=1)
-                self.limit_message = "the sandbox is too busy to stop a command"
+                self.limit_message = Phrase("too_busy_to_stop")
                 return
             inner.process.resume()
             if await inner.process.wait(1) is not None:
@@ -327,7 +332,7 @@ class KeeperSandbox(Sandbox):
                 return output
             await self._raise_if_sandbox_died(inner, output)
             return output.but(
-                text=f"{output.text.removesuffix(os.linesep)}\n{RESTARTED}\n".removeprefix("\n")
+                text=f"{output.text.removesuffix(os.linesep)}\n{_RESTARTED}\n".removeprefix("\n")
             )
 
     async def run(self, argv: Sequence[str], seconds: float, stdin: bytes = b"") -> Output:
@@ -384,4 +389,4 @@ class KeeperSandbox(Sandbox):
         }
         output = await self._call("exec tar -xmof - -C /", self.check_env, stdin=archive(placed))
         if output.exit_code != 0:
-            raise self.stop_error(f"cannot write the task's files: {brief(output.text, 400)}", "setup_error")
+            raise self.stop_error(Phrase("cannot_write_files", why=brief(output.text, 400)), "setup_error")

@@ -6,6 +6,7 @@ import socket
 from collections.abc import Callable
 
 from rigsplit.core.errors import InputError, Problem, Stop
+from rigsplit.core.phrase import Phrase
 from rigsplit.core.task import Task
 
 
@@ -67,4 +68,4 @@ def host_listener(port: int) -> socket.socket:
     try:
         return socket.create_server(("127.0.0.1", port))
     except OSError as error:
-        raise Stop("sandbox_error", f"cannot listen on port {port}: {error.strerror}") from error
+        raise Stop("sandbox_error", Phrase("cannot_listen", port=port, why=error.strerror)) from error

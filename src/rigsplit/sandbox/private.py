@@ -1,16 +1,20 @@
-"""Finds the user's project, so that a sandbox does not show it when it lies in a folder such as /usr."""
+"""Finds what a sandbox must not show, even in a folder such as /usr: the user's project, and answers."""
 
 import contextlib
 import os
 import re
+import sysconfig
 from collections.abc import Iterable, Iterator
+from functools import cache
 from pathlib import Path
 
+from rigsplit.core.task import Repo
 from rigsplit.sandbox.kit import PYTHON
 
 # Folders that the system shares among programs. A project may lie in one, and is never the whole of one.
 _SHARED = re.compile(r"usr|local|src|share|opt|s?bin|lib\w*|include|etc|games|python[\d.]*|\w+-packages")
 _PROJECT_FILE = re.compile(r"\.env.*|.*\.(env|ya?ml|db|sqlite3?)(-wal|-shm)?")
+_SYSTEM_PACKAGES = ("usr/lib*/python3*/*-packages", "usr/local/lib*/python3*/*-packages")
 _known: set[Path] = set()
 _databases: set[Path] = set()
 
@@ -79,3 +83,42 @@ def private_paths(system_folders: Iterable[Path], with_mounts: bool) -> set[Path
     if with_mounts:
         found |= _known
     return {path for path in found if path.exists()}
+
+
+@cache
+def own_package() -> set[Path]:
+    """Return every copy of this package, since it holds the checks and solutions of the bundled tasks."""
+    package = Path(__file__).resolve().parent.parent
+    found = {package, *(folder / "rigsplit" for folder in _package_folders())}
+    if package.parent.name == "src":  # a checkout
+        found |= {package.parent.with_name(name) for name in (".git", "tests", "build", "dist")}
+    if not PYTHON.startswith("/usr/"):
+        found.add(Path(sysconfig.get_path("stdlib"), "site-packages"))
+    return {path.resolve() for path in found if path.is_dir()}
+
+
+@cache
+def _package_folders() -> list[Path]:
+    return [folder for pattern in _SYSTEM_PACKAGES for folder in Path("/").glob(pattern)]
+
+
+def installed_copies(repo: Repo | None) -> set[Path]:
+    """Find the host's copies of a repository's package. A release may hold the change that a task asks for."""
+    if not repo:
+        return set()
+    return _copies(frozenset(_plain(name) for name in (repo.project, *repo.modules) if name))
+
+
+def _plain(name: str) -> str:
+    return name.lower().replace("-", "_")
+
+
+@cache
+def _copies(names: frozenset[str]) -> set[Path]:
+    """A copy may be a package, a module, its bytecode, or metadata such as NAME-1.0.dist-info."""
+    return {
+        path.resolve()
+        for folder in _package_folders()
+        for path in (*folder.glob("*"), *folder.glob("__pycache__/*"))
+        if _plain(re.split(r"[-.]", path.name)[0]) in names and path.exists()
+    }

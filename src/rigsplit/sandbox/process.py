@@ -4,12 +4,14 @@ import asyncio
 import codecs
 import contextlib
 import os
+import secrets
 import signal
 import subprocess
 from collections.abc import Callable, Mapping, Sequence
 
 from rigsplit.core.trace import Output
 from rigsplit.sandbox.base import HARD_CAP
+from rigsplit.sandbox.programs import encode
 
 _HALF = (HARD_CAP - 100) // 2  # leaves room for the note between head and tail
 _CONTINUATION = bytes(range(0x80, 0xC0))
@@ -182,6 +184,43 @@ class Process:
                 break
         self._close_input()
         self.exited.set_result(code if code >= 0 else 128 - code)
+
+
+class Shell:
+    """Splits the shell's stream into each command's output and exit code.
+
+    What background jobs print between commands is kept for the next command, as a terminal would show it.
+    """
+
+    def __init__(self) -> None:
+        self.capture = Capture()
+        self._token = b""
+        self._held = b""
+        self._answer: asyncio.Future[int] | None = None
+
+    def submit(self, process: Process, command: str, mark: int) -> asyncio.Future[int]:
+        self._token = b"\x02" + secrets.token_hex(8).encode()
+        self._answer = asyncio.get_running_loop().create_future()
+        process.send(b"%d %s\n%s\0" % (mark, self._token, encode(command)))
+        return self._answer
+
+    def abandon(self) -> None:
+        self.capture.feed(self._held)
+        self._held, self._answer = b"", None
+
+    def feed(self, data: bytes) -> None:
+        if self._answer is None:
+            self.capture.feed(data)
+            return
+        data, self._held = self._held + data, b""
+        before, token, after = data.partition(self._token)
+        if token and len(after) >= 3 and after[:3].isdigit():
+            self.capture.feed(before + after[3:])
+            self._answer.set_result(int(after[:3]))
+            self._answer = None
+        else:  # the answer may be split between two reads
+            self._held = data[-len(self._token) - 2 :]
+            self.capture.feed(data[: -len(self._held)])
 
 
 async def call(

@@ -18,6 +18,7 @@ from typing import IO, Literal, NamedTuple
 from weakref import WeakValueDictionary
 
 from rigsplit.core.errors import Stop
+from rigsplit.core.phrase import Phrase
 
 # Programs rebuild these at will, and they hold times and inode numbers, so they are not state.
 CACHES = (
@@ -250,7 +251,7 @@ def _blocks(file: int, size: int) -> Iterator[tuple[int, bytes]]:
 def _raise_if_host_is_short(error: OSError) -> None:
     """A file that we lacked the means to open must not look like a file that the agent changed."""
     if error.errno in (errno.EMFILE, errno.ENFILE, errno.ENOMEM):
-        raise Stop("sandbox_error", f"cannot read the sandbox's files: {error.strerror}") from error
+        raise Stop("sandbox_error", Phrase("cannot_read_files", why=error.strerror)) from error
 
 
 @contextlib.contextmanager

@@ -13,16 +13,18 @@ from functools import cache
 from pathlib import Path
 
 from rigsplit.core.errors import Stop
+from rigsplit.core.phrase import Phrase
 from rigsplit.core.task import Environment, Limits, Task
 from rigsplit.core.text import brief
-from rigsplit.sandbox import environment, layout, network
+from rigsplit.sandbox import environment, network
 from rigsplit.sandbox.base import CHECK_FILES
 from rigsplit.sandbox.cache import once
 from rigsplit.sandbox.environment import HOME, KIT, SYSTEM_PATH
 from rigsplit.sandbox.host_limits import SPARE_PROCESSES
 from rigsplit.sandbox.keeper import STEP_SECONDS, KeeperSandbox
 from rigsplit.sandbox.kit import PYTHON, host_kit
-from rigsplit.sandbox.layout import NOBODY, Mount
+from rigsplit.sandbox.namespaces import layout
+from rigsplit.sandbox.namespaces.layout import NOBODY, Mount
 from rigsplit.sandbox.process import Process, call
 from rigsplit.sandbox.snapshot import Snapshot, from_folder, top_paths
 
@@ -182,7 +184,7 @@ class NamespaceSandbox(KeeperSandbox):
             "echo 1000 >/proc/self/oom_score_adj; } 2>/dev/null;"
         )
 
-    async def exceeded_limit(self) -> str | None:
+    async def exceeded_limit(self) -> Phrase | None:
         """Check the number of processes and their total memory. The kernel limits only each one's memory."""
         limits = self.task.environment.limits
         folder = f"{self._proc}/root/proc"
@@ -191,7 +193,7 @@ class NamespaceSandbox(KeeperSandbox):
         except OSError:
             return None
         if len(pids) > limits.processes + 2 * SPARE_PROCESSES:
-            return f"the sandbox ran more than {limits.processes} processes"
+            return Phrase("too_many_processes", count=limits.processes)
 
         def megabytes(pid: str, file: str, fields: bytes) -> float:
             with contextlib.suppress(OSError), open(f"{folder}/{pid}/{file}", "rb", buffering=0) as lines:
@@ -205,9 +207,7 @@ class NamespaceSandbox(KeeperSandbox):
         used = await asyncio.to_thread(
             sum, (megabytes(pid, "smaps_rollup", b"Pss_(?:Anon|Shmem)") or resident[pid] for pid in pids)
         )
-        return (
-            f"the sandbox used more than {limits.memory_mb} MB of memory" if used > limits.memory_mb else None
-        )
+        return Phrase("too_much_memory", megabytes=limits.memory_mb) if used > limits.memory_mb else None
 
     async def wait_for_keeper_exit(self, keeper: Process) -> None:
         # Process 1 cannot finish dying until each nsenter has reaped its child.
@@ -223,7 +223,7 @@ class NamespaceSandbox(KeeperSandbox):
             return await from_folder(f"{self._proc}/root", top_paths(self.workspace, roots), earlier)
         except OSError as error:
             await self.ensure_alive(wait=1)
-            raise self.stop_error(f"cannot read the sandbox's files: {error.strerror}") from error
+            raise self.stop_error(Phrase("cannot_read_files", why=error.strerror)) from error
 
     async def forward_services(self) -> None:
         if not self.task.environment.network:
@@ -240,7 +240,7 @@ class NamespaceSandbox(KeeperSandbox):
             argv = [*join, PYTHON, "-ISc", _LISTEN, str(theirs.fileno()), str(port)]
             output = await call(argv, STEP_SECONDS, pass_fds=[theirs.fileno()])
             if output.exit_code != 0:
-                raise Stop("sandbox_error", f"cannot listen on port {port}: {brief(output.text[-120:])}")
+                raise Stop("sandbox_error", Phrase("cannot_listen", port=port, why=brief(output.text[-120:])))
             return socket.socket(fileno=socket.recv_fds(ours, 1, 1)[1][0])
 
 

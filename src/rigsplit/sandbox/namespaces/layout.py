@@ -9,10 +9,8 @@ import os
 import shutil
 import stat
 import sys
-import sysconfig
 import time
 from collections.abc import Iterator
-from functools import cache
 from pathlib import Path
 from typing import Literal, NamedTuple
 
@@ -20,9 +18,8 @@ from rigsplit.core.frozen import digest
 from rigsplit.core.task import Task
 from rigsplit.sandbox.cache import cached_folder
 from rigsplit.sandbox.environment import HOME, KIT, task_error
-from rigsplit.sandbox.installed_copies import installed_copies
 from rigsplit.sandbox.kit import PYTHON
-from rigsplit.sandbox.private import private_paths
+from rigsplit.sandbox.private import installed_copies, own_package, private_paths
 
 NOBODY = 65534  # root's sandboxes run as this user of the host
 SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64")
@@ -70,7 +67,7 @@ def with_masks(mounts: list[Mount], task: Task) -> list[Mount]:
     system = {Path(mount.source) for mount in binds if not mount.from_task}
     with_mounts = any(mount.from_task for mount in binds)
     hidden = sorted(
-        map(str, _own_package() | installed_copies(task.repo) | private_paths(system, with_mounts))
+        map(str, own_package() | installed_copies(task.repo) | private_paths(system, with_mounts))
     )
     result = []
     for mount in mounts:
@@ -102,19 +99,6 @@ def _interpreter() -> Iterator[Mount]:
     for folder in (prefix / name for prefix in prefixes for name in ("bin", "lib", "lib64", "include")):
         if folder.is_dir():
             yield Mount("bind", str(folder), str(folder.resolve()))
-
-
-@cache
-def _own_package() -> set[Path]:
-    """Return every copy of this package, since it holds the checks and solutions of the bundled tasks."""
-    package = Path(__file__).resolve().parent.parent
-    found = {package, *Path("/usr").glob("lib*/python3*/*-packages/rigsplit")}
-    found |= {*Path("/usr/local").glob("lib*/python3*/*-packages/rigsplit")}
-    if package.parent.name == "src":  # a checkout
-        found |= {package.parent.with_name(name) for name in (".git", "tests", "build", "dist")}
-    if not PYTHON.startswith("/usr/"):
-        found.add(Path(sysconfig.get_path("stdlib"), "site-packages"))
-    return {path.resolve() for path in found if path.is_dir()}
 
 
 def _etc(network: bool) -> Path:

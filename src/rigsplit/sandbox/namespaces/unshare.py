@@ -6,8 +6,8 @@ import struct
 from pathlib import Path
 
 from rigsplit.sandbox.kit import PYTHON
-from rigsplit.sandbox.layout import Mount
 from rigsplit.sandbox.namespaces import KEEPER, SHM_MB, NamespaceSandbox, program
+from rigsplit.sandbox.namespaces.layout import Mount
 
 _STAGE = "/sys"  # a folder that every host has and no mount needs, covered in the new namespace only
 # /proc is still the host's, so it gives this process's id there. `mount` wants user 0 once users are mapped,

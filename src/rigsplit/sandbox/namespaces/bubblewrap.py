@@ -2,8 +2,8 @@
 
 import os
 
-from rigsplit.sandbox.layout import Mount
 from rigsplit.sandbox.namespaces import KEEPER, SHM_MB, NamespaceSandbox, program
+from rigsplit.sandbox.namespaces.layout import Mount
 
 
 class Bubblewrap(NamespaceSandbox):
