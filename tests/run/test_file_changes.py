@@ -1,5 +1,6 @@
 """What each step changed in files, and the diagnoses that follow, in real sandboxes."""
 
+import asyncio
 import json
 
 import pytest
@@ -259,3 +260,15 @@ def test_a_passing_run_stands_in_for_a_solution(project):
         runs = project.run(models=models, scaffolds=["bare"]).runs
     [found] = [run.score.diagnosis for run in runs if not run.passed]
     assert (found.wrong_value, found.right_value) == ('"d"', '"cy"') and "passing run" in str(found.evidence)
+
+
+@pytest.mark.slow
+async def test_a_step_under_docker_has_its_diff_and_its_blame(project):
+    if obstacle := await BACKENDS["docker"].obstacle():
+        pytest.skip(obstacle)
+    guests(project)
+    lines = commands("cat late.txt", "echo cy > list.txt", "touch note")
+    score, trace = await asyncio.to_thread(project.once, lines, "bare", sandbox="docker")
+    assert changes(trace) == [[], [("modified", "list.txt")], [("added", "note")], []]
+    assert trace.steps[1].file_changes[0].diff == "@@ -1,2 +1 @@\n-ann\n-bob\n+cy\n"
+    assert trace.ending.solution_effects and score.diagnosis.step == 2

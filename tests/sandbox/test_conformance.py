@@ -10,6 +10,7 @@ from rigsplit.core.errors import InputError
 from rigsplit.core.files import File
 from rigsplit.core.task import Script
 from rigsplit.sandbox import HARD_CAP
+from rigsplit.sandbox.snapshot import changes_between, without_caches
 
 LONG = 60
 # A killed process still shows as running until it gets a CPU.
@@ -129,6 +130,21 @@ async def test_put_and_snapshot(box):
     )
     changed = {path for path, value in (await box.snapshot()).items() if before[path] != value}
     assert changed == {"/workspace/mode", "/workspace/link", "/workspace/sparse"}
+
+
+async def test_a_quick_walk_finds_what_a_full_one_does(box):
+    await box.shell("mkdir a b; echo one >a/f; echo two >b/f; echo same >same", LONG)
+    seen = await box.walk()
+    for command in (
+        "echo eno >a/f; ln -s a link; mkdir __pycache__; touch __pycache__/x",
+        "mv a c; mv b a; mv c b; chmod 700 a",
+        "mkdir -p new/deep; touch new/deep/{1..20} {1..20}; rm link",
+        "rm -r a; echo file >a; touch $'n\\xff'",
+    ):
+        await box.shell(command, LONG)
+        before, seen, full = seen, await box.walk((), seen), without_caches(await box.walk())
+        assert changes_between(before, seen) and not changes_between(without_caches(seen), full), command
+    assert (seen["/workspace/b/f"].content, seen["/workspace/same"].content) == (b"eno\n", b"same\n")
 
 
 async def test_variables_come_only_from_the_task(any_sandbox, monkeypatch):

@@ -7,6 +7,7 @@ import re
 import signal
 import socket
 import sys
+import tarfile
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
@@ -25,6 +26,16 @@ CHECK_FILES = "/.rigsplit-checks"  # It is at the top, because a folder above a 
 HARD_CAP = 1_000_000  # bytes of one command's output that are kept: the head and the tail
 # In base64, this much of an archive still fits one command's output.
 _PACK = "tar -cPf - --no-recursion --null -T - 2>/dev/null | head -c 720000 | base64"
+
+
+def archive(files: Mapping[str, File]) -> bytes:
+    """Pack files into a tar archive, which is how they get into a sandbox or an image."""
+    with tarfile.open(fileobj=(packed := io.BytesIO()), mode="w") as tar:
+        for path, file in files.items():
+            member = tarfile.TarInfo(path)
+            member.size, member.mode = len(file.data), 0o755 if file.executable else 0o644
+            tar.addfile(member, io.BytesIO(file.data))
+    return packed.getvalue()
 
 
 def _cancel(task: "asyncio.Task[Output]", *signal_details: object) -> None:

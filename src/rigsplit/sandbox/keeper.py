@@ -24,8 +24,7 @@ from rigsplit.core.task import Script, Task
 from rigsplit.core.text import brief
 from rigsplit.core.trace import Output
 from rigsplit.sandbox import environment, host_limits, network, programs
-from rigsplit.sandbox.archive import archive
-from rigsplit.sandbox.base import Sandbox
+from rigsplit.sandbox.base import Sandbox, archive
 from rigsplit.sandbox.cache import once
 from rigsplit.sandbox.private import keep_private
 from rigsplit.sandbox.process import Capture, Process, Shell
@@ -74,7 +73,7 @@ class KeeperSandbox(Sandbox):
         self.check_env: dict[str, str] = {}
         self.cleanup = contextlib.ExitStack()
         self._agent_acted = False
-        self.limit_message: Phrase | str | None = None
+        self.limit_message: Phrase | None = None
         self._processes: list[Process] = []
         self._shell = Shell()
         self._shell_process: InnerProcess | None = None
@@ -95,15 +94,15 @@ class KeeperSandbox(Sandbox):
         process.
         """
 
+    @abstractmethod
     async def read_files(self, roots: Sequence[str], earlier: Snapshot | None) -> Snapshot:
         """Do the work of `walk`, in a way that the agent cannot forge unless `earlier` is given."""
-        raise NotImplementedError
 
     def limits_code(self, guarded: bool) -> str:
         """Return the bash code that sets the resource limits of one call."""
         return ""
 
-    async def exceeded_limit(self) -> Phrase | str | None:
+    async def exceeded_limit(self) -> Phrase | None:
         """Describe the limit that the sandbox has exceeded, if any. This covers limits that the kernel does
         not enforce.
         """
@@ -198,7 +197,7 @@ class KeeperSandbox(Sandbox):
         assert self.keeper
         self.keeper.send(b"", last=True)
 
-    def stop_error(self, detail: Phrase | str, otherwise: OutsideStop = "sandbox_error") -> Stop:
+    def stop_error(self, detail: Phrase, otherwise: OutsideStop = "sandbox_error") -> Stop:
         """Return the error for a broken sandbox. It counts against the agent only if the agent has acted."""
         return Stop("resource_limit" if self._agent_acted else otherwise, detail)
 

@@ -44,9 +44,9 @@ _CACHE = re.compile("/(?:{})(?:/|$)".format("|".join(map(re.escape, CACHES)).rep
 # Past these sizes, a file is known only by its digest.
 _MAX_FILE_BYTES = 1 << 20
 _MAX_KEPT_BYTES = 128 << 20
-BLOCK = 1 << 16
-MAX_DEPTH = 200
-FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
+_BLOCK = 1 << 16
+_MAX_DEPTH = 200
+_FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 _ON_EVENT_LOOP = 0.005  # seconds; most walks are over sooner than a thread could start
 # File times move in ticks, so a file that was read this soon after a write may change again unnoticed.
 _TICK_NANOSECONDS = 50_000_000
@@ -97,7 +97,7 @@ def changes_between(before: Snapshot, now: Snapshot) -> dict[str, ChangeKind]:
     return dict(sorted(kinds.items()))
 
 
-def fingerprint(mode: int, blocks: Iterable[tuple[int, bytes]] = (), size: int = 0) -> str:
+def _fingerprint(mode: int, blocks: Iterable[tuple[int, bytes]] = (), size: int = 0) -> str:
     """Hash a file's mode, size and content. Blocks of zeros are skipped, so that sparse files are fast."""
     content = hashlib.sha256(b"%d %d " % (mode, size))
     for offset, block in blocks:
@@ -108,12 +108,12 @@ def fingerprint(mode: int, blocks: Iterable[tuple[int, bytes]] = (), size: int =
 
 def entry_of(mode: int, content: bytes) -> Entry:
     """Return the entry of a file with this content, or of a link with this target."""
-    blocks = ((offset, content[offset : offset + BLOCK]) for offset in range(0, len(content), BLOCK))
-    digest = fingerprint(mode, blocks, 0 if stat.S_ISLNK(mode) else len(content))
+    blocks = ((offset, content[offset : offset + _BLOCK]) for offset in range(0, len(content), _BLOCK))
+    digest = _fingerprint(mode, blocks, 0 if stat.S_ISLNK(mode) else len(content))
     return Entry(mode, digest, _contents.setdefault(digest, _Content(content)))
 
 
-def name_of(path: str) -> str:
+def _name_of(path: str) -> str:
     """Return the path with escapes for bytes that are not UTF-8, so that it can be stored."""
     return path if path.isascii() else os.fsencode(path).decode(errors="backslashreplace")
 
@@ -134,7 +134,7 @@ def from_archive(stream: IO[bytes], folder: str) -> Snapshot:
     with contextlib.suppress(tarfile.ReadError), tarfile.open(fileobj=stream, mode="r|") as tar:
         for member in tar:
             path, link = (
-                name_of(os.path.normpath(os.path.join(folder, name)))
+                _name_of(os.path.normpath(os.path.join(folder, name)))
                 for name in (member.name, member.linkname)
             )
             found[path] = found[link] if member.islnk() else _archived(member, tar, room)
@@ -148,13 +148,13 @@ def _archived(member: tarfile.TarInfo, tar: tarfile.TarFile, room: int) -> Entry
         return entry_of(mode | stat.S_IFLNK, os.fsencode(member.linkname))
     if not member.isfile():
         mode |= stat.S_IFDIR if member.isdir() else stat.S_IFIFO
-        return Entry(mode, fingerprint(mode))
+        return Entry(mode, _fingerprint(mode))
     mode, file = mode | stat.S_IFREG, tar.extractfile(member)
     assert file
     if member.size <= min(_MAX_FILE_BYTES, room):
         return entry_of(mode, file.read())
-    blocks = ((offset, file.read(BLOCK)) for offset in range(0, member.size, BLOCK))
-    return Entry(mode, fingerprint(mode, blocks, member.size))
+    blocks = ((offset, file.read(_BLOCK)) for offset in range(0, member.size, _BLOCK))
+    return Entry(mode, _fingerprint(mode, blocks, member.size))
 
 
 async def from_folder(
@@ -182,14 +182,14 @@ class _Walk:
         self._by_inode: dict[tuple[int, int], Entry] = {}  # Hard links are read once.
 
     def of(self, root: str, paths: Sequence[str], inside: Callable[[str], str]) -> Snapshot:
-        with opened(root, os.O_RDONLY | os.O_DIRECTORY) as top:
+        with _opened(root, os.O_RDONLY | os.O_DIRECTORY) as top:
             for path in paths:
-                with contextlib.suppress(OSError), opened_parent(top, inside(path)) as (parent, name):
+                with contextlib.suppress(OSError), _opened_parent(top, inside(path)) as (parent, name):
                     self._visit(parent, name, path)
         return self._found
 
     def _visit(self, parent: int, name: str, path: str) -> None:
-        key = name_of(path)
+        key = _name_of(path)
         if self._skips_caches and key not in self._earlier and is_cache(key):
             return
         if self._on_event_loop and time.monotonic() > self._deadline:
@@ -202,15 +202,15 @@ class _Walk:
             self._found[key] = entry = self._entry(parent, name, status, self._earlier.get(key))
             self._room -= len(entry.content or b"")
             if stat.S_ISDIR(status.st_mode):
-                if path.count("/") > MAX_DEPTH:
+                if path.count("/") > _MAX_DEPTH:
                     raise OSError
-                with opened(name, FOLDER, parent) as folder:
+                with _opened(name, _FOLDER, parent) as folder:
                     # Hidden folders such as .git come last, so that they do not use up the room for content.
                     for child in sorted(os.listdir(folder), key=lambda one: (one.startswith("."), one)):
                         self._visit(folder, child, f"{path}/{child}")
         except OSError as error:  # It is unreadable, but any change to it moves its ctime.
             _raise_if_host_is_short(error)
-            digest = fingerprint(status.st_mode, [(0, b"%d" % status.st_ctime_ns)], status.st_size)
+            digest = _fingerprint(status.st_mode, [(0, b"%d" % status.st_ctime_ns)], status.st_size)
             self._found[key] = Entry(status.st_mode, digest)
 
     def _entry(self, parent: int, name: str, status: os.stat_result, earlier: Entry | None) -> Entry:
@@ -223,29 +223,29 @@ class _Walk:
         elif stat.S_ISREG(mode):
             entry = self._by_inode[inode] = self._by_inode.get(inode) or self._read(parent, name, status)
         else:
-            entry = Entry(mode, fingerprint(mode))
+            entry = Entry(mode, _fingerprint(mode))
         return entry._replace(stamp=stamp) if status.st_ctime_ns < self._settled_before else entry
 
     def _read(self, parent: int, name: str, status: os.stat_result) -> Entry:
         mode, size = status.st_mode, status.st_size
         if self._on_event_loop and size > _MAX_FILE_BYTES:
             raise _TooSlow
-        with opened(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, parent) as file:
+        with _opened(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, parent) as file:
             if size <= min(_MAX_FILE_BYTES, self._room):
                 return entry_of(mode, os.pread(file, size, 0))
-            return Entry(mode, fingerprint(mode, _blocks(file, size), size))
+            return Entry(mode, _fingerprint(mode, _blocks(file, size), size))
 
 
 def _blocks(file: int, size: int) -> Iterator[tuple[int, bytes]]:
     offset = 0
     while offset < size:
         try:
-            offset = os.lseek(file, offset, os.SEEK_DATA) // BLOCK * BLOCK
+            offset = os.lseek(file, offset, os.SEEK_DATA) // _BLOCK * _BLOCK
         except OSError as error:
             if error.errno == errno.ENXIO:  # only a hole is left
                 return
-        yield offset, os.pread(file, BLOCK, offset)
-        offset += BLOCK
+        yield offset, os.pread(file, _BLOCK, offset)
+        offset += _BLOCK
 
 
 def _raise_if_host_is_short(error: OSError) -> None:
@@ -255,7 +255,7 @@ def _raise_if_host_is_short(error: OSError) -> None:
 
 
 @contextlib.contextmanager
-def opened(name: str, flags: int, parent: int | None = None) -> Iterator[int]:
+def _opened(name: str, flags: int, parent: int | None = None) -> Iterator[int]:
     try:
         descriptor = os.open(name, flags, dir_fd=parent)
     except OSError as error:
@@ -268,11 +268,11 @@ def opened(name: str, flags: int, parent: int | None = None) -> Iterator[int]:
 
 
 @contextlib.contextmanager
-def opened_parent(top: int, path: str) -> Iterator[tuple[int, str]]:
+def _opened_parent(top: int, path: str) -> Iterator[tuple[int, str]]:
     """Open the folder that holds `path`, one level at a time. Yield it with the path's last name."""
     *folders, name = path.strip("/").split("/")
     with contextlib.ExitStack() as stack:
         parent = top
         for folder in folders:
-            parent = stack.enter_context(opened(folder, FOLDER, parent))
+            parent = stack.enter_context(_opened(folder, _FOLDER, parent))
         yield parent, name

@@ -2,26 +2,21 @@
 
 import asyncio
 import contextlib
-import os
 import secrets
 import shlex
 import socket
-import stat
-import subprocess
-import tarfile
 from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import IO
 
 from rigsplit.core.errors import Stop
 from rigsplit.core.phrase import Phrase
 from rigsplit.core.task import Task
 from rigsplit.core.text import brief
 from rigsplit.core.trace import Output
-from rigsplit.sandbox import network, snapshot
+from rigsplit.sandbox import network
 from rigsplit.sandbox.cache import once
-from rigsplit.sandbox.containers import images
+from rigsplit.sandbox.containers import images, walk
 from rigsplit.sandbox.containers.engine import Engine
 from rigsplit.sandbox.containers.images import AGENT, Image
 from rigsplit.sandbox.host_limits import SPARE_PROCESSES
@@ -29,6 +24,7 @@ from rigsplit.sandbox.inside.relay import Relay
 from rigsplit.sandbox.keeper import STEP_SECONDS, KeeperSandbox
 from rigsplit.sandbox.kit import INSIDE
 from rigsplit.sandbox.process import Process
+from rigsplit.sandbox.snapshot import Entry, Snapshot, top_paths
 
 # One pipe keeps stdout and stderr in order. Docker closes its own pipes soon after a call ends, so the second
 # `cat` goes on reading: a server that the call started must still be able to write.
@@ -124,9 +120,7 @@ class Container(KeeperSandbox):
         """Run a step of our own as root, and return what it printed. It must succeed."""
         output = await self.run_as("0", f"set -e; cd /; {code}", stdin=stdin)
         if output.exit_code != 0:
-            raise self.stop_error(
-                str(Phrase("container_step_failed", step=step, said=brief(output.text, 400)))
-            )
+            raise self.stop_error(Phrase("container_step_failed", step=step, said=brief(output.text, 400)))
         return output.text
 
     def bash_argv(self, guarded: bool) -> list[str]:
@@ -162,10 +156,10 @@ class Container(KeeperSandbox):
         largest = self.task.environment.limits.disk_mb * 1024
         return f"{{ umask 22; ulimit -c 0 -f {largest}; echo 1000 >/proc/self/oom_score_adj; }} 2>/dev/null;"
 
-    async def exceeded_limit(self) -> str | None:
+    async def exceeded_limit(self) -> Phrase | None:
         size, limit = await self.inspect("{{.SizeRw}}", "--size"), self.task.environment.limits.disk_mb
         over = size.isdigit() and int(size) > (limit + 1) << 20
-        return str(Phrase("container_over_disk", limit=limit)) if over else None
+        return Phrase("container_over_disk", limit=limit) if over else None
 
     async def ensure_alive(self, wait: float = 0) -> None:
         # The engine's `run` exits a moment after its container, so the engine itself is asked.
@@ -182,41 +176,20 @@ class Container(KeeperSandbox):
         if await keeper.wait(10) != 0:
             await self.engine.remove(self.id)
 
-    async def snapshot(self, roots: Sequence[str] = ()) -> dict[str, str]:
+    async def read_files(self, roots: Sequence[str], earlier: Snapshot | None) -> Snapshot:
         await self.ensure_alive()
-        if (
-            self.workspace == "/"
-        ):  # The whole image is too much to hash, so the engine says what differs from it.
+        # The whole image is too much to read, so the engine says what differs from it.
+        if self.workspace == "/":
             lines = (await self.engine.call("diff", self.id)).text.splitlines()
-            return {line[2:]: line[0] for line in lines if line[1:3] == " /"}
-        found: dict[str, str] = {}
-        for path in snapshot.top_paths(self.workspace, roots):
-            try:
-                copied = await asyncio.to_thread(self._copy_out, path)
-            except OSError as error:
-                raise Stop("sandbox_error", Phrase("container_files_unreadable", error=str(error))) from error
-            if not copied:
-                await self.ensure_alive(wait=1)
-            found |= copied
-        return found
-
-    def _copy_out(self, path: str) -> dict[str, str]:
-        """Hash the files under `path`. The engine makes the archive, so the agent cannot forge it."""
-        found: dict[str, str] = {}
-        argv = [self.engine.program, "cp", f"{self.id}:{path}", "-"]
-        with (
-            subprocess.Popen(
-                argv, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, start_new_session=True
-            ) as cp,
-            contextlib.suppress(tarfile.ReadError),  # there is no such path
-            tarfile.open(fileobj=cp.stdout, mode="r|") as tar,
-        ):
-            for member in tar:
-                name, link = (
-                    snapshot.name_of(os.path.normpath(os.path.join(os.path.dirname(path), name)))
-                    for name in (member.name, member.linkname)
-                )
-                found[name] = found[link] if member.islnk() else _fingerprint(member, tar)
+            return {line[2:]: Entry(0, line[0]) for line in lines if line[1:3] == " /"}
+        tops, stamps = top_paths(self.workspace, roots), None
+        with contextlib.suppress(Stop):  # The engine can copy files even if nothing can start inside.
+            stamps = walk.stamps_in(await self._call(walk.listing_code(tops), self.check_env))
+        try:
+            found = await walk.read_container(self.engine.program, self.id, tops, stamps, earlier)
+        except OSError as error:
+            raise Stop("sandbox_error", Phrase("cannot_read_files", why=str(error))) from error
+        await self.ensure_alive(wait=0 if all(top in found for top in tops) else 1)
         return found
 
     async def forward_services(self) -> None:
@@ -250,7 +223,7 @@ class Container(KeeperSandbox):
         except asyncio.IncompleteReadError as error:
             listener.close()
             printed = brief(error.partial.decode(errors="replace")[-200:], 200)
-            raise Stop("sandbox_error", Phrase("container_cannot_listen", port=port, said=printed)) from error
+            raise Stop("sandbox_error", Phrase("cannot_listen", port=port, why=printed)) from error
         self.cleanup.callback(asyncio.create_task(Relay(process.send).receive(stream, host_port)).cancel)
         return listener
 
@@ -258,18 +231,6 @@ class Container(KeeperSandbox):
 def _csv_field(text: str) -> str:
     """Quote a field of `--mount`, which Docker reads as CSV."""
     return '"' + text.replace('"', '""') + '"'
-
-
-def _fingerprint(member: tarfile.TarInfo, tar: tarfile.TarFile) -> str:
-    mode = stat.S_IMODE(member.mode)
-    if member.issym():
-        return snapshot.fingerprint(mode | stat.S_IFLNK, [(0, os.fsencode(member.linkname))])
-    if not member.isfile():
-        return snapshot.fingerprint(mode | (stat.S_IFDIR if member.isdir() else stat.S_IFIFO))
-    file: IO[bytes] | None = tar.extractfile(member)
-    assert file
-    blocks = ((offset, file.read(snapshot.BLOCK)) for offset in range(0, member.size, snapshot.BLOCK))
-    return snapshot.fingerprint(mode | stat.S_IFREG, blocks, member.size)
 
 
 def _new_name() -> str:

@@ -16,7 +16,7 @@ from rigsplit.core.service import Build
 from rigsplit.core.task import WORKSPACE
 from rigsplit.core.text import brief
 from rigsplit.sandbox import kit
-from rigsplit.sandbox.archive import archive
+from rigsplit.sandbox.base import archive
 from rigsplit.sandbox.cache import once
 from rigsplit.sandbox.containers.engine import Engine
 from rigsplit.sandbox.environment import HOME, KIT

@@ -11,7 +11,7 @@ from rigsplit.core.service import Verifier
 from rigsplit.core.text import brief
 from rigsplit.core.trace import BROKEN_CHECK, Output
 from rigsplit.sandbox import programs
-from rigsplit.sandbox.archive import archive
+from rigsplit.sandbox.base import archive
 from rigsplit.sandbox.containers.container import Container
 from rigsplit.sandbox.containers.service import AtStart, with_host_values
 
