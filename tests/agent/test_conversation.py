@@ -12,9 +12,9 @@ from rigsplit.agent.modules.parsing import Parsing
 from rigsplit.agent.user import read_answer
 from rigsplit.core.experiment import Scaffold
 from rigsplit.core.messages import Message, Reply, ToolSpec
-from rigsplit.core.recording import RecordedAnswer
 from rigsplit.core.trace import Step, Trace
 from rigsplit.parsing.exact import read_in_conversation
+from rigsplit.run.replay import continued, rewound, whole_run
 from rigsplit.run.worker import Worker
 from rigsplit.store import Store
 from tests.support.endpoint import Endpoint, call, error, in_order, say, script, think
@@ -309,19 +309,17 @@ def test_replays_take_the_user_from_the_record_and_a_fork_then_goes_live(project
         with Store(project.db) as store:
             spec, trace = store.run_spec(run.id), store.trace(run.id)
 
-        async def again(**changes):
+        async def again(changed):
             worker, events = Worker(), []
-            ending = await worker.run(spec.but(**changes), events.append)
+            ending = await worker.run(changed, events.append)
             await worker.close()
             assert (ending.passed, ending.stop_reason) == (True, "done")
             return turns(Trace(steps=tuple(one for one in events if isinstance(one, Step))))
 
-        exchanges = [(one, trace.exchange(one)[1]) for one in trace.model_calls]
-        recorded = [RecordedAnswer(role=one.role, model=one.model, reply=reply) for one, reply in exchanges]
-        assert asyncio.run(again(recorded=tuple(recorded))) == turns(trace)
-        assert asyncio.run(again(replayed=trace.steps)) == turns(trace)
+        assert asyncio.run(again(continued(spec, trace))) == turns(trace)
+        assert asyncio.run(again(whole_run(spec, trace))) == turns(trace)
         assert len(user.requests) == 2
-        assert asyncio.run(again(replayed=trace.steps[:1])) == turns(trace)
+        assert asyncio.run(again(rewound(spec, spec, trace, 2))) == turns(trace)
     assert len(user.requests) == 3 and "That one." in sent(user.requests[2])
 
 

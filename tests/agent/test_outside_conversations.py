@@ -6,8 +6,8 @@ import json
 import pytest
 
 from rigsplit.core.conversation import told_user
-from rigsplit.core.recording import RecordedAnswer
 from rigsplit.core.trace import Step, Trace
+from rigsplit.run.replay import continued
 from rigsplit.run.worker import Worker
 from rigsplit.store import Store
 from tests.support.endpoint import Endpoint, call, error, in_order, say, script
@@ -196,13 +196,9 @@ def test_a_replay_takes_the_users_turns_from_the_record(run, project):
     assert [one.step for one in trace.model_calls if one.role == "user"] == [1, 2]
     with Store(project.db) as store:
         spec = store.run_spec(sql(project.db, "select id from runs")[0][0])
-    answers = [
-        RecordedAnswer(role=one.role, model=one.model, reply=trace.exchange(one)[1])
-        for one in trace.model_calls
-    ]
     events = []
     # Both endpoints are closed by now, so only the record can answer.
-    ending = asyncio.run(Worker().run(spec.but(recorded=tuple(answers)), events.append))
+    ending = asyncio.run(Worker().run(continued(spec, trace), events.append))
     steps = {event.number: event for event in events if isinstance(event, Step)}
-    assert (ending.stop_reason, len(turns(trace))) == ("done", 2)
+    assert (ending.stop_reason, ending.drifted_at, len(turns(trace))) == ("done", None, 2)
     assert turns(Trace(steps=tuple(steps.values()))) == turns(trace)

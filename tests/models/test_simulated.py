@@ -4,6 +4,7 @@ import pytest
 
 from rigsplit.core.experiment import ModelSpec, Scaffold
 from rigsplit.core.messages import Message
+from rigsplit.core.recording import Recording
 from rigsplit.core.run_spec import RunSpec
 from rigsplit.core.task import Action, Task
 from rigsplit.core.trace import Step
@@ -35,7 +36,7 @@ async def test_a_summary_in_any_words_is_no_turn(prompt):
     assert "working through" in (await model.complete(question)).message.content
     assert (await model.complete([*OPENING, first.message, user("a.txt")])).message.content == "pwd"
     assert (await model.complete([*OPENING, user("Say that again.")])).message.content == "ls"
-    fork = Simulated(SPEC, RUN.but(replayed=(Step(number=1, reply=first),)))
+    fork = Simulated(SPEC, RUN.but(recording=Recording(steps=(Step(number=1, reply=first),))))
     assert "working through" in (await fork.complete(question)).message.content
 
 

@@ -1,23 +1,31 @@
 """A score does not depend on how busy the machine or the model's server is."""
 
 import asyncio
+import json
 import os
+import random
 import subprocess
 import sys
-from contextlib import contextmanager
+from contextlib import asynccontextmanager, contextmanager
 
 import pytest
 
 from rigsplit.core.errors import InputError
-from rigsplit.core.experiment import ModelSpec
+from rigsplit.core.experiment import ModelSpec, Scaffold
+from rigsplit.core.messages import Message, Reply, ToolCall
+from rigsplit.core.run_spec import RunSpec
+from rigsplit.core.trace import Step
 from rigsplit.models import APIS
 from rigsplit.models.base import Model
 from rigsplit.run.budget import check_prices
+from rigsplit.run.load import load_experiment
+from rigsplit.run.worker import Worker
 from tests.support.endpoint import Endpoint, say, script
 from tests.support.project import commands, sh, sql
 
 BURN = "python3 -c 'import time\nwhile time.process_time() < 0.4: pass'"
 CROWD = 8
+RANDOM = "od -An -N8 -tu2 /dev/urandom"
 ASK = """curl -s "$OPENAI_BASE_URL/chat/completions" -d '{"messages": [{"role": "user", "content": "go"}]}'"""
 OUTSIDE = f"{ASK}; {BURN} && touch done.txt"
 
@@ -128,18 +136,116 @@ def one_at_a_time(handler, seconds):
     return answer
 
 
+def in_no_order(handler, seconds):
+    dice, waiting, free = random.Random(0), [], [True]
+
+    async def answer(body):
+        waiting.append(body)
+        while not (free[0] and dice.choice(waiting) is body):
+            await asyncio.sleep(0.001)
+        free[0], waiting[:] = False, [one for one in waiting if one is not body]
+        await asyncio.sleep(seconds)
+        free[0] = True
+        return handler(body)
+
+    return answer
+
+
+def all_at_once(handler, seconds):
+    return lambda body: handler(body).but(delay=seconds)
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(("limit", "passes"), [(4, True), (0.8, False)])
-@pytest.mark.parametrize("parallel", [False, True])
-def test_a_model_is_charged_its_own_time_and_not_our_queue(project, parallel, limit, passes):
+@pytest.mark.parametrize("server", [one_at_a_time, in_no_order, all_at_once])
+def test_a_model_is_charged_its_own_time_and_not_our_queue(project, server, limit, passes):
     project.task(timeout_seconds=limit)
-    answers = [sh("echo 1"), sh("echo 2"), sh("touch done.txt"), say("Done.")]
-    handler = one_at_a_time(script(*answers), 0.35)
-    if parallel:
-        handler = script(*(answer.but(delay=0.35) for answer in answers))
-    with Endpoint(handler) as endpoint:
+    answers = script(sh("echo 1"), sh("echo 2"), sh("touch done.txt"), say("Done."))
+    with Endpoint(server(answers, 0.35)) as endpoint:
         results = project.run(endpoint, scaffolds=["bare"], repeats=8, concurrency=8)
     assert [run.passed for run in results.runs] == [passes] * 8
+    assert len(endpoint.requests) == sql(project.db, "SELECT count(*) FROM model_calls")[0][0]
+    if server is all_at_once and passes:
+        assert len(endpoint.requests) == 4 * 8
+
+
+@pytest.mark.slow
+def test_an_outside_agent_is_not_charged_for_our_queue(project):
+    project.task(timeout_seconds=3)
+    agent = {"name": "outside", "command": f"{ASK}; {ASK}; touch done.txt"}
+    with Endpoint(one_at_a_time(script(say("Done.")), 0.4)) as endpoint:
+        results = project.run(endpoint, scaffolds=[agent], repeats=8, concurrency=8)
+    assert [run.passed for run in results.runs] == [True] * 8
+
+
+class Queued(Model):
+    """Each reply says that it took 4 s of which 3.9 s may have been a wait, or 0.1 s if it was asked alone."""
+
+    def __init__(self, *commands):
+        super().__init__(ModelSpec(name="m", model="m"))
+        self.commands, self.asked, self.is_alone = commands, [], False
+
+    @asynccontextmanager
+    async def alone(self):
+        self.is_alone = True
+        yield
+        self.is_alone = False
+
+    async def complete(self, messages, tools=(), seconds=None):
+        turn = sum(message.role == "assistant" for message in messages)
+        self.asked.append("alone" if self.is_alone else turn)
+        arguments = [json.dumps({"command": one}) for one in self.commands[turn : turn + 1]]
+        calls = tuple(ToolCall(id=f"c{turn}", name="bash", arguments=one) for one in arguments)
+        reply = Reply(message=Message(role="assistant", content="Done.", calls=calls), seconds=0.1)
+        return reply if self.is_alone else reply.but(seconds=4, maybe_queued=3.9)
+
+
+def run_with(project, model, **task):
+    """The limit leaves 0.4 s after the first reply."""
+    project.task(timeout_seconds=4.4, **task)
+    [loaded] = load_experiment(None, tasks=[str(project.folder / "tasks")], need_models=False).tasks
+    worker, steps = Worker(), {}
+    worker.model = lambda spec: model
+
+    def keep(event):
+        if isinstance(event, Step):
+            steps[event.number] = event
+
+    spec = RunSpec(task=loaded, model=model.spec, scaffold=Scaffold(name="bare"))
+    return asyncio.run(worker.run(spec, keep)), list(steps.values())
+
+
+def test_a_queue_is_refunded_when_a_reply_meets_the_limit(project):
+    model = Queued("true", "touch done.txt")
+    ending, steps = run_with(project, model)
+    assert (ending.passed, ending.stop_reason, ending.load_replays) == (True, "done", 0)
+    assert model.asked == [0, 1, "alone", 2]
+    assert [step.reply.seconds for step in steps] == pytest.approx([0.1] * 3)
+
+
+@pytest.mark.parametrize(
+    ("first", "work", "passed"),
+    [("echo same", "true", False), (RANDOM, "true", None), (RANDOM, "touch done.txt", True)],
+)
+def test_a_run_that_was_cut_off_goes_on_and_fails_only_if_it_did_not_drift(project, first, work, passed):
+    model = Queued(first, f"sleep 0.6; {work}")
+    model.complete = second_reply_is_slow(model.complete)
+    ending, _ = run_with(project, model)
+    assert (ending.passed, ending.load_replays, ending.drifted_at) == (
+        passed,
+        1,
+        1 if first == RANDOM else None,
+    )
+    assert model.asked[:3] == [0, 1, "alone"] and model.asked.count(1) == 1
+
+
+def second_reply_is_slow(complete):
+    async def ask(messages, *rest):
+        reply = await complete(messages, *rest)
+        is_second = sum(message.role == "assistant" for message in messages) == 1
+        return reply if is_second else reply.but(seconds=0, maybe_queued=0)
+
+    return ask
 
 
 def test_an_unpriced_plugin_api_with_a_cost_limit_is_refused_in_words(monkeypatch):

@@ -5,8 +5,8 @@ import pytest
 
 from rigsplit import InputError
 from rigsplit.report.text.why import replay_text
-from rigsplit.run.replay import replay_run
 from rigsplit.run.watcher import Watcher
+from rigsplit.studies.replay import replay_run
 from tests.support.endpoint import Endpoint, say, script
 from tests.support.project import commands, sh
 
@@ -41,7 +41,7 @@ def test_the_command_names_the_first_step_that_differs(project):
 def test_another_starting_state_is_reported(project):
     project.task(scripts={"setup.sh": f"{RANDOM} > key"})
     again = replayed(project, stored(project, commands("true")))
-    assert again.drift == "its starting state"
+    assert not again.same_start and again.drift
     assert "The starting state differs" in replay_text(again)
 
 

@@ -25,11 +25,13 @@ from tests.support.project import sql
 
 # Regexes for the old paths of values that now stand elsewhere in the same record.
 MOVED = [
+    r"^attempts\.recorded\b",  # to `recording.answers`
     r"\.(files|hidden_files|tests)\..*\.data$",  # to `content`
     r"\.harbor\b",  # to `service` and `check.verifier`
 ]
 # Regexes for the old paths of values that are gone on purpose. Each needs its reason.
 DROPPED = [
+    r"^attempts\.(recorded_only|replayed)\b",  # No stored run had either.
     r"^scores\.judge_usage\.",  # It is a model call now.
     r"\.check\.args\.0=[0-9a-f]{32}$",  # It hashed the tests, which the check now holds.
 ]

@@ -114,9 +114,9 @@ def test_two_edits_that_mend_different_failures_are_joined_and_an_idle_part_is_d
 
 
 def test_advice_that_comes_too_late_in_a_fork_is_still_found(db):
-    machines = Dice(lambda spec: 0 if spec.replayed else verifies(spec), steps=2)
+    machines = Dice(lambda spec: 0 if spec.recording.steps else verifies(spec), steps=2)
     result = search(db, machines, Advisor("Be kind.", "Look.", "Verify."), SMALL, repeats=1, max_runs=60)
-    assert any(spec.replayed for spec in machines.specs)
+    assert any(spec.recording.steps for spec in machines.specs)
     assert (result.outcome, result.scaffold.instructions) == ("improved", "Verify.")
 
 

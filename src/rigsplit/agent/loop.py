@@ -14,6 +14,7 @@ from rigsplit.agent.user import SimulatedUser
 from rigsplit.core.conversation import turns_so_far
 from rigsplit.core.errors import Stop
 from rigsplit.core.messages import Message, Reply, ToolCall
+from rigsplit.core.phrase import Phrase
 from rigsplit.core.run_spec import RunSpec
 from rigsplit.core.text import head_and_tail
 from rigsplit.core.trace import Call, MessageLog, Step
@@ -80,7 +81,7 @@ class Agent:
             self._stop_if_finished()
             self._meter.break_loops()
             if self._spec.scaffold.stop_when_solved and await self._solved():
-                raise Stop("done", "the check passed, so the scaffold stopped the run")
+                raise Stop("done", Phrase("stopped_when_solved"))
 
     def _stop_if_finished(self) -> None:
         """Stop if the last step ended the run. Words with which the user leaves are still answered."""
@@ -89,7 +90,7 @@ class Agent:
         step = self._run.steps[-1]
         for call in step.calls:
             if self._toolbox.ends_run(call):
-                raise Stop("done", f"{call.tool} ends the run")
+                raise Stop("done", Phrase("tool_ends_run", tool=call.tool))
         if any(not turn.answer for turn in step.user_turns):
             raise Stop("done")
         self._meter.stop_at_last_goodbye()
@@ -181,7 +182,7 @@ class Agent:
 
     def _stop_if_over(self, reply: Reply, reading: Reading) -> None:
         if reply.finish == "refusal":
-            raise Stop("refusal", "the model refused")
+            raise Stop("refusal", Phrase("model_refused"))
         if reading.unreadable and not reading.ask_again:
             raise Stop("format_error", reading.unreadable)
         if not reading.calls and not reading.unreadable and reading.speech is None:

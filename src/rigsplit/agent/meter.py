@@ -1,24 +1,32 @@
 """The harness's limits on a run, which no scaffold can switch off: turns, time, money and loops."""
 
 import asyncio
+from collections import defaultdict, deque
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 
 from rigsplit.core.changes import FileChange, bounded_files
 from rigsplit.core.errors import ModelUnusable, Stop
 from rigsplit.core.messages import Message, Reply, ToolSpec, Usage
-from rigsplit.core.recording import Playback, RecordedAnswer
+from rigsplit.core.phrase import Phrase
+from rigsplit.core.recording import RecordedAnswer
 from rigsplit.core.run_spec import RunSpec
 from rigsplit.core.trace import AGENT_ROLES, Call, Event, ModelCall, Role, Step
 from rigsplit.models.base import Model
-from rigsplit.models.conversation import Json
 
 _SHORTEST_REQUEST = 30  # seconds
 _SLOW_CALL = 1  # seconds
+_NOTABLE_SHARE = 0.1  # of the run's time; a shorter wait at a server is not worth a request
+_NO_QUEUE_ABOVE = 2 / 3  # A request that takes this share of its earlier time when alone had not waited.
+_SURE_OF_NO_QUEUE = 3  # Timing a request alone holds all runs up, so it ends after this many such results.
 
 
 # Returns what has changed in files since it was last asked. It is given the calls since then, if they are known.
 FileLook = Callable[[Sequence[Call] | None], Awaitable[tuple[FileChange, ...] | None]]
+
+
+AskAgain = Callable[[], Awaitable[Reply]]
 
 
 async def _no_look(calls: Sequence[Call] | None) -> None:
@@ -35,12 +43,18 @@ class Meter:
     ) -> None:
         self._spec, self._emit = spec, emit
         self.steps: list[Step] = []
+        self.model_calls: list[ModelCall] = []  # A recorded answer makes none.
         self.usage = Usage()
         self.seconds = 0.0  # The agent's replies and calls count. Waiting for a provider does not.
         self.lost_seconds = lost_seconds  # how long the sandbox has waited for a core
         self.look_at_files = look_at_files
-        self.playback = Playback(spec.recorded)
-        self.new_answers: list[RecordedAnswer] = []  # those that did not come from `playback`
+        # Each role and model has its own queue of recorded answers, since their order may vary.
+        self._recorded: dict[tuple[Role, str], deque[RecordedAnswer]] = defaultdict(deque)
+        for answer in spec.recording.answers:
+            self._recorded[answer.role, answer.model].append(answer)
+        self._maybe_queued = 0.0  # the part of `seconds` that may have been spent in a server's queue
+        self._longest_wait: tuple[Reply, Model, AskAgain] | None = None
+        self._queued_share: float | None = None  # how much of such time was a wait, once that is measured
 
     @property
     def seconds_left(self) -> float:
@@ -55,36 +69,92 @@ class Meter:
         self, role: Role, model: Model, messages: Sequence[Message], tools: Sequence[ToolSpec] = ()
     ) -> Reply:
         """Call the model, and record the call."""
-        if recorded := self.playback.take(role, model.spec.name):
-            self.count(role, recorded.given())
-            return recorded.given()
+        ask = partial(model.complete, messages, tools, self.request_seconds)
+        if recorded := await self.recorded(role, model.spec.name):
+            return await self.charge(role, model, recorded.given(), ask)
         try:
-            reply = await model.complete(messages, tools, self.request_seconds)
+            reply = await ask()
         except (Stop, ModelUnusable) as error:
             self.record_failure(role, model.spec.name, messages, error)
             raise
         self.record_reply(role, model.spec.name, messages, reply)
-        return reply
+        return await self.charge(role, model, reply, ask)
+
+    async def recorded(self, role: Role, model: str) -> RecordedAnswer | None:
+        """Return the recording's next answer, or None if the model must be asked."""
+        recording, queue = self._spec.recording, self._recorded[role, model]
+        if not queue:
+            if recording.then != "go_on":
+                raise Stop("done", Phrase("recording_ran_out"))
+            return None
+        answer = queue.popleft()
+        await asyncio.sleep(recording.pause(answer.given()))
+        return answer
 
     def count(self, role: Role, reply: Reply) -> None:
         """Count a reply toward the run's limits."""
         if role in AGENT_ROLES:
             self.usage += reply.usage
             self.seconds += reply.seconds
+            self._maybe_queued += reply.maybe_queued
 
-    def record_reply(
-        self, role: Role, model: str, messages: Sequence[Message], reply: Reply, response: Json | None = None
-    ) -> None:
-        self.count(role, reply)
-        self.new_answers.append(RecordedAnswer(role=role, model=model, reply=reply, response=response))
+    async def charge(self, role: Role, model: Model, reply: Reply, ask_again: AskAgain) -> Reply:
+        """Count a reply, and return it with the seconds that it was charged."""
+        self.count(role, self._without_wait(reply))
+        longest = self._longest_wait[0].maybe_queued if self._longest_wait else 0
+        if role in AGENT_ROLES and reply.maybe_queued > longest:
+            self._longest_wait = reply, model, ask_again
+        if self.seconds_left <= 0:
+            await self.refund_server_queue()
+        return self._without_wait(reply)
+
+    async def refund_server_queue(self) -> float:
+        """Time a request alone, and give back what the run waited behind our other requests. Return that.
+
+        The request that may have waited longest is sent again. If it is much faster, the server has a queue.
+        """
+        in_doubt = self._maybe_queued > _NOTABLE_SHARE * self._spec.seconds
+        if not (in_doubt and self._longest_wait and self._spec.recording.then == "go_on"):
+            return 0
+        reply, model, ask_again = self._longest_wait
+        if model.times_without_queue >= _SURE_OF_NO_QUEUE:
+            return 0
+        try:
+            async with model.alone():
+                alone = await ask_again()
+        except Stop as stop:
+            raise Stop("provider_error", Phrase("request_not_timed_alone", why=stop.detail)) from None
+        self.record_reply("timing", model.spec.name, (), alone)
+        # A shorter reply is faster for that reason too.
+        seconds = alone.seconds * max(1, reply.usage.output / max(1, alone.usage.output))
+        waited = 0 if seconds > _NO_QUEUE_ABOVE * reply.seconds else reply.seconds - seconds
+        model.times_without_queue += -1 if waited else 1
+        self._queued_share = min(1, waited / reply.maybe_queued)
+        refund, self._maybe_queued = self._queued_share * self._maybe_queued, 0
+        self.seconds -= refund
+        for index, step in enumerate(self.steps):
+            self.steps[index] = step.but(reply=self._without_wait(step.reply))
+            self._emit(self.steps[index])
+        return refund
+
+    def _without_wait(self, reply: Reply) -> Reply:
+        if self._queued_share is None:
+            return reply
+        wait = self._queued_share * reply.maybe_queued
+        return reply.but(seconds=reply.seconds - wait, waited=reply.waited + wait, maybe_queued=0)
+
+    def record_reply(self, role: Role, model: str, messages: Sequence[Message], reply: Reply) -> None:
         call = ModelCall(role=role, model=model, step=self._step_of(role), usage=reply.usage)
-        self._emit(call if call.is_turn else call.but(messages=tuple(messages), reply=reply))
+        self._record_call(call if call.is_turn else call.but(messages=tuple(messages), reply=reply))
 
     def record_failure(self, role: Role, model: str, messages: Sequence[Message], error: Exception) -> None:
-        if isinstance(error, Stop):
-            self.new_answers.append(RecordedAnswer(role=role, model=model, stop=(error.reason, error.detail)))
-        step = self._step_of(role)
-        self._emit(ModelCall(role=role, model=model, step=step, messages=tuple(messages), error=str(error)))
+        call = ModelCall(role=role, model=model, step=self._step_of(role), messages=tuple(messages))
+        reason = error.reason if isinstance(error, Stop) else "provider_error"
+        self._record_call(call.but(error=str(error), stop_reason=reason))
+
+    def _record_call(self, call: ModelCall) -> None:
+        self.model_calls.append(call)
+        self._emit(call)
 
     def _step_of(self, role: Role) -> int:
         """An outside agent's step is already recorded when the user answers it, and the loop's is not."""
@@ -121,26 +191,26 @@ class Meter:
 
     def check_time(self) -> None:
         if self.seconds_left <= 1e-6:
-            raise Stop("timeout", f"the run's {self._spec.seconds:g} s were used up")
+            raise Stop("timeout", Phrase("seconds_used_up", seconds=self._spec.seconds))
 
     def stop_at_last_goodbye(self) -> None:
         """A polite goodbye must not turn a finished conversation into one that was cut off."""
         out_of_turns = len(self.steps) >= self._spec.task.max_turns
         if out_of_turns and any(turn.ended for turn in self.steps[-1].user_turns):
-            raise Stop("done", "the user left, and the agent had no turn left to answer")
+            raise Stop("done", Phrase("no_turn_left_for_goodbye"))
 
     def before_turn(self) -> None:
         self.check_time()
         if len(self.steps) >= self._spec.task.max_turns:
-            raise Stop("max_turns", f"all {self._spec.task.max_turns} turns were used")
+            raise Stop("max_turns", Phrase("turns_used_up", count=self._spec.task.max_turns))
         self.check_budget()
 
     def check_budget(self) -> None:
         limits = self._spec.limits
         if limits.tokens is not None and self.usage.tokens >= limits.tokens:
-            raise Stop("budget", f"the run's {limits.tokens:,} tokens were used up")
+            raise Stop("budget", Phrase("tokens_used_up", count=limits.tokens))
         if limits.cost_usd is not None and self.usage.known_cost_usd >= limits.cost_usd:
-            raise Stop("budget", f"the run's ${limits.cost_usd:g} were used up")
+            raise Stop("budget", Phrase("dollars_used_up", cost=limits.cost_usd))
 
     def break_loops(self) -> None:
         task = self._spec.task
@@ -160,4 +230,4 @@ class Meter:
             for step in recent
         }
         if len(shapes) == 1:
-            raise Stop("loop_detected", f"{task.loop_limit} identical steps in a row")
+            raise Stop("loop_detected", Phrase("identical_steps", count=task.loop_limit))

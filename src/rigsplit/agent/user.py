@@ -107,6 +107,8 @@ class SimulatedUser:
                 "provider_error", Phrase("user_model_unusable", model=name, error=str(error))
             ) from None
         except Stop as error:
+            if error.reason == "done":  # A replay has reached the end of its recording.
+                raise
             raise Stop(
                 "provider_error", Phrase("user_model_failed", model=name, error=error.detail)
             ) from None

@@ -20,7 +20,7 @@ def command(
 
     from rigsplit.report.text.progress import Progress
     from rigsplit.report.text.why import replay_data, replay_text
-    from rigsplit.run.replay import replay_run
+    from rigsplit.studies.replay import replay_run
 
     replay = asyncio.run(replay_run(db, run_id, outside=outside, watcher=Progress()))
     shared.emit_as(format, replay, replay_data, replay_text)

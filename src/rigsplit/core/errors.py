@@ -41,7 +41,7 @@ class Stop(Exception):
 
 
 class Overloaded(Stop):
-    """A time limit was met while the run waited for a core, so the agent may not be to blame."""
+    """A time limit was met while the run waited behind other work, so the agent may not be to blame."""
 
     def __init__(self, why: Phrase | str, may_replay: bool = True) -> None:
         super().__init__("sandbox_error", Phrase("overloaded", why=why))
@@ -69,7 +69,7 @@ class Problem:
 
 
 class InputError(Exception):
-    """Something that the user must mend: shown without a traceback, with exit status 2."""
+    """Something that the user must fix: shown without a traceback, with exit status 2."""
 
     def __init__(self, *problems: Problem | str) -> None:
         super().__init__(*problems)

@@ -1,26 +1,22 @@
-"""Answers that a model has already given, so that a run can be played again without asking for them."""
+"""What a run has already done, so that it can be done again in a new sandbox without asking a model."""
 
-from collections import defaultdict, deque
-from collections.abc import Iterable
-from typing import Any
+from typing import Literal
 
 from rigsplit.core.errors import Stop, StopReason
 from rigsplit.core.frozen import Frozen
 from rigsplit.core.messages import Reply
 from rigsplit.core.phrase import Phrase
-from rigsplit.core.trace import Role
+from rigsplit.core.trace import Role, Step
 
-# A server that was starting had the model's thinking time to do so. A replay waits this many seconds of it.
-LONGEST_PAUSE = 3
+_LONGEST_PAUSE = 3  # seconds
 
 
 class RecordedAnswer(Frozen):
     role: Role
     model: str  # its name
     reply: Reply | None = None
-    response: dict[str, Any] | None = None  # the body that an outside agent got
-    api: str = ""  # the API of that body, if it may not be the one that the agent speaks
-    step: int = 0  # the step that was under way in the stored run
+    api: str = ""  # that of the reply's raw body, which an outside agent gets as it is if it speaks that API
+    step: int = 0  # the step that was under way
     stop: tuple[StopReason, Phrase] | None = None  # in place of a reply, such as a context overflow
 
     def given(self) -> Reply:
@@ -31,14 +27,18 @@ class RecordedAnswer(Frozen):
         return self.reply
 
 
-class Playback:
-    """Hands out recorded answers in order. Each role and model has its own, since their order may vary."""
+class Recording(Frozen):
+    """The agent starts again and is given `answers`. What it then does is compared with `steps`."""
 
-    def __init__(self, answers: Iterable[RecordedAnswer]) -> None:
-        self._queues: dict[tuple[Role, str], deque[RecordedAnswer]] = defaultdict(deque)
-        for answer in answers:
-            self._queues[answer.role, answer.model].append(answer)
+    answers: tuple[RecordedAnswer, ...] = ()  # served free of charge, before a model is asked
+    steps: tuple[Step, ...] = ()
+    # The built-in loop takes this many of the steps as its history, and only makes their calls again.
+    # So a fork's scaffold, which might read their replies differently, acts only on what follows.
+    history: int = 0
+    then: Literal["go_on", "check", "stop"] = "go_on"  # Only `go_on` asks a model.
+    stop_reason: StopReason | None = None  # what a check is told, if the run does not go on
+    paced: bool = True
 
-    def take(self, role: Role, model: str) -> RecordedAnswer | None:
-        queue = self._queues[role, model]
-        return queue.popleft() if queue else None
+    def pause(self, reply: Reply) -> float:
+        """Return how long to wait for a reply. A server that was starting had the model's thinking time."""
+        return min(reply.seconds, _LONGEST_PAUSE) if self.paced else 0

@@ -2,9 +2,8 @@
 
 from rigsplit.core.experiment import ModelSpec, RunLimits, Scaffold
 from rigsplit.core.frozen import Frozen
-from rigsplit.core.recording import RecordedAnswer
+from rigsplit.core.recording import Recording
 from rigsplit.core.task import Action, Task
-from rigsplit.core.trace import Step
 
 
 class RunSpec(Frozen):
@@ -20,10 +19,7 @@ class RunSpec(Frozen):
     limits: RunLimits = RunLimits()
     solution: tuple[Action, ...] = ()  # what a simulated model follows
     wrong_solution: tuple[Action, ...] = ()  # and what it follows when it falls into the trap
-    # The loop makes these steps' calls again before going live. An outside agent's steps are compared with them.
-    replayed: tuple[Step, ...] = ()
-    recorded: tuple[RecordedAnswer, ...] = ()  # served in order, free of charge, before a model is asked
-    recorded_only: bool = False  # an outside agent is ended when it asks for more than that
+    recording: Recording = Recording()  # what is done again before the run goes on
     perturbation: str = ""  # a harmless line for the system prompt, which tells forks apart
 
     key_variables: tuple[str, ...] = ()  # those that hold the keys of the experiment's other models

@@ -103,7 +103,7 @@ class Step(Frozen):
     file_changes: tuple[FileChange, ...] | None = None
 
 
-Role = Literal["agent", "summary", "auxiliary", "judge", "user", "advisor"]
+Role = Literal["agent", "summary", "auxiliary", "judge", "user", "advisor", "timing"]
 AGENT_ROLES: tuple[Role, ...] = ("agent", "summary", "auxiliary")  # their tokens and time are the agent's
 
 
@@ -118,6 +118,7 @@ class ModelCall(Frozen):
     messages: tuple[Message, ...] = ()
     reply: Reply | None = None
     error: str = ""
+    stop_reason: StopReason | None = None  # what the error means for a run
 
     @property
     def is_turn(self) -> bool:
@@ -156,7 +157,7 @@ class Ending(Frozen):
     load_replays: int = 0  # how often it was played again because a time limit was met under load
     had_user: bool = False  # a user was listening, so only what reached them counts as said
     opening_turns: tuple[UserTurn, ...] = ()  # what an outside agent told the user before its first step
-    drifted_at: int | None = None  # the first replayed step whose results differed
+    drifted_at: int | None = None  # the first step that went otherwise than in the recording
 
     @property
     def passed(self) -> bool | None:
@@ -179,11 +180,15 @@ class Trace(Frozen):
         log = [message for step in self.steps[:number] for message in step.request.new]
         return [message for start, end in self.steps[number - 1].request.spans for message in log[start:end]]
 
+    def reply_to(self, call: ModelCall) -> Reply | None:
+        if call.is_turn and call.step and call.step <= len(self.steps):
+            return self.steps[call.step - 1].reply
+        return call.reply
+
     def exchange(self, call: ModelCall) -> tuple[list[Message], Reply | None]:
         """Return what the model was sent in that call, and its reply if it gave one."""
-        if call.is_turn and call.step and call.step <= len(self.steps):
-            return self.sent(call.step), self.steps[call.step - 1].reply
-        return list(call.messages), call.reply
+        reply = self.reply_to(call)
+        return self.sent(call.step) if reply and call.is_turn and call.step else list(call.messages), reply
 
 
 class MessageLog:

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from contextlib import AbstractAsyncContextManager, nullcontext
 
 from rigsplit.core.experiment import ModelSpec
 from rigsplit.core.messages import Message, Reply, ToolSpec
@@ -9,6 +10,9 @@ from rigsplit.core.messages import Message, Reply, ToolSpec
 
 class Model(ABC):
     """One instance serves every run of a model, so it holds nothing of any one conversation."""
+
+    # How many more of its requests were no faster alone than were faster. See `Meter.refund_server_queue`.
+    times_without_queue = 0
 
     def __init__(self, spec: ModelSpec) -> None:
         self.spec = spec
@@ -27,6 +31,10 @@ class Model(ABC):
         Raise Stop for a context overflow, a refusal, or a provider's error that outlasts the retries.
         Raise ModelUnusable if no request to this model can work.
         """
+
+    def alone(self) -> AbstractAsyncContextManager[None]:
+        """Keep all other requests from the server while the current task asks."""
+        return nullcontext()
 
     async def close(self) -> None:  # noqa: B027 (optional for subclasses)
         """Release the connections."""

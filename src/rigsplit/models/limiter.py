@@ -1,61 +1,48 @@
-"""Limits one model's requests in flight. A rate limit or a queue at the server lowers the number for a while."""
+"""Limits one model's requests in flight. A rate limit lowers the number for a while."""
 
 import asyncio
 import math
 import time
 from collections import deque
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable
 from contextlib import asynccontextmanager
 from typing import TypeVar
 
 from rigsplit.core.messages import Reply
 from rigsplit.models.errors import RequestError
-from rigsplit.models.server_queue import ServerQueue
 
 Answer = TypeVar("Answer")
 
 
-_QUEUED_IN_A_ROW = 3  # This many replies that waited in the server's queue lower the limit.
-_FIRST_RETRY = 16  # After this many replies, more requests at once are tried again. It doubles each time.
-
-
 class TimedRequest:
-    """Measures the time that one request is charged: not its wait behind our other requests."""
+    """Times one request, and notes how much of that may have been a wait behind our other requests."""
 
-    def __init__(self, server: ServerQueue, on_reply: Callable[[], None]) -> None:
-        self._server, self._on_reply = server, on_reply
+    def __init__(self, at_server: list["TimedRequest"]) -> None:
+        self._at_server = at_server  # in the order in which they were sent
 
     async def wait_for(self, answer: Awaitable[Answer], deadline: float) -> Answer:
-        self._flight, self._deadline = self._server.send(), deadline
-        flight, loop = self._flight, asyncio.get_running_loop()
-
-        timer: asyncio.TimerHandle
-
-        def check_deadline() -> None:
-            # The deadline starts again whenever the request may have moved up in the server's queue.
-            nonlocal timer
-            if (left := max(flight.sent, flight.moved_up) + deadline - time.monotonic()) > 0:
-                timer = loop.call_later(left, check_deadline)
-            else:
-                cut_off.reschedule(0)
-
-        timer = loop.call_later(deadline, check_deadline)
+        self._deadline = deadline
+        self._sent = self._others_done = time.monotonic()
         try:
-            async with asyncio.timeout(None) as cut_off:
-                return await answer
+            async with asyncio.timeout(deadline) as self._cut_off:
+                self._at_server.append(self)
+                response = await answer
         except TimeoutError:
             raise self._too_late() from None
         finally:
-            timer.cancel()
-            self._answered = time.monotonic()
-            self._server.flights.remove(flight)
+            self._answered, place = time.monotonic(), self._at_server.index(self)
+            del self._at_server[place]
+            for other in self._at_server:
+                other._others_done = self._answered
+        for later in self._at_server[
+            place:
+        ]:  # It may have moved up in a queue, so its deadline starts again.
+            if not later._cut_off.expired():
+                later._cut_off.reschedule(asyncio.get_running_loop().time() + later._deadline)
+        return response
 
     def stamp(self, reply: Reply) -> Reply:
-        seconds = self._server.seconds_of_work(self._flight, self._answered)
-        self._on_reply()
-        if self._flight.moved_up and seconds > self._deadline:  # Alone, it would have missed the deadline.
-            raise self._too_late()
-        return reply.but(seconds=seconds)
+        return reply.but(seconds=self._answered - self._sent, maybe_queued=self._others_done - self._sent)
 
     def _too_late(self) -> RequestError:
         return RequestError("deadline", f"no whole reply within {self._deadline:.3g} s")
@@ -67,22 +54,27 @@ class RequestLimiter:
         self._active = 0
         self._queue: deque[asyncio.Future[None]] = deque()
         self._lowered_at = self._paused_until = -math.inf
-        self._server = ServerQueue()
-        self._server_room = math.inf  # how many requests the server takes without queueing them
-        self._replies_to_retry, self._retry_after = 0, _FIRST_RETRY
+        self._at_server: list[TimedRequest] = []
+        self._one_alone = asyncio.Lock()
+        self._reserved_for: asyncio.Task[object] | None = None
+        self._idle = asyncio.Event()
 
     @asynccontextmanager
     async def slot(self) -> AsyncIterator[TimedRequest]:
         """Wait for a free place, and hold it during one request."""
         turn = asyncio.get_running_loop().create_future()
-        self._queue.append(turn)
-        self._admit()
+        if self._reserved_for is asyncio.current_task():
+            self._active += 1
+            turn.set_result(None)
+        else:
+            self._queue.append(turn)
+            self._admit()
         try:
             await turn
             while (pause := self._paused_until - time.monotonic()) > 0:
                 await asyncio.sleep(pause)
             started = time.monotonic()
-            yield TimedRequest(self._server, self._fit_to_server)
+            yield TimedRequest(self._at_server)
             self.limit = min(self._maximum, self.limit + 0.5)
         except RequestError as error:
             if error.kind == "busy":
@@ -96,21 +88,24 @@ class RequestLimiter:
                 self._active -= 1
                 self._admit()
 
-    def _fit_to_server(self) -> None:
-        server = self._server
-        self._replies_to_retry -= 1
-        evidence = _QUEUED_IN_A_ROW if self._server_room == math.inf else 1
-        if server.last_was_queued and server.queued_in_a_row >= evidence:
-            if server.slots < self._server_room:
-                self._retry_after *= 2
-            self._server_room, self._replies_to_retry = server.slots, self._retry_after // 2
-        elif self._replies_to_retry <= 0 and self._queue and self._server_room < self.limit:
-            self._server_room *= 2
-            self._replies_to_retry = int(2 * self._server_room)
-        self._admit()
+    @asynccontextmanager
+    async def alone(self) -> AsyncIterator[None]:
+        """Wait until no request is in flight, and then let only those of the current task through."""
+        async with self._one_alone:
+            self._reserved_for = asyncio.current_task()
+            try:
+                while self._active:
+                    self._idle.clear()
+                    await self._idle.wait()
+                yield
+            finally:
+                self._reserved_for = None
+                self._admit()
 
     def _admit(self) -> None:
-        while self._queue and self._active + 1 <= min(self.limit, self._server_room):
+        if not self._active:
+            self._idle.set()
+        while self._queue and self._active + 1 <= self.limit and not self._reserved_for:
             if not (turn := self._queue.popleft()).cancelled():
                 self._active += 1
                 turn.set_result(None)

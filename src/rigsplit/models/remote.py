@@ -8,6 +8,7 @@ import time
 from abc import abstractmethod
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, cast
 
 from rigsplit.core.errors import ModelUnusable, Stop
@@ -208,6 +209,9 @@ class RemoteModel(Model):
                 if not self._worth_retrying(error, failures, started):
                     raise self._give_up(error, failures.total()) from error
                 await asyncio.sleep(backoff if error.wait is None else max(error.wait, backoff / 10))
+
+    def alone(self) -> AbstractAsyncContextManager[None]:
+        return self._limiter.alone()
 
     async def close(self) -> None:
         if client := self._client:

@@ -84,7 +84,7 @@ class Simulated(Model):
         self._seed = (run.seed, run.task.id, run.repeat) if run else ()
         # With no run, as for a judge, many runs share the instance. No reply may then depend on an earlier one.
         self._has_run = run is not None
-        self._under_way = bool(run and run.replayed)
+        self._under_way = bool(run and run.recording.steps)
         self._opening: Sequence[Message] = ()  # These are the messages of the first turn that it took.
 
     async def complete(

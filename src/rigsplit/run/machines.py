@@ -9,7 +9,6 @@ from rigsplit.core.errors import InputError, Problem
 from rigsplit.core.experiment import Experiment
 from rigsplit.core.run_spec import RunSpec
 from rigsplit.core.trace import Ending, Event
-from rigsplit.run.replay import Replay, replay
 from rigsplit.run.watcher import Watcher
 from rigsplit.run.worker import Worker
 from rigsplit.sandbox import choose_backend
@@ -21,9 +20,6 @@ class Machines(Protocol):
 
     async def run(self, spec: RunSpec, emit: Callable[[Event], None]) -> Ending:
         """Raise ModelUnusable if no run of this model can work, or WorkerLost if the run must start again."""
-
-    async def replay(self, spec: RunSpec, was: Ending, *, examine: bool) -> Replay:
-        """Make the calls of `spec.replayed` again, with no model."""
 
 
 class ThisMachine:
@@ -51,9 +47,6 @@ class ThisMachine:
 
     async def run(self, spec: RunSpec, emit: Callable[[Event], None]) -> Ending:
         return await self._worker.run(spec, emit)
-
-    async def replay(self, spec: RunSpec, was: Ending, *, examine: bool) -> Replay:
-        return await replay(spec, spec.replayed, was, examine=examine)
 
     async def aclose(self) -> None:
         await self._worker.close()

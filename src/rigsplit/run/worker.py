@@ -1,47 +1,19 @@
-"""The unit of work: `Worker.run(spec)` makes one run, here, on a cluster or as a fork."""
+"""The unit of work: `Worker.run(spec)` makes one run, a fork or a replay, here or on a cluster."""
 
 import asyncio
-from collections.abc import Callable
-from functools import partial
+from collections.abc import Callable, Sequence
 
 from rigsplit.agent.loop import Agent
 from rigsplit.agent.user import SimulatedUser
 from rigsplit.core.experiment import ModelSpec
-from rigsplit.core.recording import LONGEST_PAUSE
+from rigsplit.core.messages import Message, Reply, ToolSpec
 from rigsplit.core.run_spec import RunSpec
-from rigsplit.core.trace import Call, Ending, Event, Step
+from rigsplit.core.trace import Ending, Event, Step
 from rigsplit.models import APIS
 from rigsplit.models.base import Model
 from rigsplit.models.simulated import AgreeableUser, Simulated
 from rigsplit.run.attempt import Attempt, run_attempt
 from rigsplit.run.reference import solution_state, with_solution_effects
-
-
-async def replay_step(attempt: Attempt, step: Step, paced: bool = True) -> list[tuple[Call, Call]]:
-    """Makes a step's calls again, and gives each as stored and as it went now."""
-    if paced:
-        await asyncio.sleep(min(step.reply.seconds, LONGEST_PAUSE))
-    pairs = []
-    for call in step.calls:
-        if call.result is None or call.result.blocked or call.invalid:
-            continue
-        again = await attempt.toolbox.perform(
-            call, call.seconds if call.result.timed_out else attempt.spec.seconds
-        )
-        attempt.toolbox.view(again)  # hands out the same stand-ins as the first time
-        if again.fingerprint != call.fingerprint:
-            attempt.drifted_at = attempt.drifted_at or step.number
-        pairs.append((call, again))
-    attempt.meter.seconds += step.reply.seconds + sum(call.seconds for call in step.calls)
-    await attempt.meter.record_with_files(step)
-    return pairs
-
-
-async def replay(attempt: Attempt) -> None:
-    """The recorded steps stay the run's history. An outside agent takes its steps again by itself."""
-    if attempt.spec.scaffold.kind == "loop":
-        for step in attempt.spec.replayed:
-            await replay_step(attempt, step)
 
 
 class Worker:
@@ -57,48 +29,69 @@ class Worker:
         return self._models[key]
 
     async def run(self, spec: RunSpec, emit: Callable[[Event], None]) -> Ending:
-        """Raises ModelUnusable where no run of this model can work."""
-        model = Simulated(spec.model, spec) if spec.model.simulated else self.model(spec.model)
+        """Raise ModelUnusable where no run of this model can work."""
         if spec.scaffold.kind != "loop":
             from rigsplit.agent.outside.process import equipped
 
             spec = spec.but(task=equipped(spec.task, spec.scaffold))
+        then = spec.recording.then
         ending = await run_attempt(
-            spec, [replay, partial(self._work, model)], emit, reference=solution_state, live=True
+            spec, [self._work], emit, check=then != "stop", reference=solution_state, live=True
         )
-        return await with_solution_effects(spec, ending)
+        return await with_solution_effects(spec, ending) if then == "go_on" else ending
 
-    async def _work(self, model: Model, attempt: Attempt) -> None:
-        spec, user = attempt.spec, None
+    async def _work(self, attempt: Attempt) -> None:
+        spec, recording = attempt.spec, attempt.spec.recording
+        for step in recording.steps[: recording.history]:
+            await _repeat_calls(attempt, step)
+        model, user = self._model_in(spec, spec.model, Simulated), None
         if spec.task.user:
-            user = SimulatedUser(spec.task, self._user_model(spec), attempt.meter, spec.perturbation)
+            user_model = self._model_in(spec, spec.user, AgreeableUser) if spec.user else None
+            user = SimulatedUser(spec.task, user_model, attempt.meter, spec.perturbation)
         if spec.scaffold.kind == "loop":
-            await _work_in_loop(attempt, model, user)
-        else:
-            from rigsplit.run.outside import work_outside
+            if recording.then == "go_on":
+                workspace, solved = attempt.sandbox.workspace, attempt.check.solved
+                agent = Agent(spec, model, attempt.toolbox, attempt.meter, workspace, solved, user)
+                attempt.tools = agent.tools
+                await agent.work()
+        elif recording.steps or recording.then != "stop":
+            from rigsplit.run.attempt.outside import work_outside
 
-            auxiliaries = [self.model(one) for one in spec.scaffold.auxiliaries(spec.model)]
+            auxiliaries = [self._model_in(spec, one) for one in spec.scaffold.auxiliaries(spec.model)]
             await work_outside(attempt, model, auxiliaries, user)
 
-    def _user_model(self, spec: RunSpec) -> Model | None:
-        if spec.user is None:
-            return None
-        return AgreeableUser(spec.user, spec) if spec.user.simulated else self.model(spec.user)
+    def _model_in(
+        self, run: RunSpec, spec: ModelSpec, simulate: Callable[[ModelSpec, RunSpec], Model] | None = None
+    ) -> Model:
+        if run.recording.then != "go_on":
+            return _NeverAsked(spec)
+        return simulate(spec, run) if simulate and spec.simulated else self.model(spec)
 
     async def close(self) -> None:
         for model in self._models.values():
             await model.close()
 
 
-async def _work_in_loop(attempt: Attempt, model: Model, user: SimulatedUser | None) -> None:
-    agent = Agent(
-        attempt.spec,
-        model,
-        attempt.toolbox,
-        attempt.meter,
-        attempt.sandbox.workspace,
-        attempt.check.solved,
-        user,
-    )
-    attempt.tools = agent.tools
-    await agent.work()
+class _NeverAsked(Model):
+    """It gives a replay the name by which to find the recorded replies, and needs no key or plugin."""
+
+    async def complete(
+        self, messages: Sequence[Message], tools: Sequence[ToolSpec] = (), seconds: float | None = None
+    ) -> Reply:
+        raise AssertionError("a replay ends with its recorded replies")
+
+
+async def _repeat_calls(attempt: Attempt, step: Step) -> None:
+    """Record the step with the results that its calls give now. What the model was shown stays as it was."""
+    await asyncio.sleep(attempt.spec.recording.pause(step.reply))
+    attempt.meter.count("agent", step.reply)
+    calls = []
+    for call in step.calls:
+        again = call
+        if call.result and not call.result.blocked and not call.invalid:
+            limit = call.seconds if call.result.timed_out else attempt.spec.seconds
+            again = await attempt.toolbox.perform(call, limit)
+            attempt.toolbox.view(again)  # This hands out the same stand-ins as the first time.
+        calls.append(again.but(seconds=call.seconds))
+        attempt.meter.seconds += call.seconds
+    await attempt.meter.record_with_files(step.but(calls=tuple(calls)))

@@ -173,6 +173,13 @@ MIGRATIONS = [
         AND run_id NOT IN (SELECT run_id FROM model_calls WHERE role = 'judge');
     UPDATE scores SET json = json_remove(json, '$.judge_usage');
 
+    -- A failed call kept no reason. One that the agent outlived was nearly always a context overflow.
+    UPDATE model_calls SET json = json_set(json, '$.stop_reason', coalesce((
+        SELECT stop_reason FROM attempts
+        WHERE id = run_id AND stop_reason IN ('refusal', 'format_error', 'provider_error')
+    ), 'context_overflow'))
+    WHERE json_extract(json, '$.error') != '' AND role IN ('agent', 'summary', 'auxiliary');
+
     -- An intervention's detail may be a phrase, of which the view gives the English.
     DROP VIEW steps;
     CREATE VIEW steps AS
@@ -267,7 +274,15 @@ def _reshape_for_format_3(query: Query) -> None:
                     "text": text,
                 }
 
+    def recording(record: Json) -> None:
+        """An answer's `response` was a copy of its reply's raw body."""
+        record.pop("recorded_only", None)
+        record["recording"] = {"answers": record.pop("recorded")}
+        for answer in record["recording"]["answers"]:
+            answer.pop("response", None)
+
     _rewrite(query, "specs", spec)
+    _rewrite(query, "attempts", recording, "spec", holding='"recorded"')
     samples = "the model samples, since "
     for table in ("step_records", "endings", "scores"):
         _rewrite(query, table, notices, holding=samples)

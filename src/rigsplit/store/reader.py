@@ -240,7 +240,7 @@ class Store(Database):
         return self._attempts("parent = ?", run_id)
 
     def run_spec(self, run_id: str) -> RunSpec:
-        """Without `replayed`: a fork's own trace starts with those steps."""
+        """Its recording has no steps, since the run's own trace starts with them."""
         fields = json.loads(self.query("SELECT spec FROM attempts WHERE id = ?", run_id)[0][0])
         return RunSpec.model_validate(fields | {kind: self._spec(kind, fields[kind]) for kind in SPEC_TYPES})
 

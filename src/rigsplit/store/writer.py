@@ -182,7 +182,9 @@ class Writer(Store):
         return run_id
 
     def _spec_json(self, spec: RunSpec) -> str:
-        fields = spec.model_dump(mode="json", exclude={*SPEC_TYPES, "replayed"})
+        fields = spec.model_dump(
+            mode="json", exclude=dict.fromkeys(SPEC_TYPES, True) | {"recording": {"steps"}}
+        )
         return json.dumps(fields | {kind: self._save_spec(getattr(spec, kind)) for kind in SPEC_TYPES})
 
     def record(self, run_id: str, event: Event) -> None:

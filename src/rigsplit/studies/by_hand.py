@@ -5,6 +5,7 @@ from collections.abc import Callable
 from rigsplit.config.verdicts import outside_problems
 from rigsplit.core.errors import InputError, Problem
 from rigsplit.core.experiment import Experiment
+from rigsplit.core.phrase import Phrase
 from rigsplit.core.score import CheckpointResult, Finding
 from rigsplit.core.task import Checkpoint
 from rigsplit.core.trace import Ending, Trace
@@ -44,7 +45,7 @@ async def by_hand(experiment: Experiment, say: Callable[[str], None]) -> Ending:
 
 
 def _result(checkpoint: Checkpoint, ending: Ending) -> CheckpointResult:
-    finding = Finding(held=None, evidence="work done by hand leaves no calls or replies to read")
+    finding = Finding(held=None, evidence=Phrase("no_calls_by_hand"))
     if checkpoint.script:
         finding = check(checkpoint, Trace(steps=(), ending=ending))
-    return CheckpointResult(**finding.model_dump(), label=checkpoint.step, weight=0, required=True, key="")
+    return CheckpointResult(**dict(finding), label=checkpoint.step, weight=0, required=True, key="")

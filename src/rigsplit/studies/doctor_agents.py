@@ -15,8 +15,8 @@ from rigsplit.core.text import head_and_tail
 from rigsplit.core.trace import Ending, Event, Step
 from rigsplit.models.base import Model
 from rigsplit.run.attempt import Attempt, run_attempt
+from rigsplit.run.attempt.outside import work_outside
 from rigsplit.run.machines import ThisMachine
-from rigsplit.run.outside import work_outside
 from rigsplit.run.secrets import key_variables
 from rigsplit.studies.observation import Observation
 

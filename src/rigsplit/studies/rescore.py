@@ -8,22 +8,22 @@ from rigsplit.core.concurrency import together
 from rigsplit.core.errors import InputError, Problem
 from rigsplit.core.experiment import Experiment
 from rigsplit.core.frozen import digest
-from rigsplit.core.phrase import NOTHING
+from rigsplit.core.phrase import NOTHING, Phrase
 from rigsplit.core.run_spec import RunSpec
 from rigsplit.core.score import Results, RunResult, Score
 from rigsplit.core.task import Task
 from rigsplit.core.text import plural
 from rigsplit.core.trace import Ending, Trace
 from rigsplit.run.load import load_experiment
-from rigsplit.run.machines import open_machines
+from rigsplit.run.machines import Machines, open_machines
 from rigsplit.run.plan import METADATA_KEYS
-from rigsplit.run.replay import finished_trace, refuse_imported, refuse_outside, replay
-from rigsplit.run.rewind import whole_run
+from rigsplit.run.replay import whole_run
 from rigsplit.run.runner import Runner, open_runner
 from rigsplit.run.watcher import Watcher
 from rigsplit.scoring.diagnosis import diagnose_experiment
 from rigsplit.scoring.score import SCORING_KEYS, Rubric
 from rigsplit.store import Slot, Store
+from rigsplit.studies.replay import finished_trace, refuse_imported, refuse_outside, replay
 
 _CHECK_KEYS = ("check", "protect", "same_as_solution", "hidden_files")
 _START_KEYS = ("description", "files", "setup", "repo")
@@ -91,13 +91,14 @@ def _needs_replay(store: Store, run: RunResult, task: Task, asked: bool) -> bool
     return _check_differs(task, made_with) or bool(new_scripts)
 
 
-async def _checked_again(spec: RunSpec, trace: Trace, was: Ending) -> Ending:
+async def _checked_again(machines: Machines, spec: RunSpec, trace: Trace, was: Ending) -> Ending:
     """If the replay differs from the run, leave it unscored: the check would be judging another run."""
+    assert trace.ending
     if was.stop_reason == "resource_limit" or (was.passed is None and was.stop_reason != "checker_error"):
-        return was  # it never came to a check
-    again = await replay(whole_run(spec, trace), trace.steps, was)
+        return trace.ending  # It never came to a check.
+    again = await replay(machines, whole_run(spec, trace), was)
     now = again.now
-    ending = was.but(
+    ending = trace.ending.but(
         **{
             key: getattr(now, key)
             for key in ("check", "checkpoint_checks", "state_differences", "changed", "violated")
@@ -106,9 +107,7 @@ async def _checked_again(spec: RunSpec, trace: Trace, was: Ending) -> Ending:
     if now.passed is None:
         return ending.but(stop_reason=now.stop_reason, detail=now.detail)
     if again.drift or now.stop_reason != "done":
-        return ending.but(
-            stop_reason="checker_error", detail=f"the replay differed at {again.drift or 'its end'}"
-        )
+        return ending.but(stop_reason="checker_error", detail=again.drift or Phrase("replay_differed_at_end"))
     # A broken check hid how the agent stopped.
     return ending.but(stop_reason="done", detail=NOTHING) if was.passed is None else ending
 
@@ -118,7 +117,7 @@ async def _replayed_score(runner: Runner, run_id: str, rubric: Rubric, key: str)
     spec, (trace, was) = runner.store.run_spec(run_id), finished_trace(runner.store, run_id)
     if key in earlier and earlier[key].passed is not None:
         return earlier[key]
-    ending = await _checked_again(spec.but(task=rubric.task), trace, was)
+    ending = await _checked_again(runner.machines, spec.but(task=rubric.task), trace, was)
     if ending.passed is None:
         runner.watcher.say(f"warning: {run_id} ({spec.task.id}) is left unscored: {ending.detail}")
     score = await runner.scorer.score(

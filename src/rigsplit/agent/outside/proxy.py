@@ -18,7 +18,6 @@ from rigsplit.agent.outside.steps import Recorder
 from rigsplit.agent.outside.upstream import Upstream
 from rigsplit.core.errors import ModelUnusable, Overloaded, Stop
 from rigsplit.core.messages import Reply
-from rigsplit.core.recording import LONGEST_PAUSE
 from rigsplit.core.redaction import Redactor
 from rigsplit.core.run_spec import RunSpec
 from rigsplit.core.text import brief
@@ -208,17 +207,17 @@ class Proxy:
                 self.recorder.observe(redacted.messages)
                 await self._meter.note_file_changes()
             await self._enforce_limits(is_turn)
-            if recorded := self._meter.playback.take(role, model.spec.name):
+            if recorded := await self._meter.recorded(role, model.spec.name):
                 reply = recorded.given()
-                stored = recorded.response if recorded.api in ("", request.api) else None
-                response = stored or body_of(request, reply, model.spec.model)
-                if self._spec.replayed:
-                    await asyncio.sleep(min(reply.seconds, LONGEST_PAUSE))
-                self._meter.count(role, reply)
-            elif self._spec.recorded_only:
-                raise Stop("done", "the recorded replies ran out")
+                as_sent = recorded.api == request.api and isinstance(reply.raw, dict)
+                response = reply.raw if as_sent else body_of(request, reply, model.spec.model)
             else:
                 reply, response = await self._ask(role, model, request, redacted, headers)
+
+            async def ask_again() -> Reply:
+                return (await self._upstream.ask(model, request, is_turn, headers))[0]
+
+            reply = await self._meter.charge(role, model, reply, ask_again)
         self.rejected, self.unanswered, self._rejections = None, False, 0
         if is_turn:
             self.recorder.add(redacted.messages, redacted.tools, self.redactor.record(reply))
@@ -242,7 +241,7 @@ class Proxy:
                 raise
             # Only this run stops, since the cell's model still serves other scaffolds.
             raise Stop("provider_error", f"the auxiliary model {name}: {error}") from None
-        self._meter.record_reply(role, name, redacted.messages, reply, response)
+        self._meter.record_reply(role, name, redacted.messages, reply)
         return reply, response
 
     async def _enforce_limits(self, is_turn: bool) -> None:

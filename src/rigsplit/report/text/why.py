@@ -10,7 +10,7 @@ from rigsplit.report.text.markup import bullets, heading, paragraph, table
 from rigsplit.report.wording.language import joined, later, plural, term, tr
 from rigsplit.report.wording.numbers import SIMULATED, cost_text, dollars, listed, p_value, percent
 from rigsplit.report.wording.phrases import worded
-from rigsplit.run.replay import Replay
+from rigsplit.studies.replay import Replay
 from rigsplit.studies.why.changes import CONTROL
 from rigsplit.studies.why.forks import Tally
 from rigsplit.studies.why.inquiry import Inquiry

@@ -3,15 +3,16 @@
 import itertools
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import AsyncExitStack
-from typing import NamedTuple
 
+from rigsplit.agent.meter import Meter
 from rigsplit.core.errors import UNSCORED, Overloaded, Stop
 from rigsplit.core.phrase import Phrase
-from rigsplit.core.recording import RecordedAnswer
 from rigsplit.core.run_spec import RunSpec
-from rigsplit.core.trace import Ending, Event, Step
+from rigsplit.core.trace import Ending, Event, Step, Trace
 from rigsplit.run.attempt.attempt import Attempt
 from rigsplit.run.attempt.clock import CutOff, open_clock
+from rigsplit.run.replay import continued
+from rigsplit.run.replay.drift import first_drift
 from rigsplit.run.secrets import redactor_for
 from rigsplit.run.state.comparison import Expected
 from rigsplit.run.state.handover import open_handover
@@ -23,13 +24,6 @@ _MOST_REPLAYS = 8
 _HURRIED_TEARDOWN = 2  # seconds, when the run is being abandoned
 
 Actor = Callable[[Attempt], Awaitable[None]]
-
-
-class _Played(NamedTuple):
-    ending: Ending
-    stop: Stop
-    steps: Sequence[Step] = ()
-    new_answers: Sequence[RecordedAnswer] = ()
 
 
 async def run_attempt(
@@ -45,8 +39,8 @@ async def run_attempt(
     """Set the task up in a new sandbox, let each actor act until one raises Stop, and then run the check.
 
     `reference` gives the solution's end state, which the check of a `same_as_solution` task needs.
-    If load made it meet a time limit, all of that is done again with the replies that the model has given.
-    With `live`, events are emitted at once, so a step may come again. Otherwise only the last play's are.
+    If load made it meet a time limit, it goes on from its recording in another sandbox.
+    With `live`, events are emitted at once, so a step may come again. Otherwise the steps come at the end.
     """
     expected = None
     if check and spec.task.same_as_solution:
@@ -56,40 +50,28 @@ async def run_attempt(
         except Stop as failure:  # This ends the run before any model is paid.
             return Ending(stop_reason=failure.reason, detail=failure.detail)
     cut_off: CutOff = {}
-    earlier: Sequence[Step] = []
     for replays in itertools.count():
         events: list[Event] = []
-        ending, stop, steps, new_answers = await _in_new_sandbox(
+        stop, ending, trace = await _in_new_sandbox(
             spec, actors, emit if live else events.append, check, expected, cut_off
         )
         if not isinstance(stop, Overloaded):
-            if ending.passed is not None and (number := _parts_at(earlier, steps)):
-                detail = Phrase("overloaded", why=Phrase("replay_went_another_way", step=number))
-                ending = ending.but(stop_reason="sandbox_error", detail=detail)
             break
         if spec.task.reaches_outside:
             ending = ending.but(detail=Phrase("not_replayed_outside", why=ending.detail))
-        elif not (may_replay and stop.may_replay) or replays == _MOST_REPLAYS:
+            break
+        if not (may_replay and stop.may_replay) or replays == _MOST_REPLAYS:
             ending = ending.but(detail=Phrase("stayed_overloaded", why=ending.detail))
-        else:
-            spec = spec.but(recorded=(*spec.recorded, *new_answers))
-            earlier = max(steps, earlier, key=len)
-            continue
-        break
-    latest = {event.number: event for event in events if isinstance(event, Step)}
-    for event in events:
-        if not isinstance(event, Step) or event is latest[event.number]:
-            emit(event)
+            break
+        spec = continued(spec, trace)
+    for step in {event.number: event for event in events if isinstance(event, Step)}.values():
+        emit(step)
+    if ending.start_state and (number := first_drift(spec.task, spec.recording.steps, trace.steps)):
+        ending = ending.but(drifted_at=number)
+        # The recorded replies may not have fitted what happened, so only a pass shows anything.
+        if replays and check and ending.passed is False:
+            ending = ending.but(stop_reason="sandbox_error", detail=Phrase("failed_after_drift", step=number))
     return ending.but(load_replays=replays)
-
-
-def _parts_at(earlier: Sequence[Step], replayed: Sequence[Step]) -> int | None:
-    """Return the first step from which the recorded replies no longer fit what happened in the replay."""
-    for old, new in zip(earlier, replayed, strict=False):
-        for was, now in zip(old.calls, new.calls, strict=False):
-            if was.succeeded and now.result and not now.succeeded:
-                return old.number
-    return len(replayed) + 1 if len(replayed) < len(earlier) else None
 
 
 async def _in_new_sandbox(
@@ -99,7 +81,8 @@ async def _in_new_sandbox(
     check: bool,
     expected: Expected | None,
     cut_off: CutOff,
-) -> _Played:
+) -> tuple[Stop, Ending, Trace]:
+    """The ending is redacted. The trace is as the agent had it, and is only for going on from."""
     redactor, attempt = redactor_for(spec), None
     backend = await choose_backend(spec.sandbox, spec.task)
     await backend.prepare(spec.task)
@@ -121,12 +104,11 @@ async def _in_new_sandbox(
     except Stop as failure:
         stop = Stop("sandbox_error", failure.detail or failure.reason)
     if attempt is None:
-        return _Played(redactor.record(Ending(stop_reason=stop.reason, detail=stop.detail)), stop)
+        return stop, redactor.record(Ending(stop_reason=stop.reason, detail=stop.detail)), Trace(steps=())
     if attempt.clock.was_paused and (stop.reason == "timeout" or attempt.clock.met_a_limit):
         stop = stop if stop.reason in UNSCORED else Stop("sandbox_error", Phrase("time_ran_out_while_paused"))
-    return _Played(
-        redactor.record(attempt.ending(stop)), stop, attempt.meter.steps, attempt.meter.new_answers
-    )
+    trace = Trace(steps=tuple(attempt.meter.steps), model_calls=tuple(attempt.meter.model_calls))
+    return stop, redactor.record(attempt.ending(stop)), trace
 
 
 async def _set_up_act_and_check(
@@ -136,12 +118,19 @@ async def _set_up_act_and_check(
     for actor in actors:
         stop = stop or await _stop_of(actor(attempt))
     stop = stop or Stop("done")
+    if stop.reason == "timeout":
+        stop = await _stop_of(_rule_out_server_queue(attempt.meter)) or stop
     if stop.reason in UNSCORED or not check:
         return stop
     attempt.stop_reason = attempt.stop_reason or stop.reason
     late = await _stop_of(attempt.check.run())
     # A sandbox that the agent broke stays the agent's failure, however the check then trips over it.
     return stop if stop.reason == "resource_limit" else late or stop
+
+
+async def _rule_out_server_queue(meter: Meter) -> None:
+    if (waited := await meter.refund_server_queue()) and meter.seconds_left > 0:
+        raise Overloaded(Phrase("waited_in_server_queue", seconds=waited))
 
 
 async def _stop_of(work: Awaitable[None]) -> Stop | None:

@@ -10,7 +10,7 @@ from pydantic_core import to_json
 
 from rigsplit.agent.meter import Meter
 from rigsplit.core.conversation import transcript
-from rigsplit.core.errors import UNSCORED, Stop, StopReason
+from rigsplit.core.errors import UNSCORED, Stop
 from rigsplit.core.files import File
 from rigsplit.core.phrase import Phrase
 from rigsplit.core.redaction import Redactor
@@ -57,8 +57,7 @@ class Attempt:
         )
         self.tools = self.toolbox.specs  # as the model saw them
         self.opening_turns: tuple[UserTurn, ...] = ()
-        self.drifted_at: int | None = None
-        self.stop_reason: StopReason | None = None  # what checks are told of how the agent stopped
+        self.stop_reason = spec.recording.stop_reason  # what checks are told of how the agent stopped
         self.start_state = ""  # It stays empty until setup has succeeded.
         self.setup_output: Output | None = None
         self._teardown_output: Output | None = None
@@ -171,5 +170,4 @@ class Attempt:
             notices=tuple(self.notices),
             had_user=self.task.user is not None,
             opening_turns=self.opening_turns,
-            drifted_at=self.drifted_at,
         )

@@ -13,12 +13,12 @@ from rigsplit.core.concurrency import together
 from rigsplit.core.errors import InputError, ModelUnusable, Problem, WorkerLost
 from rigsplit.core.experiment import Experiment
 from rigsplit.core.files import Content, File
+from rigsplit.core.phrase import Phrase
 from rigsplit.core.run_spec import RunSpec
 from rigsplit.core.task import Task
 from rigsplit.core.trace import Ending, Event, ModelCall, Step
 from rigsplit.run.cluster import remote
 from rigsplit.run.cluster.mounts import mounted, pack
-from rigsplit.run.replay import Replay
 from rigsplit.run.watcher import Watcher
 
 _CONNECT_SECONDS = 10
@@ -106,15 +106,6 @@ class Cluster:
             raise InputError(*problems)
         return backends
 
-    async def replay(self, spec: RunSpec, was: Ending, *, examine: bool) -> Replay:
-        try:
-            again: Replay = await self._client.submit(
-                remote.replay, *self._load(spec), was, examine, pure=False
-            )
-        except (distributed.KilledWorker, OSError) as error:
-            raise InputError(f"the cluster could not replay a run of {spec.task.id}: {error}") from None
-        return again
-
     async def run(self, spec: RunSpec, emit: Callable[[Event], None]) -> Ending:
         token = f"run-{secrets.token_hex(8)}"
         inbox = self._inboxes[token] = asyncio.Queue()
@@ -141,7 +132,9 @@ class Cluster:
                     case "lost", _:
                         raise WorkerLost
                     case "error", error if self._client.status == "running" and not self._listener.done():
-                        return Ending(stop_reason="sandbox_error", detail=f"on a worker: {error}")
+                        return Ending(
+                            stop_reason="sandbox_error", detail=Phrase("failed_on_worker", error=str(error))
+                        )
                     case _:
                         fix = "start it again and run the same command; finished runs are stored"
                         raise InputError(Problem(f"lost the Dask scheduler at {self._address}", fix=fix))

@@ -10,8 +10,7 @@ import distributed
 
 from rigsplit.core.errors import InputError, ModelUnusable, Problem
 from rigsplit.core.run_spec import RunSpec
-from rigsplit.core.trace import Ending, Event
-from rigsplit.run import replay as replaying
+from rigsplit.core.trace import Event
 from rigsplit.run.cluster.mounts import Parcel, relocate, unpack
 from rigsplit.run.worker import Worker
 from rigsplit.sandbox import choose_backend
@@ -39,13 +38,6 @@ async def prepare(text: str, parcels: Sequence[Parcel | bytes], driver_version: 
     backend = await choose_backend(spec.sandbox, spec.task)
     await backend.prepare(spec.task)
     return await backend.machine(spec.task)
-
-
-async def replay(
-    text: str, parcels: Sequence[Parcel | bytes], was: Ending, examine: bool
-) -> replaying.Replay:
-    spec = await _localised(text, parcels)
-    return await replaying.replay(spec, spec.replayed, was, examine=examine)
 
 
 async def run(channel: str, token: str, text: str, parcels: Sequence[Parcel | bytes]) -> None:

@@ -10,7 +10,7 @@ from rigsplit.core.experiment import Scaffold
 from rigsplit.core.frozen import digest
 from rigsplit.run.jobs import Job, Outcome
 from rigsplit.run.plan import Plan
-from rigsplit.run.rewind import rewound, with_limits_left
+from rigsplit.run.replay import rewound
 from rigsplit.run.runner import Runner
 from rigsplit.store.searches import Searches
 from rigsplit.studies.improve.edits import UNCHANGED, Candidate, Failure, edited, label_of
@@ -69,7 +69,7 @@ class Jobs:
         return replace(
             job,
             key=digest(job.key, failure.run_id, step),
-            spec=with_limits_left(rewound(job.spec, made_with, failure.trace, step)),
+            spec=rewound(job.spec, made_with, failure.trace, step),
             parent=failure.run_id,
             label=f"{label_of(candidate)} from step {step} (search)",
         )

@@ -16,7 +16,7 @@ from rigsplit.core.trace import AGENT_ROLES, Ending, Trace
 from rigsplit.core.version import versioned_digest
 from rigsplit.run.inputs import WatchedPath, verify_all
 from rigsplit.run.jobs import Job, Outcome
-from rigsplit.run.rewind import rewound, with_limits_left
+from rigsplit.run.replay import rewound
 from rigsplit.run.runner import Runner
 from rigsplit.scoring.score import Rubric
 from rigsplit.store import Attempt
@@ -141,7 +141,7 @@ class Forker:
         # Every change gets the same lines as the control, and no two forks of a change get the same one.
         dice = random.Random(digest(spec.seed, spec.task.id, spec.repeat, stage, tally.step, index))
         aside = dice.choice(_ASIDES).format(f"{dice.getrandbits(40):010x}")
-        return with_limits_left(spec).but(perturbation=aside)
+        return spec.but(perturbation=aside)
 
     def _faithful(self, trace: Trace, score: Score, tally: Tally) -> bool:
         # A scaffold's own files are part of the starting state, and are the very change that is tried.
@@ -152,7 +152,8 @@ class Forker:
 
     def _job(self, stage: str, tally: Tally, index: int) -> Job:
         spec, parent, store = self._spec(stage, tally, index), self._case.run, self._runner.store
-        key, not_before = versioned_digest("fork", parent.id, tally.step, spec.digest("replayed")), 0.0
+        kept = len(spec.recording.steps)  # With the parent and the step, this says what the recording holds.
+        key, not_before = versioned_digest("fork", parent.id, tally.step, kept, spec.digest("recording")), 0.0
         if stored := store.reusable(key):
             run_id, finished = stored
             score = store.attempt(run_id).score

@@ -11,10 +11,10 @@ from rigsplit.core.score import RunResult
 from rigsplit.core.text import plural
 from rigsplit.run.budget import check_prices
 from rigsplit.run.machines import open_machines
-from rigsplit.run.replay import finished_trace, refuse_imported, refuse_outside
 from rigsplit.run.runner import open_runner
 from rigsplit.run.watcher import Watcher
 from rigsplit.store import Attempt, Store
+from rigsplit.studies.replay import finished_trace, refuse_imported, refuse_outside
 from rigsplit.studies.why.changes import Candidates, Edits, start_step
 from rigsplit.studies.why.conclusion import save_conclusion
 from rigsplit.studies.why.forks import Case

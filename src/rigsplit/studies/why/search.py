@@ -7,10 +7,11 @@ from typing import Literal
 from rigsplit.agent.modules import MODULES
 from rigsplit.core.errors import InputError
 from rigsplit.core.score import Diagnosis
-from rigsplit.run.rewind import rewound
+from rigsplit.run.replay import rewound
 from rigsplit.run.runner import Runner
 from rigsplit.stats.estimates import ALPHA, holm
 from rigsplit.stats.exact import passes_more
+from rigsplit.studies.replay import replay
 from rigsplit.studies.why.changes import CONTROL
 from rigsplit.studies.why.forks import Case, Forker, Tally
 from rigsplit.studies.why.ranking import cause_of, cheapest_first, separate_fixes
@@ -212,7 +213,7 @@ async def investigate(runner: Runner, case: Case, repeats: int, max_forks: int) 
     await runner.machines.prepare(alone)
     async with runner.place(spec.task, spec.sandbox):
         up_to_latest = rewound(spec, case.made_with, case.trace, latest)
-        again = await runner.machines.replay(up_to_latest, case.ending, examine=False)
+        again = await replay(runner.machines, up_to_latest, case.ending, with_check=False)
     if again.now.passed is None:
         raise InputError(f"run {run.id} cannot be replayed: {again.now.stop_reason}: {again.now.detail}")
     forker = Forker(runner, case, again.now.start_state if again.same_start else None)

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 
-from rigsplit.agent.outside.drift import first_drift
 from rigsplit.agent.outside.instruction_files import unread_files
 from rigsplit.agent.outside.process import OutsideAgent
 from rigsplit.agent.outside.proxy import Proxy
@@ -31,27 +30,25 @@ async def work_outside(
         await tools.close()
         attempt.notices += map(Phrase.of, _notices(attempt, proxy, tools.connected))
         proxy.recorder.keep_last_calls()
-        if drifted_at := first_drift(spec.task, spec.replayed, attempt.meter.steps):
-            attempt.drifted_at = drifted_at
         attempt.tools = proxy.recorder.tools()
         attempt.opening_turns = tuple(proxy.recorder.opening_turns)
 
 
-def _notices(attempt: Attempt, proxy: Proxy, used_mcp: bool) -> Iterator[str]:
+def _notices(attempt: Attempt, proxy: Proxy, used_mcp: bool) -> Iterator[Phrase | str]:
     """Name the parts of the task and the scaffold that did not reach the agent."""
     task, steps = attempt.task, attempt.meter.steps
     if task.user and not proxy.recorder.turns and not proxy.ended.done():
-        yield "the agent never wrote to the user at $RIGSPLIT_USER_URL"
+        yield Phrase("never_wrote_to_user")
     if not steps:
         if used_mcp:
-            yield "the agent connected to the task's tools but got no reply from the model"
+            yield Phrase("connected_but_got_no_reply")
         return
     if (task.tool_sources or task.recorded_tools) and not used_mcp:
-        yield "the agent never connected to the task's tools at $RIGSPLIT_MCP_URL"
+        yield Phrase("never_connected_to_tools")
     earlier = [one.content.strip() for one in task.messages if one.role == "user"]
     sent = [message.content for step in steps for message in step.request.new]
     if earlier and not any(attempt.redactor.text(earlier[0]) in text for text in sent):
-        yield "the agent did not show the model the earlier messages in $RIGSPLIT_MESSAGES_FILE"
+        yield Phrase("earlier_messages_not_shown")
     if attempt.spec.scaffold.agent:
         yield from unread_files(attempt.spec.scaffold, sent, attempt.redactor)
     if warning := proxy.editor.warning():

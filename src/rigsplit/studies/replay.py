@@ -1,23 +1,23 @@
 """Makes a stored run's calls again in a fresh sandbox, with no model, and finds where the results differ."""
 
 import re
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from pydantic_core import to_json
 
 from rigsplit.config.environment import mounts_without_consent
-from rigsplit.core.errors import UNSCORED, InputError, Problem
+from rigsplit.core.errors import UNSCORED, InputError, Problem, WorkerLost
+from rigsplit.core.phrase import NOTHING, Phrase
 from rigsplit.core.run_spec import RunSpec
 from rigsplit.core.score import Score
 from rigsplit.core.task import Task
-from rigsplit.core.trace import Call, Ending, Step, Trace, check_passed
-from rigsplit.run.attempt import Attempt, run_attempt
-from rigsplit.run.reference import solution_state
-from rigsplit.run.rewind import whole_run
+from rigsplit.core.trace import Call, Ending, Event, Step, Trace, check_passed
+from rigsplit.core.version import HARNESS_VERSION
+from rigsplit.run.machines import Machines, open_machines
+from rigsplit.run.replay import whole_run
+from rigsplit.run.replay.drift import call_pairs
 from rigsplit.run.watcher import NO_ISOLATION_WARNING, Watcher
-from rigsplit.run.worker import replay_step
 from rigsplit.sandbox import isolates
 from rigsplit.scoring.required import decided
 from rigsplit.scoring.rules import check
@@ -36,14 +36,14 @@ class Replay:
 
     @property
     def same_start(self) -> bool:
-        return self.now.start_state == self.was.start_state
+        return self.was.start_state in ("", self.now.start_state)
 
     @property
-    def drift(self) -> str | None:
+    def drift(self) -> Phrase | None:
         """The first place at which the replay differs from the stored run."""
         if not self.same_start:
-            return "its starting state"
-        return f"step {self.now.drifted_at}" if self.now.drifted_at else None
+            return Phrase("replay_differed_at_start")
+        return Phrase("replay_differed_at_step", step=self.now.drifted_at) if self.now.drifted_at else None
 
 
 def refuse_imported(task: Task) -> None:
@@ -65,9 +65,12 @@ def refuse_outside(task: Task, config: str, allowed: bool) -> None:
 
 
 def finished_trace(store: Store, run_id: str) -> tuple[Trace, Ending]:
+    """Return the trace, and the ending that a replay of it is compared with."""
     trace = store.trace(run_id)
     if trace.ending is None:
         raise InputError(f"run {run_id} has not finished")
+    if store.attempt(run_id).harness_version != HARNESS_VERSION:  # It hashed starting states in another way.
+        return trace, trace.ending.but(start_state="")
     return trace, trace.ending
 
 
@@ -78,26 +81,27 @@ def _ids(task: Task, call: Call) -> set[str]:
     return set(re.findall(r"\w+", text)) - set(re.findall(r"\w+", Normaliser(["ids"]).mask(text)))
 
 
-async def _once(spec: RunSpec, steps: Sequence[Step], was: Ending, examine: bool, paced: bool) -> Replay:
-    pairs: list[tuple[int, Call, Call]] = []
+async def _once(machines: Machines, spec: RunSpec, was: Ending) -> Replay:
+    steps: dict[int, Step] = {}
 
-    async def act(attempt: Attempt) -> None:
-        pairs.clear()  # Under load, this may be played more than once.
-        attempt.stop_reason = None if was.stop_reason in UNSCORED else was.stop_reason
-        if spec.scaffold.kind == "loop":
-            for step in steps:
-                pairs.extend((step.number, *pair) for pair in await replay_step(attempt, step, paced))
-        elif steps or examine:
-            from rigsplit.run.outside_replay import replay_outside
+    def keep(event: Event) -> None:
+        if isinstance(event, Step):
+            steps[event.number] = event
 
-            await replay_outside(attempt, was, pairs)
-
-    now = await run_attempt(spec, [act], check=examine, reference=solution_state)
+    try:
+        now = await machines.run(spec, keep)
+    except WorkerLost:
+        raise InputError(f"the cluster lost the worker that was replaying a run of {spec.task.id}") from None
+    # To meet the same limit as the stored run is to have been replayed to the end.
+    if now.passed is not None and was.stop_reason in (now.stop_reason, "checker_error"):
+        now = now.but(stop_reason="done", detail=NOTHING)
+    both = zip(spec.recording.steps, steps.values(), strict=False)
+    pairs = [(old.number, *pair) for old, new in both for pair in call_pairs(old, new)]
     difference = next(((old, new) for _, old, new in pairs if old.fingerprint != new.fingerprint), None)
     new_ids_at = next(
         (number for number, old, new in pairs if _ids(spec.task, old) != _ids(spec.task, new)), None
     )
-    return Replay(was, now, len(steps), difference, new_ids_at)
+    return Replay(was, now, len(spec.recording.steps), difference, new_ids_at)
 
 
 def _verdicts(task: Task, ending: Ending) -> list[bool | None]:
@@ -120,20 +124,18 @@ def _decided(ending: Ending, task: Task, score: Score | None) -> Ending:
     return decided(ending, results)
 
 
-async def replay(spec: RunSpec, steps: Sequence[Step], was: Ending, *, examine: bool = True) -> Replay:
-    """Replay at full speed. If something differs, try again with pauses, since it may be a race with a server."""
-    if spec.scaffold.kind != "loop":
-        from rigsplit.agent.outside.process import equipped
-
-        # The recording ends where the stored run did, whatever an edited check would say on the way.
-        scaffold = spec.scaffold.but(stop_when_solved=False)
-        task = equipped(spec.task, scaffold)
-        spec = spec.but(task=task, scaffold=scaffold, replayed=tuple(steps), recorded_only=True)
-        return await _once(spec, steps, was, examine, paced=True)
-    hurried = await _once(spec, steps, was, examine, paced=False)
+async def replay(machines: Machines, spec: RunSpec, was: Ending, *, with_check: bool = True) -> Replay:
+    """Play the spec's recording at full speed. A difference may be a race with a server, so then add pauses."""
+    recording = spec.recording.but(
+        then="check" if with_check else "stop",
+        stop_reason=None if was.stop_reason in UNSCORED else was.stop_reason,
+    )
+    # The recording ends where the stored run did, whatever an edited check would say on the way.
+    spec = spec.but(scaffold=spec.scaffold.but(stop_when_solved=False), recording=recording)
+    hurried = await _once(machines, spec.but(recording=recording.but(paced=False)), was)
     other_verdict = _verdicts(spec.task, hurried.now) != _verdicts(spec.task, was)
-    if hurried.same_start and (hurried.drift or (examine and other_verdict)):
-        return await _once(spec, steps, was, examine, paced=True)
+    if hurried.same_start and (hurried.drift or (with_check and other_verdict)):
+        return await _once(machines, spec, was)
     return hurried
 
 
@@ -145,11 +147,12 @@ async def replay_run(db: str | Path, run_id: str, *, outside: bool, watcher: Wat
         revision = store.attempt(attempt.parent).revision if attempt.parent else attempt.revision
         config = store.experiment(revision).source if revision else ""
     refuse_imported(spec.task)
-    if not ending.start_state:
+    if not (trace.ending and trace.ending.start_state):
         raise InputError(f"run {run_id} ended before it had a starting state ({ending.stop_reason})")
     refuse_outside(spec.task, config, outside)
     if not isolates(spec.sandbox):
         watcher.say(NO_ISOLATION_WARNING)
-    again = await replay(whole_run(spec, trace), trace.steps, ending, examine=ending.check is not None)
+    async with open_machines(None, watcher) as machines:
+        again = await replay(machines, whole_run(spec, trace), ending, with_check=ending.check is not None)
     was, now = (_decided(one, spec.task, attempt.score) for one in (again.was, again.now))
     return replace(again, was=was, now=now)
