@@ -12,7 +12,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from rigsplit.agent.meter import Meter
-from rigsplit.agent.outside.outcomes import shell_outcome, tool_outcome, written_commands
 from rigsplit.agent.outside.proxy import Proxy
 from rigsplit.agent.outside.steps import Recorder
 from rigsplit.core.experiment import ModelSpec, Scaffold
@@ -22,6 +21,7 @@ from rigsplit.core.run_spec import RunSpec
 from rigsplit.core.task import Task
 from rigsplit.core.trace import Trace
 from rigsplit.models import APIS
+from rigsplit.tools.foreign import shell_outcome, written_commands
 from tests.support.endpoint import Endpoint, call, error, in_order, say, script, think
 
 KINDS = ["openai", "openai-responses", "anthropic"]
@@ -142,7 +142,7 @@ async def test_each_request_is_edited_once_and_the_trace_shows_it(agent, api):
     assert [(text.count("Check twice."), text.count("Runs sh.")) for text in sent] == [(1, 1), (1, 1)]
     assert Trace(steps=tuple(meter.steps)).sent(2)[0] == Message(role="system", content="Check twice.")
     assert meter.steps[0].calls[0].result.exit_code == 2
-    assert ([tool.description for tool in proxy.recorder.tools()], proxy.editor.warning()) == (
+    assert ([tool.description for tool in proxy.recorder.tools()], str(proxy.editor.warning())) == (
         ["Runs sh."],
         "",
     )
@@ -197,7 +197,7 @@ async def test_instructions_end_the_system_prompt_in_each_of_its_forms(path, bef
     ):
         assert (await http.post(f"{url}/v1/{path}", json=before | {"max_tokens": 9})).status == 200
     assert {key: endpoint.requests[0][key] for key in after} == after
-    assert "no effect on Bash" in proxy.editor.warning()
+    assert "no effect on Bash" in str(proxy.editor.warning())
 
 
 async def test_a_system_message_that_comes_back_by_its_response_id_is_edited_once():
@@ -277,10 +277,6 @@ def test_other_signs_of_an_outcome():
     assert shell_outcome(
         "<exception>Command timed out after 3 s</exception>\n<returncode>-1</returncode>"
     ).timed_out
-    assert shell_outcome("denied", is_error=True).success is False
-    texts = ['{"success": true}', '{"ok": false}', '{"error": "x"}', "Error: no file", "3 errors", "{}"]
-    assert [tool_outcome(text).success for text in texts] == [True, False, False, False, True, True]
-    assert [tool_outcome("Error: quoted", is_error).success for is_error in (True, False)] == [False, True]
 
 
 @settings(derandomize=True, max_examples=60, deadline=None)

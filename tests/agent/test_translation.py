@@ -5,7 +5,7 @@ import json
 import aiohttp
 import pytest
 
-from rigsplit.agent.outside.outcomes import shell_outcome
+from rigsplit.tools.foreign import shell_outcome
 from tests.agent.test_proxy import proxied
 from tests.support.endpoint import call, error, in_order, raw_call, say, think
 
@@ -93,7 +93,7 @@ async def test_references_images_and_server_tools_do_not_end_a_run(api):
     [sent] = endpoint.requests
     assert tool_names(sent) == ["Read"]
     assert "You can now call: Read\\n[image left out" in json.dumps(sent)
-    notices = " ".join(meter.steps[0].reply.notices)
+    notices = " ".join(map(str, meter.steps[0].reply.notices))
     assert "not offered web_search" in notices and "did not see it" in notices
 
 

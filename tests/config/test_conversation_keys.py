@@ -19,7 +19,7 @@ def test_a_run_can_start_from_a_tools_result(tmp_path):
     task = load(tmp_path, f"{REQUIRED}context: Be brief.\n{start}{CALL}{result}")
     assert (task.description, task.context) == ("", "Be brief.\n\nBe kind.")
     assert [one.content for one in task.messages] == ["007", "", "你好"]
-    assert task.messages[1].calls[0].arguments == '{"command":"ls"}'
+    assert task.messages[1].calls[0].arguments == '{"command": "ls"}'
     assert task.runnable
     assert task.checkpoints[0].weight == 1
 

@@ -306,7 +306,7 @@ def test_a_mistyped_speaker_loses_no_call(tmp_path):
     ("messages", "words"),
     [
         (5, "no list of messages"),
-        ([{"role": "wizard", "content": "x"}], "role is not system"),
+        ([{"role": "wizard", "content": "x"}], "role must be system"),
         ([called("a", None)], "a call of a tool has no name"),
     ],
 )

@@ -153,9 +153,8 @@ async def test_a_proxy_variable_does_not_capture_loopback(serve, monkeypatch):
 async def test_a_ready_made_body_is_sent_as_it_is(serve):
     model, endpoint = serve(script(say("hi").but(usage=(10, 2))), price=Price(input=1e6, output=0))
     body = {"model": "x", "stream": True, "messages": [{"role": "user", "content": "?"}]}
-    reply, response = await model.send(body)
+    reply = await model.send(body)
     assert endpoint.requests == [body] and reply.usage.cost_usd == 10
-    assert response.data.endswith(b"data: [DONE]\n\n")
 
 
 _IDS = st.sampled_from(["", "a", "call_0", "call_1", "functions.bash:0", "调用", "x" * 99])
@@ -176,4 +175,4 @@ _MESSAGES = st.one_of(
 def test_any_history_is_made_acceptable_to_every_api(messages):
     for api in ("openai", "openai-responses", "anthropic"):
         model = APIS[api](ModelSpec(name="m", model="m", api=api, base_url="http://127.0.0.1:1"))
-        assert history_problem(model.path, model.encode(messages, [BASH])) is None
+        assert history_problem(model.codec.path, model.encode(messages, [BASH])) is None

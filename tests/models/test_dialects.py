@@ -36,6 +36,10 @@ def hosted(name, **settings):
     return APIS[spec.api](spec)
 
 
+def read(model, **response):
+    return model.codec.decode(response, model.server.origin).message
+
+
 RECORDED = {  # finish, calls and tokens; or how it stops
     "01": ("stop", 0, 118),
     "02": ("stop", 1, 499),
@@ -136,7 +140,7 @@ def test_anthropic_blocks_go_back_in_their_order():
         {"type": "tool_use", "id": "t", "name": "bash", "input": {"a": 1}},
     ]
     model = hosted("anthropic/claude-x")
-    body = model.encode([*ASK, *answered(model.read_message(blocks))])
+    body = model.encode([*ASK, *answered(read(model, content=blocks))])
     assert body["messages"][1]["content"] == blocks
     marked = [body["system"][0], body["messages"][2]["content"][0]]
     assert json.dumps(body).count("cache_control") == 2 and all("cache_control" in each for each in marked)
@@ -149,7 +153,7 @@ def test_responses_keeps_ids_and_phases_with_reasoning_and_is_not_strict():
         {"type": "function_call", "id": "fc", "call_id": "c", "name": "bash", "arguments": "{}"},
     ]
     model = hosted("openai/gpt-x")
-    body = model.encode([*ASK, *answered(model.read_message(items))], [BASH])
+    body = model.encode([*ASK, *answered(read(model, output=items))], [BASH])
     assert (body["input"][2], body["input"][3]["phase"], body["input"][4]) == (
         items[0],
         "commentary",
@@ -168,7 +172,7 @@ def test_what_hosted_providers_need_in_a_request():
     bare = BASH.but(parameters={"type": "object", "properties": {}})
     assert "parameters" not in hosted("gemini/gemini-3").encode(ASK, [bare])["tools"][0]["function"]
     glm = hosted("zhipu/glm-5")
-    thought = glm.read_message({"content": "Hm.", "reasoning_content": "why"})
+    thought = read(glm, **completion(content="Hm.", reasoning_content="why").body)
     assert glm.encode([*ASK, thought])["thinking"]["clear_thinking"] is False
     assert "thinking" not in glm.encode(ASK)
 

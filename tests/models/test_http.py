@@ -16,8 +16,8 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
 from rigsplit.core.errors import ModelUnusable
+from rigsplit.models.client import proxy_for
 from rigsplit.models.providers import ANTHROPIC_VERSION
-from rigsplit.models.proxies import proxy_for
 from tests.support.conversations import ASK
 from tests.support.endpoint import Endpoint, Raw, say, script
 
@@ -107,7 +107,9 @@ async def test_the_headers_are_those_of_the_vendors_sdk(serve, api, monkeypatch)
     await model.complete(ASK)
     client = anthropic.AsyncAnthropic if api == "anthropic" else openai.AsyncOpenAI
     async with client(api_key=key, base_url=endpoint.url.removesuffix("/v1")) as sdk:
-        await sdk.post("/v1" + model.path.removeprefix("/v1"), body=endpoint.requests[0], cast_to=object)
+        await sdk.post(
+            "/v1" + model.codec.path.removeprefix("/v1"), body=endpoint.requests[0], cast_to=object
+        )
     ours, theirs = endpoint.headers
     for name in ("authorization", "x-api-key", "accept", "content-type"):
         assert ours.get(name) == theirs.get(name)

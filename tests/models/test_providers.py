@@ -90,7 +90,6 @@ def test_whether_a_model_is_priced_is_known_before_any_request():
 
 def test_no_heavy_library_is_imported_before_a_request():
     code = (
-        "import sys, rigsplit.models.chat, rigsplit.models.anthropic;"
-        "print({'httpx2', 'genai_prices', 'aiohttp'} & set(sys.modules))"
+        "import sys, rigsplit.models.remote;print({'httpx2', 'genai_prices', 'aiohttp'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"

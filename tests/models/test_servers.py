@@ -5,7 +5,6 @@ import json
 
 import pytest
 
-from rigsplit.agent.outside.requests import AgentRequest
 from rigsplit.agent.outside.upstream import Upstream
 from rigsplit.core.errors import ModelUnusable, Stop
 from rigsplit.core.experiment import ModelSpec
@@ -13,6 +12,8 @@ from rigsplit.core.messages import Message, Reply, ToolCall
 from rigsplit.models import APIS
 from rigsplit.models.base import Model
 from rigsplit.models.errors import classify
+from rigsplit.wire import CODECS
+from rigsplit.wire.request import AgentRequest
 from tests.support.conversations import ASK, BASH
 from tests.support.endpoint import Endpoint, Raw, error, in_order, say, script, turn
 from tests.support.project import Project, commands, sh
@@ -31,7 +32,7 @@ def system(text):
 
 
 async def outside(model, api, body, headers=None):
-    return (await Upstream(60).ask(model, AgentRequest(api, body), True, headers or {}))[0]
+    return (await Upstream(60).ask(model, AgentRequest(CODECS[api], body), True, headers or {}))[0]
 
 
 @pytest.fixture(params=["loop", "passed on", "translated"])

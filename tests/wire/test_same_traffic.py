@@ -260,24 +260,6 @@ CASES = {
         ),
     },
 }
-DISAGREE = [
-    "openai-no exit code",
-    "openai-cut off",
-    "openai-a filter",
-    "openai-unknown parts",
-    "openai-tokens",
-    "openai-thinking only in the total",
-    "openai-responses-thinking",
-    "openai-responses-local_shell_call",
-    "openai-responses-custom_tool_call",
-    "openai-responses-cut off",
-    "openai-responses-unknown parts",
-    "openai-responses-tokens",
-    "anthropic-an error that is not marked",
-    "anthropic-thinking",
-    "anthropic-marks on commands",
-    "anthropic-unknown parts",
-]
 
 
 def facts(step):
@@ -293,14 +275,7 @@ def facts(step):
     }
 
 
-@pytest.mark.parametrize(
-    ("api", "case"),
-    [
-        pytest.param(api, case, marks=[pytest.mark.xfail(strict=True)] if f"{api}-{case}" in DISAGREE else [])
-        for api in CASES
-        for case in CASES[api]
-    ],
-)
+@pytest.mark.parametrize(("api", "case"), [(api, case) for api in CASES for case in CASES[api]])
 async def test_the_proxy_and_the_importer_agree(tmp_path, api, case):
     route, key, tools, (last, _) = APIS[api]
     (first, sent_back), worked, tokens = CASES[api][case]

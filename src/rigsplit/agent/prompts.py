@@ -10,8 +10,8 @@ from rigsplit.core.experiment import Scaffold
 from rigsplit.core.messages import Message, ToolCall, ToolSpec
 from rigsplit.core.task import Task
 from rigsplit.core.trace import Step
-from rigsplit.parsing.arguments import json_object
 from rigsplit.parsing.exact import shell_only
+from rigsplit.wire.messages import json_object
 
 
 def described_tools(scaffold: Scaffold, tools: Sequence[ToolSpec]) -> tuple[ToolSpec, ...]:

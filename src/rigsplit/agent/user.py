@@ -7,14 +7,13 @@ from typing import NamedTuple
 
 from rigsplit.agent.meter import Meter
 from rigsplit.agent.texts import join_paragraphs
-from rigsplit.core.conversation import STOP_MARK, user_turn
+from rigsplit.core.conversation import STOP_MARK, spoken, user_turn
 from rigsplit.core.errors import ModelUnusable, Stop
 from rigsplit.core.messages import Message, Reply
 from rigsplit.core.phrase import Phrase
 from rigsplit.core.task import Task
 from rigsplit.core.trace import Ending, UserTurn
 from rigsplit.models.base import Model
-from rigsplit.parsing.exact import without_thinking
 
 
 class _Wording(NamedTuple):
@@ -71,7 +70,7 @@ def user_was_unusable(ending: Ending) -> bool:
 
 def read_answer(told: str, text: str) -> UserTurn:
     """Read what the user's model wrote."""
-    own_words = _OTHER_SIDE.sub("", _OWN_LABEL.sub("", without_thinking(text)))
+    own_words = _OTHER_SIDE.sub("", _OWN_LABEL.sub("", spoken(text)))
     return user_turn(told, _MANGLED_MARK.sub(STOP_MARK, own_words))
 
 
@@ -139,10 +138,10 @@ class SimulatedUser:
             if message.role == "user":
                 yield "user", message.content
             elif message.role == "assistant" and not message.calls:
-                yield "agent", without_thinking(message.content)
+                yield "agent", spoken(message.content)
         yield "user", self._task.description
         for turn in turns:
-            yield "agent", without_thinking(turn.told) or self._wording.silence
+            yield "agent", spoken(turn.told) or self._wording.silence
             yield "user", turn.answer
 
     def _request(self, turns: Sequence[UserTurn]) -> list[Message]:

@@ -4,9 +4,9 @@ from pydantic_core import to_json
 
 from rigsplit.config.node import Node
 from rigsplit.config.scripts import Scripts
-from rigsplit.core.chat_messages import read_chat_message
 from rigsplit.core.messages import Message
 from rigsplit.core.task import User
+from rigsplit.wire.chat import read_chat_message
 
 
 def read_user(node: Node) -> User | None:

@@ -1,9 +1,8 @@
-"""A run as a conversation: what the agent told the user, and the whole of it as chat messages."""
+"""A run as a conversation: what the agent told the user, and the whole of it as messages."""
 
 import re
 import unicodedata
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
 
 from pydantic_core import to_json
 
@@ -14,12 +13,31 @@ from rigsplit.core.trace import Step, Trace, UserTurn
 STOP_MARK = "###STOP###"
 # Under the text protocol this marks speech, which could otherwise look like a shell command.
 SAY = re.compile(r"\A\**SAY\**[:：]\**\s*")
-_THINKING = re.compile(r"\A.*</think(?:ing)?>", re.S)
+# How a reply's thinking opens and closes where the server has left it in the text.
+_THINKING_OPENS = re.compile(
+    r"\s*+(?:<(?:\w{1,20}:)?think(?:ing)?>|\[THINK\]|◁think▷|<\|open\|>think<\|sep\|>|<\|channel>thought"
+    r"|(?P<harmony>(?:<\|start\|>assistant)?(?:<\|channel\|>analysis|to=self)<\|message\|>))"
+)
+THINKING_CLOSES = re.compile(
+    r"</(?:\w{1,20}:)?think(?:ing)?>|\[/THINK\]|◁/think▷|<\|close\|>think<\|sep\|>|<channel\|>"
+)
+_HARMONY_CLOSES = re.compile(r"<\|(?:end|eom)\|>")
+
+
+def split_thinking(
+    text: str, find: Callable[[re.Pattern[str], str], re.Match[str] | None] = re.search
+) -> tuple[str, str]:
+    """Return the thinking and the rest. The opening tag may be missing, since some templates write it."""
+    opening = _THINKING_OPENS.match(text)
+    text = text[opening.end() :] if opening else text
+    if closing := find(_HARMONY_CLOSES if opening and opening["harmony"] else THINKING_CLOSES, text):
+        return text[: closing.start()], text[closing.end() :].strip()
+    return (text, "") if opening else ("", text.strip())
 
 
 def spoken(text: str) -> str:
-    """Return a reply's text without the thinking that some models write before it."""
-    return _THINKING.sub("", text).strip()
+    """Return what a reply says after the last of its thinking."""
+    return THINKING_CLOSES.split(split_thinking(text)[1])[-1].strip()
 
 
 def user_turn(told: str, answer: str) -> UserTurn:
@@ -53,12 +71,8 @@ def find_words(regex: str, text: str) -> re.Match[str] | None:
     return re.search(regex, text) or re.search(regex, unicodedata.normalize("NFKC", text))
 
 
-def transcript(task: Task, trace: Trace) -> list[dict[str, Any]]:
-    """Return the conversation as OpenAI chat messages, without the scaffold's own prompt and reminders."""
-    return [chat_message(message) for message in _messages(task, trace)]
-
-
-def _messages(task: Task, trace: Trace) -> Iterator[Message]:
+def transcript(task: Task, trace: Trace) -> Iterator[Message]:
+    """Yield the conversation, without the scaffold's own prompt and reminders."""
     if task.context:
         yield Message(role="system", content=task.context)
     yield from task.messages
@@ -81,15 +95,3 @@ def _spoken_turns(turns: Sequence[UserTurn]) -> Iterator[Message]:
         yield Message(role="assistant", content=turn.told)
         if turn.answer:
             yield Message(role="user", content=turn.answer)
-
-
-def chat_message(message: Message) -> dict[str, Any]:
-    written: dict[str, Any] = {"role": message.role, "content": message.content}
-    if message.calls:
-        written["tool_calls"] = [
-            {"id": call.id, "type": "function", "function": {"name": call.name, "arguments": call.arguments}}
-            for call in message.calls
-        ]
-    if message.role == "tool":
-        written["tool_call_id"] = message.call_id
-    return written

@@ -8,8 +8,6 @@ from rigsplit.core.files import File
 from rigsplit.core.frozen import Frozen
 from rigsplit.core.task import Task
 
-SAMPLES = "the model samples"  # Each notice that says so starts with these words.
-
 
 class Price(Frozen):
     """Dollars per million tokens. Cache prices default to `input`."""

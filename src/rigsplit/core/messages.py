@@ -7,6 +7,8 @@ from pydantic import Field
 from rigsplit.core.frozen import Frozen
 from rigsplit.core.phrase import Phrase
 
+Json = dict[str, Any]
+
 
 class ToolSpec(Frozen):
     name: str
@@ -25,7 +27,7 @@ class Message(Frozen):
     content: str = ""
     calls: tuple[ToolCall, ...] = ()
     call_id: str = ""  # the call that a tool message answers
-    native: dict[str, Any] = Field(default={})  # the adapter's own: what must go back verbatim
+    native: dict[str, Any] = Field(default={})  # the codec's own: what must go back verbatim
 
 
 class Usage(Frozen):

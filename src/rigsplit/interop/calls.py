@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 
-from rigsplit.agent.outside.outcomes import command_key, command_line, shell_outcome
 from rigsplit.core.messages import ToolSpec
 from rigsplit.core.task import Task
 from rigsplit.core.trace import Call, ToolResult, Trace
 from rigsplit.tools.arguments import find_invalid
+from rigsplit.tools.foreign import as_shell, shell_outcome, tool_name
 from rigsplit.tools.toolbox import Fingerprints
 
 
@@ -14,27 +14,17 @@ def completed(trace: Trace, task: Task, tools: Sequence[ToolSpec], has_content: 
     assert trace.ending
     fingerprints, steps = Fingerprints(task), []
     for step in trace.steps:
-        calls = [_stamped(_as_shell(_checked(call, tools)), fingerprints) for call in step.calls]
+        calls = [_stamped(as_shell(_checked(call, tools)), fingerprints) for call in step.calls]
         for index, call in enumerate(calls):
             # What is unknown gets a hash of its own, so that it does not look like a repeat.
             unseen = f"unseen {step.number}.{index}"
             if not has_content:
                 calls[index] = call.but(signature=unseen, fingerprint=unseen)
-            elif call.result is None or (step.note and not call.shown):
+            elif not call.shown and (call.result is None or step.note):
                 calls[index] = call.but(fingerprint=unseen)
         steps.append(step.but(calls=tuple(calls)))
-    named = {_name(tool): tool.but(name=_name(tool)) for tool in tools}
+    named = {tool_name(tool): tool.but(name=tool_name(tool)) for tool in tools}
     return trace.but(steps=tuple(steps), ending=trace.ending.but(tools=tuple(named.values())))
-
-
-def _shell_key(tool: str, arguments: object) -> str | None:
-    if tool == "bash_command" and isinstance(arguments, dict) and "keystrokes" in arguments:  # Terminus
-        return "keystrokes"
-    return command_key(tool, arguments)
-
-
-def _name(tool: ToolSpec) -> str:
-    return "bash" if _shell_key(tool.name, tool.parameters.get("properties")) else tool.name
 
 
 def _checked(call: Call, tools: Sequence[ToolSpec]) -> Call:
@@ -46,17 +36,12 @@ def _checked(call: Call, tools: Sequence[ToolSpec]) -> Call:
     return call
 
 
-def _as_shell(call: Call) -> Call:
-    key = _shell_key(call.tool, call.args) if call.invalid != "unknown_tool" else None
-    if key and (line := command_line(call.args[key])) is not None:
-        return call.but(tool="bash", args={"command": line})
-    return call
-
-
 def _stamped(call: Call, fingerprints: Fingerprints) -> Call:
     result = call.result
     if result is None:
-        return fingerprints.stamp(call, ToolResult(success=False)).but(result=None)
+        return fingerprints.stamp(call, ToolResult(success=False, data=call.shown)).but(result=None)
+    if result.data is not None:
+        return fingerprints.stamp(call, result)
     if call.command is None:
         text = {"data": call.shown} if result.success else {"error": result.error or call.shown}
         return fingerprints.stamp(call, result.but(**text))

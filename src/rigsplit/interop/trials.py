@@ -16,7 +16,7 @@ from rigsplit.core.messages import Message, Reply, ToolSpec, Usage
 from rigsplit.core.phrase import NOTHING, Phrase
 from rigsplit.core.text import brief
 from rigsplit.core.trace import Call, MessageLog, Step, ToolResult, UserTurn
-from rigsplit.tools.failure_text import looks_failed
+from rigsplit.tools.foreign import looks_failed
 
 Warn = Callable[[str], None]
 MAX_BYTES = 1 << 30  # of one JSON document

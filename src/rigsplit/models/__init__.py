@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING
 
 from rigsplit.core.plugins import Registry
 from rigsplit.models.providers import api_key
+from rigsplit.wire import CODECS
 
 if TYPE_CHECKING:
     from rigsplit.models.base import Model
@@ -13,9 +14,7 @@ __all__ = ["APIS", "api_key"]
 APIS: "Registry[type[Model]]" = Registry(
     "models",
     {
-        "openai": "rigsplit.models.chat:ChatCompletions",
-        "openai-responses": "rigsplit.models.responses:Responses",
-        "anthropic": "rigsplit.models.anthropic:AnthropicMessages",
+        **dict.fromkeys(CODECS, "rigsplit.models.remote:RemoteModel"),
         "simulated": "rigsplit.models.simulated:Simulated",
     },
 )

@@ -3,18 +3,25 @@
 import os
 import ssl
 from collections.abc import Mapping
+from contextlib import suppress
+from ipaddress import ip_address, ip_network
 from typing import NamedTuple
+from urllib.request import getproxies
 
 import aiohttp
 from multidict import CIMultiDict
 from yarl import URL
 
+from rigsplit.core.phrase import Phrase
+from rigsplit.core.redaction import Redactor
+from rigsplit.core.text import brief, printable
 from rigsplit.models.errors import RequestError
-from rigsplit.models.proxies import proxy_for
+from rigsplit.models.providers import is_loopback
 
 CONNECT_SECONDS = 5
 # Uvicorn, which serves vLLM, closes an idle connection after 5 s. A request sent just then would be lost.
 IDLE_SECONDS = 4
+_SCHEMES = ("http", "https", "socks", "socks4", "socks4a", "socks5", "socks5h")
 
 
 class Response(NamedTuple):
@@ -24,7 +31,7 @@ class Response(NamedTuple):
 
 
 class Client:
-    def __init__(self, url: str, headers: Mapping[str, str]) -> None:
+    def __init__(self, url: str, headers: Mapping[str, str], redactor: Redactor) -> None:
         """Raise RequestError if the address, the proxy or the certificates cannot be used."""
         try:
             address = URL(url)
@@ -32,7 +39,7 @@ class Client:
             raise RequestError("unusable", "this is not an HTTP address", "check `base_url`") from None
         self._url = address.with_user(None)  # The headers already hold any user and password.
         self._headers = CIMultiDict(headers)
-        self._proxy = proxy_for(url)
+        self._proxy, self._redactor = proxy_for(url), redactor
         self._session = aiohttp.ClientSession(
             connector=_connector(address, self._proxy),
             proxy=None if _is_socks(self._proxy) else self._proxy,
@@ -58,20 +65,63 @@ class Client:
         await self._session.close()
 
     def _unreachable(self, error: Exception) -> RequestError:
+        said = error.message if isinstance(error, aiohttp.ClientResponseError) else str(error)
+        said = printable(brief(self._redactor.text(said), 400))
         # The full text of these two errors holds an address, which may hold a password or a key.
         if isinstance(error, aiohttp.ClientResponseError):
-            detail = f"HTTP {error.status}: {error.message}"
+            detail = Phrase("http_error", status=error.status, message=said)
         elif isinstance(error, aiohttp.ConnectionTimeoutError):
-            detail = f"no connection within {CONNECT_SECONDS} s"
+            detail = Phrase("no_connection", seconds=CONNECT_SECONDS)
         else:
-            detail = str(error) or type(error).__name__
+            detail = Phrase.literal(said or type(error).__name__)
         fix = "start the server, or check `base_url`"
         if self._proxy:
-            detail += f", through the proxy {self._proxy.origin()}"
+            detail = Phrase("through_proxy", error=detail, proxy=str(self._proxy.origin()))
             fix = "check the proxy and `base_url`, or add the host to $no_proxy"
-        if "CERTIFICATE_VERIFY_FAILED" in detail:  # Through SOCKS, only the text of the error survives.
+        if "CERTIFICATE_VERIFY_FAILED" in str(error):  # Through SOCKS, only the text of the error survives.
             fix = "set $SSL_CERT_FILE to the certificate of the authority that signed the server's"
         return RequestError("unreachable", detail, fix)
+
+
+def proxy_for(url: str) -> URL | None:
+    """Choose by http_proxy, https_proxy, all_proxy and no_proxy. Return None for a direct connection."""
+    if is_loopback(url):  # A proxy on another machine would reach its own loopback, not ours.
+        return None
+    address, settings = URL(url), getproxies()
+    name = address.scheme if settings.get(address.scheme) else "all"
+    value = settings.get(name, "").strip()
+    exceptions = settings.get("no", "").replace(",", " ").split()
+    if not value or any(_covers(entry, address) for entry in exceptions):
+        return None
+    with suppress(ValueError):
+        proxy = URL(value if "://" in value else f"http://{value}")
+        if proxy.scheme in _SCHEMES and proxy.host:
+            return proxy
+    # The value is not shown, since it may hold a password.
+    raise RequestError(
+        "unusable",
+        f"${name}_proxy or ${name.upper()}_PROXY is not the address of a proxy",
+        "write it as http://HOST:PORT or socks5://HOST:PORT, or unset it",
+    )
+
+
+def _covers(entry: str, address: URL) -> bool:
+    """Match one entry of no_proxy: `*`, a network, or a domain with an optional scheme and port."""
+    if entry == "*":
+        return True
+    host = address.host or ""
+    with suppress(ValueError):
+        return ip_address(host) in ip_network(entry, strict=False)
+    try:
+        pattern = URL(entry if "://" in entry else f"all://{entry.lstrip('*.')}")
+    except ValueError:
+        return False
+    return (
+        pattern.scheme in ("all", address.scheme)
+        and pattern.explicit_port in (None, address.port)
+        and not pattern.path.strip("/")
+        and f".{host}".endswith(f".{pattern.host}")
+    )
 
 
 def _is_socks(proxy: URL | None) -> bool:

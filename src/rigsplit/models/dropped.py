@@ -5,13 +5,14 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from rigsplit.models.conversation import Json
+from rigsplit.core.conversation import spoken
+from rigsplit.core.messages import Json
+from rigsplit.core.phrase import Phrase
 from rigsplit.models.errors import RequestError
-from rigsplit.models.wire import json_bytes
+from rigsplit.wire.codec import json_bytes
 
 # Each match takes at least one token in any common vocabulary.
 _AT_LEAST_A_TOKEN = re.compile(r"[A-Za-z]+|[0-9]{1,3}|[\u4e00-\u9fff]{1,3}")
-_THINKING = re.compile(r"(?s)\A.*</think>")
 _TEXT_KEYS = ("content", "text", "output", "arguments", "function", "tool_calls")
 _REASONING_KEYS = ("reasoning", "reasoning_content", "thinking", "summary")
 _SMALLEST_WINDOW = 1000
@@ -37,11 +38,7 @@ class DroppedMessages:
             growth = _fewest_tokens(added) - _may_be_left_out(body, earlier, added)
             least = max(least, self._counts[hashes[known[-1] - 1]] + growth)
         if least > _SMALLEST_WINDOW and tokens < least:
-            raise RequestError(
-                "context_overflow",
-                f"Ollama read {tokens:,} tokens of at least {least:,} and dropped the rest; "
-                "start it with a larger OLLAMA_CONTEXT_LENGTH",
-            )
+            raise RequestError("context_overflow", Phrase("ollama_dropped", read=tokens, least=least))
         self._counts[hashes[-1]] = tokens
         if len(self._counts) > _REMEMBERED:
             del self._counts[next(iter(self._counts))]
@@ -58,7 +55,7 @@ def _prefix_hashes(body: Json, messages: Sequence[Json]) -> Iterator[bytes]:
 def _texts(value: Any) -> Iterator[str]:
     """Yield the texts that every chat template shows, which leaves out reasoning."""
     if isinstance(value, str):
-        yield _THINKING.sub("", value)
+        yield spoken(value)
     elif isinstance(value, list):
         for item in value:
             yield from _texts(item)
@@ -73,7 +70,7 @@ def _fewest_tokens(messages: Sequence[Json]) -> int:
 
 def _reasoning_bytes(value: Any) -> int:
     if isinstance(value, str):
-        return len(found[0].encode(errors="replace")) if (found := _THINKING.match(value)) else 0
+        return len(json_bytes(value.strip())) - len(json_bytes(spoken(value)))
     if isinstance(value, list):
         return sum(map(_reasoning_bytes, value))
     if not isinstance(value, dict):

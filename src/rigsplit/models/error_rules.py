@@ -2,8 +2,6 @@
 
 from typing import Literal, NamedTuple
 
-from rigsplit.models.overflow import OVERFLOW
-
 Kind = Literal[
     "busy",  # We wait, and send fewer requests at once.
     "transient",  # We retry.
@@ -39,8 +37,9 @@ _GLM = "docs.z.ai/api-reference/api-code"
 _HTTP = "MDN, HTTP response status codes"
 _KIMI = "platform.kimi.ai/docs/api/errors"
 _KIMI_CODE = "kimi.com/code/docs/en/kimi-code/error-reference.html"
-_LITELLM = "litellm, exception_mapping_utils.py"
+_LITELLM = "litellm 1.114, exception_mapping_utils.py"
 _MISTRAL = "mistral-common, protocol/instruct/validator.py"
+_PI = "pi-ai 1.10, utils/overflow.ts"
 _VLLM = "vLLM, renderers/params.py"
 
 KEY_FIX = "check the key"  # The model puts advice in its place that names the variable.
@@ -48,6 +47,7 @@ _LOWER = "lower `max_tokens`"
 _MEMORY = "free some of the server's memory, or use a smaller model or context"
 _MODEL = "check the model's id"
 _PAY = "add credit to the account, or raise its spending limit"
+GENERAL_FIX = "check the model's id, `api`, `base_url`, `max_tokens` and `extra_body`, and the server's log"
 TOOLS_FIX = (
     "turn on the server's tool calling (vLLM: --enable-auto-tool-choice and --tool-call-parser; "
     "llama.cpp: --jinja), or give the scaffold `protocol: text`"
@@ -58,6 +58,41 @@ _UNSUPPORTED = (
     "|must be|should be|cannot|unknown|unrecognized)"
 )
 _TEMPERATURE = f"temperature.{{0,60}}{_UNSUPPORTED}|{_UNSUPPORTED}.{{0,60}}temperature"
+
+# How servers say that a request does not fit: a regex, the servers that use it, and the source.
+OVERFLOWS = (
+    ("context.(length|window).exceeded", "OpenAI, GLM, LiteLLM", _PI),
+    ("exceeds? (the )?(available )?context", "OpenAI, Anthropic, llama.cpp, Ollama", _LITELLM),
+    ("maximum context (length|limit)", "DeepSeek, vLLM, SGLang, OpenRouter, Mistral", _LITELLM),
+    ("(prompt|input) (is )?too long", "Anthropic, GLM, Ollama, Bedrock", _PI),
+    ("request_too_large", "Anthropic", _PI),
+    (r"decoded body exceeds \d+ bytes", "OpenCode", _PI),
+    ("input token count.*exceeds the maximum", "Gemini", _PI),
+    ("exceeds the maximum number of tokens allowed", "Gemini", _LITELLM),
+    ("request payload size exceeds", "Vertex AI", _LITELLM),
+    ("maximum prompt length is", "xAI", _PI),
+    ("reduce the length of the messages", "Groq", _PI),
+    ("exceeds (the )?maximum allowed input length", "Poolside", _PI),
+    ("exceeds the maximum allowed length(?!.*char)", "SGLang", "SGLang, srt/managers/utils.py"),
+    ("(longer|greater) than the (model.s )?context length", "SGLang, Together, LM Studio, Ollama", _PI),
+    ("longer than the maximum model length|max_tokens must be at least 1", "vLLM", "Inspect AI"),
+    (r"token count of \d+ exceeds the limit", "GitHub Copilot", _PI),
+    ("context window exceeds limit", "MiniMax", _PI),
+    ("exceeded model token limit", "Kimi", _PI),
+    ("input token length too long", "Kimi", "platform.kimi.ai/docs/api/errors"),
+    (r"total message size \d+ exceeds limit", "Kimi", "kimi.com/code/docs/en/kimi-code/error-reference.html"),
+    ("but the configured context size is", "DS4", _PI),
+    ("range of input length", "DashScope", _PI),
+    ("prompt exceeds max length|prompt ?超长", "GLM", _PI),
+    ("too many (input )?tokens|token limit exceeded", "Bedrock, Cohere, AI21", _LITELLM),
+    ("expected maxLength:|prompt: length", "Bedrock", _LITELLM),
+    ("input tokens exceed the configured limit", "OpenAI", _LITELLM),
+    (r"`inputs` tokens \+ `max_new_tokens` must be|length limit exceeded", "TGI, SageMaker", _LITELLM),
+    (r"current length is \d+ while limit is", "Cerebras", _LITELLM),
+    ("maximum input length is.*tokens", "others", _LITELLM),
+    ("input text length should not exceed", "NLP Cloud", _LITELLM),
+    ("string_above_max_length|string too long. expected a string with maximum", "OpenAI", _LITELLM),
+)
 
 RULES = (
     # The server wants the request in another form.
@@ -96,7 +131,7 @@ RULES = (
         "400", r"invalid '(?![^']*(content|output|text)')[^']*': string too long", "provider_error", _LITELLM
     ),
     # The request does not fit.
-    Rule("(?!429)...", OVERFLOW, "context_overflow", "each line of overflow.py"),
+    *(Rule("(?!429)...", words, "context_overflow", source) for words, _, source in OVERFLOWS),
     Rule("413", "", "context_overflow", _HTTP),
     # A content filter refuses it.
     Rule("200|4..", "data_?inspection_?failed", "refusal", _DASHSCOPE),

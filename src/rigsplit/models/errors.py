@@ -8,15 +8,19 @@ from contextlib import suppress
 from email.utils import parsedate_to_datetime
 from typing import Any
 
-from rigsplit.core.text import brief
+from rigsplit.core.phrase import Phrase
+from rigsplit.core.text import brief, printable
 from rigsplit.models.error_rules import RULES, Kind
 
 
 class RequestError(Exception):
     """One request failed. `wait` is the number of seconds that the server asks us to wait."""
 
-    def __init__(self, kind: Kind, detail: str, fix: str = "", quirk: str = "", wait: float | None = None):
+    def __init__(
+        self, kind: Kind, detail: Phrase | str, fix: str = "", quirk: str = "", wait: float | None = None
+    ):
         super().__init__(detail)
+        self.detail = Phrase.of(detail)
         self.kind, self.fix, self.quirk, self.wait = kind, fix, quirk, wait
 
 
@@ -46,7 +50,9 @@ def classify(status: int, body: Any, headers: Mapping[str, str], url: str = "") 
         kind = "provider_error"
     elif headers.get("x-should-retry") == "true" and kind == "provider_error" and not rule.quirk:
         kind = "transient"
-    detail = f"HTTP {status}: {brief(str(message), 400) or 'no message'}"
+    detail = Phrase(
+        "http_error", status=status, message=printable(brief(str(message), 400)) or Phrase("no_message")
+    )
     return RequestError(kind, detail, rule.fix, rule.quirk, wait)
 
 

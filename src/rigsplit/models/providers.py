@@ -5,11 +5,11 @@ import re
 from base64 import b64encode
 from importlib.metadata import version
 from ipaddress import ip_address
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 from urllib.parse import unquote, urlsplit
 
-if TYPE_CHECKING:
-    from rigsplit.core.experiment import ModelSpec
+from rigsplit.core.experiment import ModelSpec
+from rigsplit.wire import CODECS
 
 
 class Provider(NamedTuple):
@@ -45,7 +45,7 @@ PROVIDERS = {
     "vllm": Provider("http://127.0.0.1:8000/v1", "VLLM_API_KEY"),
 }
 # The maker of each API gives it its default address and the names of its variables.
-VENDORS = {"openai": "openai", "openai-responses": "openai", "anthropic": "anthropic"}
+VENDORS = {name: codec.vendor for name, codec in CODECS.items()}
 HEADER_VARIABLE = re.compile(r"\$\{([A-Za-z_]\w*)\}", re.ASCII)
 # The next version, 2026-10-21, refuses every request that has a temperature, and older models take one.
 ANTHROPIC_VERSION = "2023-06-01"
@@ -84,7 +84,7 @@ def url_from_environment(api: str) -> str:
     return _variable(f"{VENDORS[api].upper()}_BASE_URL")
 
 
-def base_url(spec: "ModelSpec") -> str:
+def base_url(spec: ModelSpec) -> str:
     return spec.base_url or url_from_environment(spec.api) or PROVIDERS[VENDORS[spec.api]].base_url
 
 
@@ -95,7 +95,7 @@ def _owner(url: str) -> str:
     return "openai" if host(url).endswith(".api.openai.com") else provider_at(url)  # OpenAI has regions.
 
 
-def _is_vendors(spec: "ModelSpec") -> bool:
+def _is_vendors(spec: ModelSpec) -> bool:
     """Tell whether the model is at the maker of its API, or where that maker's address variable points."""
     url, named = (
         one.rstrip("/").removesuffix("/v1") for one in (base_url(spec), url_from_environment(spec.api))
@@ -103,7 +103,7 @@ def _is_vendors(spec: "ModelSpec") -> bool:
     return url == named or _owner(url) == VENDORS[spec.api]
 
 
-def key_variable(spec: "ModelSpec") -> str | None:
+def key_variable(spec: ModelSpec) -> str | None:
     """Name the variable that holds the key. Unless the user names one, a key goes only to its own provider."""
     if spec.api_key_env or spec.api not in VENDORS:
         return spec.api_key_env
@@ -111,26 +111,26 @@ def key_variable(spec: "ModelSpec") -> str | None:
     return PROVIDERS[owner].api_key_env if owner else None
 
 
-def api_key(spec: "ModelSpec") -> str | None:
+def api_key(spec: ModelSpec) -> str | None:
     return _variable(key_variable(spec) or "") or None
 
 
-def header_variables(spec: "ModelSpec") -> list[str]:
+def header_variables(spec: ModelSpec) -> list[str]:
     return [name for value in spec.headers.values() for name in HEADER_VARIABLE.findall(value)]
 
 
-def secret_variables(spec: "ModelSpec") -> set[str]:
+def secret_variables(spec: ModelSpec) -> set[str]:
     """Name the variables that no agent or trace may see. The vendor's key is one even where it is not sent."""
     vendors_key = PROVIDERS[VENDORS[spec.api]].api_key_env if spec.api in VENDORS else None
     return {*filter(None, [key_variable(spec) or vendors_key]), *header_variables(spec)}
 
 
-def secrets_sent(spec: "ModelSpec") -> list[str]:
+def secrets_sent(spec: ModelSpec) -> list[str]:
     values = map(_variable, [key_variable(spec) or "", *header_variables(spec)])
     return [value for value in values if not is_placeholder(value)]
 
 
-def request_headers(spec: "ModelSpec") -> dict[str, str]:
+def request_headers(spec: ModelSpec) -> dict[str, str]:
     """Return the headers of every request to this model, with their names in lower case."""
     url, vendor, key = base_url(spec), VENDORS[spec.api], api_key(spec)
     headers = {
@@ -158,7 +158,7 @@ def request_headers(spec: "ModelSpec") -> dict[str, str]:
     return headers
 
 
-def key_advice(spec: "ModelSpec") -> str:
+def key_advice(spec: ModelSpec) -> str:
     """Say what to do about a server that does not let us in."""
     if variables := [*filter(None, [key_variable(spec)]), *header_variables(spec)]:
         names = " and ".join(f"${name}" for name in variables)
@@ -175,7 +175,7 @@ def is_placeholder(key: str) -> bool:
     return len(key) < 8 or (len(key) < 16 and key.isalpha())
 
 
-def problem(spec: "ModelSpec") -> tuple[str, str] | None:
+def problem(spec: ModelSpec) -> tuple[str, str] | None:
     """Return what stops every request from being sent, with its fix."""
     url = base_url(spec)
     if not host(url) or not url.lower().startswith(("http://", "https://")) or not url.isprintable():

@@ -5,8 +5,9 @@ import re
 from collections.abc import Mapping
 from typing import Literal, NamedTuple
 
-from rigsplit.core.experiment import SAMPLES, ModelSpec
-from rigsplit.models.conversation import Json
+from rigsplit.core.experiment import ModelSpec
+from rigsplit.core.messages import Json
+from rigsplit.core.phrase import NOTHING, Phrase
 from rigsplit.models.providers import maker_at
 
 
@@ -47,20 +48,13 @@ _FIRST_VERSION_WITHOUT = "2026-10-21"
 # A model may take a temperature or not, depending on these fields of the request.
 _SETTINGS = ("reasoning", "reasoning_effort", "thinking", "enable_thinking", "chat_template_kwargs", "top_p")
 
-_REFUSED = f"{SAMPLES}, since it refuses a temperature and none was sent"
-_IGNORED = f"{SAMPLES}, since it is known to ignore the temperature"
-_DISLIKED = (
-    "the temperature was 0, at which this model's makers warn that it may do worse or repeat itself "
-    "(to change it, set `temperature` and allow sampling)"
-)
-
 
 class Choice(NamedTuple):
     value: float | None
-    notice: str = ""
+    notice: Phrase = NOTHING
 
 
-NONE_SENT = Choice(None, _REFUSED)
+NONE_SENT = Choice(None, Phrase("model_samples", why=Phrase("temperature_refused")))
 
 
 class Temperature:
@@ -81,16 +75,16 @@ class Temperature:
         value, settings = self._spec.temperature, _settings(body)
         if value is None:
             return Choice(None)
-        if self._spec.api == "anthropic" and headers.get("anthropic-version", "") >= _FIRST_VERSION_WITHOUT:
-            return Choice(None, f"{SAMPLES}, since the agent's anthropic-version allows no temperature")
+        if headers.get("anthropic-version", "") >= _FIRST_VERSION_WITHOUT:
+            return Choice(None, Phrase("model_samples", why=Phrase("temperature_not_in_version")))
         effects = (one.effect for one in self._habits if not (one.unless and re.search(one.unless, settings)))
         effect = next(effects, None)
         if settings in self._refused_with or (effect == "refuses" and not self.is_users):
             return NONE_SENT
         if effect == "ignores":
-            return Choice(value, _IGNORED)
+            return Choice(value, Phrase("model_samples", why=Phrase("temperature_ignored")))
         if effect == "dislikes_zero" and value == 0:
-            return Choice(value, _DISLIKED)
+            return Choice(value, Phrase("temperature_zero_disliked"))
         return Choice(value)
 
     def remember_refusal(self, body: Json) -> None:

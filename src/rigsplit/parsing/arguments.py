@@ -13,6 +13,7 @@ from typing import Any
 from pydantic_core import from_json
 
 from rigsplit.core.trace import Call
+from rigsplit.wire.messages import json_object
 
 BodyReader = Callable[
     [str, int, str], tuple[list[Call], int]
@@ -36,14 +37,6 @@ MINIMAX_MARK = r"\]<\]minimax\[>\["
 _MINIMAX_TAG = re.compile(rf"{MINIMAX_MARK}<(/?)([^<>\n]{{1,128}}+)>")
 _MAX_DEPTH = 32
 _MAX_REPAIR = 20_000  # characters; the time to repair grows faster than the text
-
-
-def json_object(text: str) -> dict[str, Any] | None:
-    try:
-        value = from_json(text, allow_inf_nan=False)
-    except ValueError:
-        return None
-    return value if isinstance(value, dict) else None
 
 
 def repair(text: str) -> dict[str, Any] | None:

@@ -8,8 +8,7 @@ from rigsplit.core.conversation import SAY, spoken
 from rigsplit.core.messages import Reply, ToolSpec
 from rigsplit.core.phrase import Phrase
 from rigsplit.core.trace import Call
-from rigsplit.parsing.arguments import json_object
-from rigsplit.parsing.written_calls import split_thinking
+from rigsplit.wire.messages import json_object
 
 # Why a reply could not be read. Each id also names what the model is told, in agent/texts.yaml.
 CUT_OFF = Phrase("reason_cut_off")
@@ -89,15 +88,11 @@ def _read_text(reply: Reply, tools: Sequence[ToolSpec]) -> Reading:
     return Reading(unreadable=NO_OBJECT)
 
 
-def without_thinking(text: str) -> str:
-    return spoken(split_thinking(text)[1])
-
-
 def read_in_conversation(reply: Reply, protocol: str, tools: Sequence[ToolSpec]) -> Reading:
     """Read a reply in a conversation, where what is not a call is meant for the user."""
     exact, text = read_exactly(reply, protocol, tools), reply.message.content.strip()
     if protocol == "native":
-        return exact if exact.calls else Reading(speech=without_thinking(text))
+        return exact if exact.calls else Reading(speech=spoken(text))
     if exact.unreadable == CUT_OFF:
         return exact
     if not exact.unreadable and not SAY.match(text):
@@ -110,7 +105,7 @@ def read_in_conversation(reply: Reply, protocol: str, tools: Sequence[ToolSpec])
 
 def text_speech(text: str) -> Reading:
     """Return the words for the user without the protocol's own. If only DONE was said, the agent is done."""
-    words = SAY.sub("", without_thinking(text))
+    words = SAY.sub("", spoken(text))
     if not words:
         return Reading(unreadable=NO_SPEECH)
     words = _OPENING_DONE.sub("", _CLOSING_DONE.sub("", words)).strip()

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from rigsplit.core.conversation import SAY
+from rigsplit.core.conversation import SAY, THINKING_CLOSES, spoken
 from rigsplit.core.messages import Reply, ToolSpec
 from rigsplit.parsing.arguments import repair
 from rigsplit.parsing.commands import (
@@ -22,9 +22,7 @@ from rigsplit.parsing.exact import (
     shell_call,
     shell_only,
     text_speech,
-    without_thinking,
 )
-from rigsplit.parsing.markup import THINKING_CLOSES
 from rigsplit.parsing.written_calls import read_written, real_name, starts_with_call
 
 _DONE = re.compile(r"(?:\A|[\n.!。！:：]\s*)[*`]*(?:DONE|Done)[*`.!。\s]*\Z")
@@ -127,7 +125,7 @@ def _forgive_speech(reply: Reply, exact: Reading, tools: Sequence[ToolSpec], *, 
     """In a conversation, tell a call that missed the format from one that is shown to the user."""
     if reply.finish == "length":
         return Reading(unreadable=CUT_OFF)
-    text = without_thinking(reply.message.content)
+    text = spoken(reply.message.content)
     if not native and shell_only(tools) and SAY.match(text):
         return text_speech(text)
     written = read_written(reply, tools, any_name=not native and exact.unreadable is not None)

@@ -98,16 +98,6 @@ MARKUPS = (
 )
 # fmt: on
 
-# How a reply's thinking opens and closes where the server has left it in the text.
-THINKING_OPENS = re.compile(
-    rf"\s*+(?:<{_PREFIX}think(?:ing)?>|\[THINK\]|◁think▷|<\|open\|>think<\|sep\|>|<\|channel>thought"
-    r"|(?P<harmony>(?:<\|start\|>assistant)?(?:<\|channel\|>analysis|to=self)<\|message\|>))"
-)
-THINKING_CLOSES = re.compile(
-    rf"</{_PREFIX}think(?:ing)?>|\[/THINK\]|◁/think▷|<\|close\|>think<\|sep\|>|<channel\|>"
-)
-HARMONY_CLOSES = re.compile(r"<\|(?:end|eom)\|>")
-
 # A result in the model's own reply is one that no tool gave.
 RESULT = re.compile(
     rf"<tool_response>|<tool_result>|\[TOOL_RESULTS\]|{_token('tool_outputs?_begin')}|<\|tool_response>"

@@ -5,10 +5,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from rigsplit.core.conversation import split_thinking
 from rigsplit.core.messages import Reply, ToolSpec
 from rigsplit.core.trace import Call
 from rigsplit.parsing.arguments import literal
-from rigsplit.parsing.markup import HARMONY_CLOSES, MARKUPS, RESULT, THINKING_CLOSES, THINKING_OPENS
+from rigsplit.parsing.markup import MARKUPS, RESULT
 
 _OPENINGS = [(re.compile(markup.opening, re.M), markup) for markup in MARKUPS]
 _ANY_OPENING = re.compile("|".join(f"(?:{markup.opening})" for markup in MARKUPS), re.M)
@@ -122,16 +123,6 @@ def _outside_calls(pattern: re.Pattern[str], text: str) -> re.Match[str] | None:
     return found
 
 
-def split_thinking(text: str) -> tuple[str, str]:
-    """Return the thinking and the rest. The opening tag may be missing, since some templates write it."""
-    opening = THINKING_OPENS.match(text)
-    text = text[opening.end() :] if opening else text
-    closing = _outside_calls(HARMONY_CLOSES if opening and opening["harmony"] else THINKING_CLOSES, text)
-    if closing:
-        return text[: closing.start()], text[closing.end() :].strip()
-    return (text, "") if opening else ("", text.strip())
-
-
 def starts_with_call(text: str, tools: Sequence[ToolSpec]) -> bool:
     first = next(_spans(text), None)
     if not first or text[: first.start].strip("[ \n"):
@@ -155,7 +146,7 @@ def _closing_spans(thinking: str) -> tuple[list[_Span], bool]:
 
 def read_written(reply: Reply, tools: Sequence[ToolSpec], *, any_name: bool = False) -> Written:
     """Read a reply's text. Without `any_name`, a call that has no markup must name one of the tools."""
-    thinking, answer = split_thinking(reply.message.content)
+    thinking, answer = split_thinking(reply.message.content, _outside_calls)
     if result := _outside_calls(RESULT, answer):
         answer = answer[: result.start()].strip()
     spans, mused = list(_spans(answer)), False

@@ -6,13 +6,14 @@ from typing import Any
 
 from pydantic_core import to_json
 
-from rigsplit.core.conversation import chat_message, turns_so_far
+from rigsplit.core.conversation import turns_so_far
 from rigsplit.core.messages import Message, Reply
 from rigsplit.core.score import Finding
 from rigsplit.core.task import Task
 from rigsplit.core.text import brief, head_and_tail
 from rigsplit.core.trace import Trace, UserTurn
 from rigsplit.scoring.required import JUDGE_SILENT
+from rigsplit.wire.chat import chat_message
 
 _PROMPT = (
     "You judge whether a statement is true of an agent's run. You get JSON with the task, the steps and the "

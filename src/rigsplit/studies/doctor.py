@@ -10,13 +10,13 @@ from rigsplit.core.task import Task
 from rigsplit.core.text import brief
 from rigsplit.models import APIS
 from rigsplit.models.base import Model
-from rigsplit.models.conversation import as_object
-from rigsplit.models.first_requests import GENERAL_FIX
+from rigsplit.models.error_rules import GENERAL_FIX
 from rigsplit.models.remote import RemoteModel
 from rigsplit.sandbox import choose_backend
 from rigsplit.sandbox.base import Sandbox
 from rigsplit.studies.doctor_agents import examine_agents
 from rigsplit.studies.observation import Observation
+from rigsplit.wire.messages import json_object
 
 _SECONDS = 120
 PROBE = [Message(role="user", content='Use the write_file tool to write "hello world" to hello.txt.')]
@@ -137,7 +137,7 @@ async def _tool_calls(model: Model, reply: Reply) -> Observation:
         except Stop as stop:
             return Observation("problem", f"it calls tools, but sending a result back failed: {stop}")
         call = message.calls[0]
-        if call.name == PROBE_TOOL.name and "path" in (as_object(call.arguments) or {}):
+        if call.name == PROBE_TOOL.name and "path" in (json_object(call.arguments) or {}):
             return Observation("ok", "tool calls work: it made one and took its result")
         made = brief(f"{call.name}({call.arguments})")
         return Observation("warning", f"tool calls get through, but this one was invalid: {made}")

@@ -4,10 +4,9 @@ import json
 from collections.abc import AsyncIterator, Sequence
 from contextlib import aclosing
 
-from rigsplit.agent.outside.outcomes import command_key
 from rigsplit.agent.outside.process import equipped
 from rigsplit.core.errors import InputError, ModelUnusable, Stop
-from rigsplit.core.experiment import SAMPLES, Experiment, ModelSpec, Scaffold
+from rigsplit.core.experiment import Experiment, ModelSpec, Scaffold
 from rigsplit.core.messages import Message, Reply, ToolCall, ToolSpec
 from rigsplit.core.run_spec import RunSpec
 from rigsplit.core.task import Task
@@ -19,6 +18,7 @@ from rigsplit.run.attempt.outside import work_outside
 from rigsplit.run.machines import ThisMachine
 from rigsplit.run.secrets import key_variables
 from rigsplit.studies.observation import Observation
+from rigsplit.tools.foreign import command_key
 
 _COMMAND, _ITS_OUTPUT = "echo doctor-$((6 * 7))", "doctor-42"
 _PLAIN_TASK = Task(
@@ -107,7 +107,7 @@ async def _ask(spec: RunSpec) -> list[Observation]:
         fix = "serve the model with a larger window" if ending.stop_reason == "context_overflow" else ""
         return [Observation("problem", f"{name} did not answer it: {_why(ending)}", fix)]
     answered = Observation("ok", f"{name} answered its first request, of {step.reply.usage.input:,} tokens")
-    notices = [notice for notice in step.reply.notices if not str(notice).startswith(SAMPLES)]
+    notices = [notice for notice in step.reply.notices if notice.id != "model_samples"]
     return [answered, *(Observation("warning", str(notice)) for notice in notices)]
 
 

@@ -30,7 +30,7 @@ from rigsplit.run.watcher import NO_ISOLATION_WARNING
 from rigsplit.sandbox import NoConsent, isolates
 from rigsplit.sandbox.snapshot import Snapshot, changes_between, without_caches
 from rigsplit.scoring.score import Rubric, score_run
-from rigsplit.tools.failure_text import looks_failed
+from rigsplit.tools.foreign import looks_failed
 
 _TIMES = 3
 _SYSTEM = re.compile(r"s?bin|boot|dev|etc|home|lib\w*|opt|proc|root|run|sys|tmp|usr|var")

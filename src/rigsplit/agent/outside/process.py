@@ -15,14 +15,15 @@ from pydantic_core import to_json
 from rigsplit.agent.meter import Meter
 from rigsplit.agent.outside.proxy import Proxy
 from rigsplit.core.concurrency import cancel_and_wait
-from rigsplit.core.conversation import chat_message
 from rigsplit.core.errors import Stop
 from rigsplit.core.experiment import Scaffold
+from rigsplit.core.phrase import NOTHING, Phrase
 from rigsplit.core.run_spec import RunSpec
 from rigsplit.core.task import Task
 from rigsplit.core.text import head_and_tail
 from rigsplit.core.trace import Output
 from rigsplit.sandbox.base import Sandbox
+from rigsplit.wire.chat import chat_message
 
 DUMMY_KEY = "rigsplit-dummy-key"
 _NO_TIME_LIMIT = 1e7  # The proxy keeps the time, since waiting for the provider does not count.
@@ -140,10 +141,11 @@ class OutsideAgent:
             finally:
                 await cancel_and_wait(running)
         text = self._proxy.redactor.text(output.text).strip()
-        how = "was ended" if self._proxy.ended.done() else f"exited {output.exit_code}"
-        exit_report = f"the agent {how}" + (f", having printed:\n{text}" if text else "")
-        self._proxy.recorder.conclude(exit_report)
-        raise self._stop_reason(output.exit_code, head_and_tail(exit_report, 4000))
+        ended = Phrase("agent_exited", code=output.exit_code)
+        if self._proxy.ended.done():
+            ended = Phrase("agent_was_ended")
+        self._proxy.recorder.conclude(str(_exit_report(text, ended)))
+        raise self._stop_reason(output.exit_code, ended, head_and_tail(text, 4000))
 
     async def _supervise(self, running: "asyncio.Task[Output]") -> Output:
         either: list[asyncio.Future[Any]] = [running, self._proxy.ended]
@@ -161,24 +163,29 @@ class OutsideAgent:
             await asyncio.wait([running], timeout=_KILL_SECONDS)
         return running.result() if running.done() else Output(exit_code=None)
 
-    def _stop_reason(self, exit_code: int | None, exit_report: str) -> Exception:
+    def _stop_reason(self, exit_code: int | None, ended: Phrase, printed: str) -> Exception:
         proxy, steps = self._proxy, self._meter.steps
         if proxy.ended.done():
             why = proxy.ended.result()
             if type(why) is Stop and not steps:  # There is no step to hold its output.
-                return Stop(why.reason, f"{why}, before any reply; {exit_report}")
+                early = Phrase("before_any_reply", why=why.detail or why.reason)
+                return Stop(why.reason, _exit_report(printed, early, ended))
             return why
         if proxy.rejected:
             return proxy.rejected
         if proxy.unanswered and (exit_code or not steps):
-            return Stop("provider_error", f"the agent gave up waiting for the model; {exit_report}")
-        if not steps and (exit_code or proxy.bad_request):
-            return Stop(
-                "setup_error",
-                "; ".join(filter(None, ["no model call was made", proxy.bad_request, exit_report])),
-            )
+            return Stop("provider_error", _exit_report(printed, Phrase("agent_gave_up_waiting"), ended))
         if not steps:
-            return Stop("done", f"no model call was made; {exit_report}")
+            detail = _exit_report(printed, Phrase("no_model_call"), proxy.bad_request, ended)
+            return Stop("setup_error" if exit_code or proxy.bad_request else "done", detail)
         if steps[-1].reply.finish == "refusal":
-            return Stop("refusal", "the model refused")
-        return Stop("done", f"the agent exited {exit_code}" if exit_code else "")
+            return Stop("refusal", Phrase("model_refused"))
+        return Stop("done", ended if exit_code else NOTHING)
+
+
+def _exit_report(printed: str, *facts: Phrase) -> Phrase:
+    return (
+        Phrase("agent_printed", facts=facts, printed=printed)
+        if printed
+        else Phrase("agent_was_silent", facts=facts)
+    )

@@ -12,21 +12,22 @@ from aiohttp.typedefs import Handler
 
 from rigsplit.agent.meter import Meter
 from rigsplit.agent.outside.edits import RequestEditor
-from rigsplit.agent.outside.replies import body_of, new_reply_id, stream_of
-from rigsplit.agent.outside.requests import AgentRequest, input_items
 from rigsplit.agent.outside.steps import Recorder
-from rigsplit.agent.outside.upstream import Upstream
+from rigsplit.agent.outside.upstream import REWRITTEN, Upstream
 from rigsplit.core.errors import ModelUnusable, Overloaded, Stop
-from rigsplit.core.messages import Reply
+from rigsplit.core.messages import Json, Reply
+from rigsplit.core.phrase import NOTHING, Phrase
 from rigsplit.core.redaction import Redactor
 from rigsplit.core.run_spec import RunSpec
 from rigsplit.core.text import brief
 from rigsplit.core.trace import Role
 from rigsplit.models.base import Model
-from rigsplit.models.conversation import Json
+from rigsplit.wire import CODECS
+from rigsplit.wire.codec import Codec
+from rigsplit.wire.request import AgentRequest, new_reply_id
 
 MAX_REQUEST_BYTES = 32 << 20
-_APIS = {"chat/completions": "openai", "responses": "openai-responses", "messages": "anthropic"}
+_ROUTES = {codec.path.removeprefix("/v1").strip("/"): codec for codec in CODECS.values()}
 _TOKEN_COUNTS = ("messages/count_tokens", "responses/input_tokens")
 _MALFORMED = (ValueError, LookupError, TypeError, AttributeError, RecursionError)
 # An agent may recover from these, so it is told, in words that clients of either vendor look for.
@@ -38,7 +39,6 @@ _RECOVERABLE = {
     "refusal": ("content_filter", "the model refused"),
     "format_error": ("tool_use_failed", "the model's tool call could not be read"),
 }
-_KEPT_HEADERS = ("anthropic-beta", "anthropic-version")
 _MOST_REJECTIONS = 10  # in a row
 _LONGEST_WAIT = 10  # An agent may wait for a core this many times as long as its time limit.
 
@@ -67,7 +67,7 @@ class Proxy:
         # Why the latest request failed, if the agent was left to deal with the failure.
         self.rejected: Stop | None = None
         self.unanswered = False  # The latest request is with the provider, or the agent gave up on it.
-        self.bad_request = ""  # What was wrong with the latest request that was not a model call.
+        self.bad_request = NOTHING  # What was wrong with the latest request that was not a model call.
         self._upstream = Upstream(meter.request_seconds, translates_if_refused=bool(spec.scaffold.agent))
         self._one_at_a_time = asyncio.Lock()  # Requests take turns, so that the limits are exact.
         self._last_tick: float | None = None  # This is None while the agent's clock is stopped.
@@ -136,31 +136,37 @@ class Proxy:
             return web.json_response(
                 {"object": "list", "data": [{"id": id, "object": "model"} for id in names]}
             )
-        if path not in (*_APIS, *_TOKEN_COUNTS) or http.method != "POST":
-            self.bad_request = f"{http.method} /{brief(path)} is not served; use /v1/{', /v1/'.join(_APIS)}"
-            return _error(404, "not_found", self.bad_request)
+        if path not in (*_ROUTES, *_TOKEN_COUNTS) or http.method != "POST":
+            self.bad_request = Phrase(
+                "route_not_served",
+                route=f"{http.method} /{brief(path)}",
+                served=tuple(f"/v1/{one}" for one in _ROUTES),
+            )
+            return _error(404, "not_found", str(self.bad_request))
         try:
             data = await http.read()
         except web.HTTPRequestEntityTooLarge:
-            return self._reject(Stop("context_overflow", "the request is over 32 MB"))
-        if path not in _APIS:
+            return self._reject(
+                Stop("context_overflow", Phrase("request_too_large", megabytes=MAX_REQUEST_BYTES >> 20))
+            )
+        if path not in _ROUTES:
             return web.json_response({"input_tokens": len(data) // 4})
-        api = _APIS[path]
+        codec = _ROUTES[path]
         try:
-            body = self._read_body(data)
-            request = AgentRequest(api, body)
+            body = self._read_body(codec, data)
+            request = AgentRequest(codec, body)
             if str(body.get("model")) not in self._auxiliaries:
-                request = AgentRequest(api, self.editor.edit(api, body))
-            redacted = AgentRequest(api, self.redactor.value(request.body)) if self.redactor else request
+                request = AgentRequest(codec, self.editor.edit(codec, body))
+            redacted = AgentRequest(codec, self.redactor.value(request.body)) if self.redactor else request
         except _MALFORMED as error:
             cause = f"{type(error).__name__}: {brief(self.redactor.text(str(error)))}"
-            self.bad_request = f"not a request for /v1/{path}: {cause}"
-            return _error(400, "invalid_request", self.bad_request)
-        headers = {name: http.headers[name] for name in _KEPT_HEADERS if name in http.headers}
+            self.bad_request = Phrase("not_a_request", path=f"/v1/{path}", cause=cause)
+            return _error(400, "invalid_request", str(self.bad_request))
+        headers = {name: http.headers[name] for name in codec.passed_headers if name in http.headers}
         async with self._one_at_a_time:
             try:
                 if not self.ended.done():
-                    return self._respond(api, body, await self._answer(request, redacted, headers))
+                    return self._respond(codec, body, await self._answer(request, redacted, headers))
             except Exception as error:
                 if isinstance(error, Stop) and error.reason in _RECOVERABLE:
                     return self._reject(error)
@@ -168,23 +174,23 @@ class Proxy:
         # The agent gets no answer, so that it does nothing more before it is ended.
         return await asyncio.Future()
 
-    def _read_body(self, data: bytes) -> Json:
+    def _read_body(self, codec: Codec, data: bytes) -> Json:
         """Parse a request, and put the whole conversation in the place of a previous_response_id."""
         # Encoding it again replaces lone surrogates, which could not be stored or sent on.
         body: Json = json.loads(json.dumps(json.loads(data), ensure_ascii=False).encode(errors="replace"))
         if earlier := body.pop("previous_response_id", None):
-            body["input"] = self._conversations[earlier] + input_items(body)
+            body[codec.history_key] = self._conversations[earlier] + codec.history(body)
         return body
 
-    def _respond(self, api: str, body: Json, response: Json) -> web.Response:
-        response = self.editor.hide_edits(api, body, response)
+    def _respond(self, codec: Codec, body: Json, response: Json) -> web.Response:
+        response = self.editor.hide_edits(body, response)
         if str(response.get("id")) in self._reply_ids:  # Claude Code joins replies that have the same id.
             response = response | {"id": new_reply_id()}
         self._reply_ids.add(str(response.get("id")))
-        if api == "openai-responses":
-            self._conversations[str(response.get("id"))] = input_items(body) + response["output"]
+        if codec.keeps_conversations:
+            self._conversations[str(response.get("id"))] = codec.history(body) + response[codec.reply_key]
         if body.get("stream"):
-            return web.Response(body=stream_of(api, response, body), content_type="text/event-stream")
+            return web.Response(body=codec.stream(response, body), content_type="text/event-stream")
         return web.json_response(response)
 
     def _reject(self, stop: Stop) -> web.Response:
@@ -209,8 +215,9 @@ class Proxy:
             await self._enforce_limits(is_turn)
             if recorded := await self._meter.recorded(role, model.spec.name):
                 reply = recorded.given()
-                as_sent = recorded.api == request.api and isinstance(reply.raw, dict)
-                response = reply.raw if as_sent else body_of(request, reply, model.spec.model)
+                as_sent = recorded.api == request.codec.name and isinstance(reply.raw, dict)
+                as_sent = as_sent and REWRITTEN not in reply.notices
+                response = reply.raw if as_sent else request.response(reply, model.spec.model)
             else:
                 reply, response = await self._ask(role, model, request, redacted, headers)
 
@@ -220,7 +227,7 @@ class Proxy:
             reply = await self._meter.charge(role, model, reply, ask_again)
         self.rejected, self.unanswered, self._rejections = None, False, 0
         if is_turn:
-            self.recorder.add(redacted.messages, redacted.tools, self.redactor.record(reply))
+            self.recorder.add(redacted.messages, redacted.tools.specs, self.redactor.record(reply))
         self._meter.check_time()
         return response
 
@@ -240,18 +247,18 @@ class Proxy:
             if role == "agent" or isinstance(error, Stop):
                 raise
             # Only this run stops, since the cell's model still serves other scaffolds.
-            raise Stop("provider_error", f"the auxiliary model {name}: {error}") from None
+            raise Stop("provider_error", Phrase("auxiliary_unusable", model=name, error=str(error))) from None
         self._meter.record_reply(role, name, redacted.messages, reply)
         return reply, response
 
     async def _enforce_limits(self, is_turn: bool) -> None:
         if is_turn:
             if self.recorder.conversation_over:
-                raise Stop("done", "the agent asked for another turn after the user had left")
+                raise Stop("done", Phrase("turn_after_user_left"))
             self._meter.stop_at_last_goodbye()
             self._meter.break_loops()
             if self._spec.scaffold.stop_when_solved and self._meter.steps and await self._solved():
-                raise Stop("done", "the check passed, so the scaffold stopped the run")
+                raise Stop("done", Phrase("stopped_when_solved"))
             self._meter.before_turn()
         else:
             self._meter.check_time()

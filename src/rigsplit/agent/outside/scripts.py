@@ -2,8 +2,8 @@
 
 import re
 
-from rigsplit.agent.outside.outcomes import SCRIPT_TOOL, shell_outcome
 from rigsplit.core.trace import Call, ToolResult
+from rigsplit.tools.foreign import SCRIPT_TOOL, shell_outcome
 
 _SHELL_CALL = re.compile(r"\btools\W{1,2}(?:exec_command|shell_command|shell)\b")
 _STRING = r""""(?:[^"\\]|\\.)*+"|'(?:[^'\\]|\\.)*+'|`(?:[^`\\]|\\.)*+`"""

@@ -1,19 +1,11 @@
 """Rebuilds steps from traffic: calls from each reply, and their results from the request that follows."""
 
+import re
 from collections.abc import Sequence
 from typing import Any
 
 from rigsplit.agent.meter import Meter
-from rigsplit.agent.outside.outcomes import (
-    SCRIPT_TOOL,
-    command_key,
-    command_line,
-    outcome,
-    shell_outcome,
-    written_commands,
-)
 from rigsplit.agent.outside.scripts import command_outcome, script_commands
-from rigsplit.agent.outside.tool_names import may_name, served_name
 from rigsplit.agent.texts import join_paragraphs
 from rigsplit.core.conversation import spoken
 from rigsplit.core.messages import Message, Reply, ToolSpec
@@ -24,7 +16,9 @@ from rigsplit.parsing.exact import read_exactly, shell_call
 from rigsplit.sandbox.base import HARD_CAP
 from rigsplit.tools import TOOLS
 from rigsplit.tools.arguments import find_invalid
+from rigsplit.tools.foreign import SCRIPT_TOOL, answered, as_shell, shell_outcome, tool_name, written_commands
 from rigsplit.tools.toolbox import Fingerprints
+from rigsplit.wire.messages import results_of
 
 CallKey = tuple[int, str]  # the step's number and the call's id
 
@@ -42,6 +36,22 @@ def same_reply(ours: Message, theirs: Message) -> bool:
     if theirs.calls:
         return False
     return kept in ours.content if kept else not ours.content.strip()
+
+
+def _may_name(theirs: str, ours: str) -> bool:
+    """Return whether their name is ours, alone or after a prefix such as `mcp__shop__`."""
+    return re.search(rf"(?:^|[_.:/-]){re.escape(ours)}\Z", theirs) is not None
+
+
+def _served_name(tool: ToolSpec, served: Sequence[ToolSpec]) -> str | None:
+    """Return the name of the served tool that this one is. A like name is not enough: `undo_refund` is no `refund`."""
+    for spec in sorted(served, key=lambda spec: -len(spec.name)):
+        if tool.name == spec.name or tool.name.endswith(f"__{spec.name}"):
+            return spec.name
+        description = spec.description[:60]  # Some frameworks shorten it.
+        if _may_name(tool.name, spec.name) and description and description in tool.description:
+            return spec.name
+    return None
 
 
 def _given(call: Call) -> dict[str, Any]:
@@ -70,10 +80,9 @@ class Recorder:
         return bool(self.turns) and not self.turns[-1].answer
 
     def add(self, messages: Sequence[Message], tools: Sequence[ToolSpec], reply: Reply) -> None:
-        served = {tool.name: name for tool in tools if (name := served_name(tool, self.served))}
+        served = {tool.name: name for tool in tools if (name := _served_name(tool, self.served))}
         for tool in tools:
-            shell = command_key(tool.name, tool.parameters.get("properties"))
-            name = served.get(tool.name) or ("bash" if shell else tool.name)
+            name = served.get(tool.name) or tool_name(tool)
             self._tools.setdefault(name, tool.but(name=name))
             if name == SCRIPT_TOOL and "input" in tool.parameters.get("properties", ()):
                 self._tools.setdefault("bash", _SHELL_IN_TEXT)
@@ -145,7 +154,7 @@ class Recorder:
             ((number, call.id), call)
             for number in reversed(self._awaiting_results)
             for call in self._meter.steps[number - 1].calls
-            if (number, call.id) not in self._served_calls and may_name(call.tool, made.tool)
+            if (number, call.id) not in self._served_calls and _may_name(call.tool, made.tool)
         ]
         same = [key for key, call in waiting if _given(call) == _given(made)]
         tidied = [key for key, call in waiting if call.tool == made.tool]
@@ -162,12 +171,7 @@ class Recorder:
     def _checked_call(self, call: Call, tools: Sequence[ToolSpec], served_as: str | None) -> Call:
         if not call.invalid and (invalid := find_invalid(call.tool, call.args, tools)):
             call = call.but(invalid=invalid[0] if find_invalid(call.tool, _given(call), tools) else None)
-        if served_as:
-            return call.but(tool=served_as)
-        key = command_key(call.tool, call.args) if call.invalid != "unknown_tool" else None
-        if key and (line := command_line(call.args[key])) is not None:
-            return call.but(tool="bash", args={"command": line})
-        return call
+        return call.but(tool=served_as) if served_as else as_shell(call)
 
     def _calls_in_text(self, text: str, got_exit_code: bool = False) -> list[Call]:
         calls = [shell_call(line) for line in written_commands(text, got_exit_code)]
@@ -183,10 +187,10 @@ class Recorder:
             self._only_commands[len(self._meter.steps) + 1, calls[0].id] = call.id
         return calls
 
-    def _with_script_result(self, number: int, call: Call, answered: Sequence[Call]) -> Call:
+    def _with_script_result(self, number: int, call: Call, others: Sequence[Call]) -> Call:
         """Give the only command of a script the result that the script printed."""
         script_id = self._only_commands.get((number, call.id))
-        result = next((command_outcome(one.shown) for one in answered if one.id == script_id), None)
+        result = next((command_outcome(one.shown) for one in others if one.id == script_id), None)
         return self._fingerprints.stamp(call, result) if result else call
 
     def _unanswered(self, call: Call, number: int) -> Call:
@@ -195,58 +199,59 @@ class Recorder:
         return stamped.but(result=None, fingerprint=f"unseen {number}")
 
     def _answered(self, call: Call, answer: Message, seconds: float) -> Call:
-        text = head_and_tail(answer.content, HARD_CAP)
-        result = outcome(call, text, answer.native.get("is_error"), self._failure_pattern)
-        stamped = self._fingerprints.stamp(call, result or ToolResult(success=False, data=text))
-        return stamped.but(result=result, shown=text, seconds=seconds)
+        call = answered(call, head_and_tail(answer.content, HARD_CAP), answer.native, self._failure_pattern)
+        stamped = self._fingerprints.stamp(call, call.result or ToolResult(success=False, data=call.shown))
+        return stamped.but(result=call.result, seconds=seconds)
 
     def observe(self, messages: Sequence[Message]) -> None:
         """Give a step the results that this request shows for it. Subagents' requests may come in between."""
-        replies = [index for index, message in enumerate(messages) if message.role == "assistant"]
-        last_reply = replies[-1] if replies else None
+        last = max((index for index, one in enumerate(messages) if one.role == "assistant"), default=-1)
+        if self._drop_retried_reply(messages, last) or last in (-1, len(messages) - 1):
+            return
+        if step := self._find_step(messages[last]):
+            self._attach_results(step, messages[last], messages[last + 1 :])
+
+    def _drop_retried_reply(self, messages: Sequence[Message], last_reply: int) -> bool:
+        """Return whether the agent threw the latest reply away and asks again. No result will come for it."""
         steps = self._meter.steps
         _, before = self._awaiting_results.get(len(steps), (0, ()))
-        if before and messages[: len(before)] == before and (last_reply is None or last_reply < len(before)):
-            del self._awaiting_results[len(steps)]  # The agent threw the last reply away and asks again.
-            self._revise(steps[-1].but(note="\n\n".join(one.content for one in messages[len(before) :])))
-            return
-        if last_reply is None:
-            return
-        said, after = messages[last_reply], messages[last_reply + 1 :]
-        number = next(
-            (n for n in reversed(self._awaiting_results) if same_reply(steps[n - 1].reply.message, said)),
-            None,
-        )
-        if number is None or not after:
-            return
-        step, seconds = steps[number - 1], self._meter.seconds - self._awaiting_results.pop(number)[0]
+        if not before or last_reply >= len(before) or messages[: len(before)] != before:
+            return False
+        del self._awaiting_results[len(steps)]
+        self._revise(steps[-1].but(note="\n\n".join(one.content for one in messages[len(before) :])))
+        return True
+
+    def _find_step(self, said: Message) -> Step | None:
+        waiting = (self._meter.steps[number - 1] for number in reversed(self._awaiting_results))
+        return next((step for step in waiting if same_reply(step.reply.message, said)), None)
+
+    def _attach_results(self, step: Step, said: Message, after: Sequence[Message]) -> None:
+        number = step.number
+        seconds = self._meter.seconds - self._awaiting_results.pop(number)[0]
         calls = [call for call in step.calls if call.id not in self._unasked_ids]
         from_user = {turn.answer for turn in step.user_turns}
         remarks = [one for one in after if one.role != "tool" and one.content.strip() not in from_user]
-        if said.calls:
-            results = {message.call_id: message for message in after if message.role == "tool"}
-            answers = [results.get(call.id) for call in said.calls]
-        else:
+        answers: Sequence[Message | None] = results_of(said.calls, after)
+        if not said.calls:  # Commands in the text are answered by plain messages.
             if remarks and not calls and not self._has_named_tools() and shell_outcome(remarks[0].content):
                 calls = self._calls_in_text(step.reply.message.content, got_exit_code=True)
-                if not calls:
-                    self._missed_commands = True
-            # One observation of several fences does not say which of them ran.
-            answers = []
-            if len(calls) in (1, len(remarks)):
-                answers, remarks = list(remarks[: len(calls)]), remarks[len(calls) :]
+                self._missed_commands |= not calls
+            if len(calls) in (
+                1,
+                len(remarks),
+            ):  # One answer to several fences does not say which of them ran.
+                answers, remarks = remarks[: len(calls)], remarks[len(calls) :]
         for index, answer in enumerate(answers[: len(calls)]):
             if answer and (number, calls[index].id) in self._served_calls:
                 calls[index] = calls[index].but(shown=head_and_tail(answer.content, HARD_CAP))
             elif answer:
                 calls[index] = self._answered(calls[index], answer, seconds / len(calls))
-        answered = iter(calls)
+        asked = iter(calls)
         in_order = [
-            self._with_script_result(number, call, calls) if call.id in self._unasked_ids else next(answered)
+            self._with_script_result(number, call, calls) if call.id in self._unasked_ids else next(asked)
             for call in step.calls
         ]
-        note = "\n\n".join(message.content for message in remarks)
-        self._revise(step.but(calls=(*in_order, *answered), note=note))
+        self._revise(step.but(calls=(*in_order, *asked), note="\n\n".join(one.content for one in remarks)))
 
     def _revise(self, step: Step) -> None:
         steps = self._meter.steps

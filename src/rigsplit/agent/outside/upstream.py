@@ -1,36 +1,19 @@
 """Sends an outside agent's request to a model: as it is if both use one API, and otherwise translated."""
 
+import json
 import re
 from collections.abc import Iterator, Mapping, Sequence
 
-from rigsplit.agent.outside.replies import body_of
-from rigsplit.agent.outside.requests import AgentRequest
 from rigsplit.agent.outside.steps import same_reply
 from rigsplit.core.errors import Stop
-from rigsplit.core.messages import Message, Reply
+from rigsplit.core.messages import Json, Message, Reply
 from rigsplit.core.phrase import Phrase
 from rigsplit.models.base import Model
-from rigsplit.models.conversation import Json, without_open_patterns
-from rigsplit.models.output import ANY_OUTPUT
 from rigsplit.models.remote import RemoteModel
-from rigsplit.models.roles import ROLE_QUIRKS
+from rigsplit.wire.codec import ANY_OUTPUT, Output
+from rigsplit.wire.request import AgentRequest
 
-_LENGTH_KEYS = ("max_completion_tokens", "max_output_tokens", "max_tokens")
-# A server may demand these, and `_with_cell_settings` can meet them.
-_QUIRKS_WE_MEET = (
-    "stream",
-    "no_stream_options",
-    "max_completion_tokens",
-    "anchored_patterns",
-    "reasoning",
-    "signature",
-    *ROLE_QUIRKS,
-)
-_IN_WORDS = (
-    "the model could not be given the agent's response format or tool choice, so the prompt asked for it"
-)
-_REWRITTEN = "the server refused the agent's own request, so it was sent only the text and tools of each"
-_NO_MEDIA = "a tool gave an image or a document, which cannot be translated, so the model did not see it"
+REWRITTEN = Phrase("request_rewritten")  # a notice: the server's own reply is not what the agent got
 _REPEAT_MARK = re.compile(r"-repeat\d+\Z")
 
 
@@ -46,9 +29,10 @@ class Upstream:
     ) -> tuple[Reply, Json]:
         """Return the model's reply, and the same reply as a response in the agent's API."""
         name, refused = model.spec.name, model.spec.name in self._refused_by
-        if isinstance(model, RemoteModel) and model.spec.api == request.api and not refused:
+        if isinstance(model, RemoteModel) and model.codec is request.codec and not refused:
             try:
-                return await self._pass_on(model, request, is_turn, headers)
+                reply = await model.pass_on(request.body, self._request_seconds, headers, is_turn)
+                return reply, dict(reply.raw)
             except Stop as stop:
                 refused = getattr(stop.__cause__, "kind", "") == "provider_error"
                 if not (refused and self._translates_if_refused) or request.untranslatable:
@@ -56,29 +40,16 @@ class Upstream:
         reply = await self._translate(model, request)
         if refused:
             self._refused_by.add(name)
-            reply = reply.but(notices=(*reply.notices, Phrase.literal(_REWRITTEN)))
-        return reply, body_of(request, reply, model.spec.model)
-
-    async def _pass_on(
-        self, model: RemoteModel, request: AgentRequest, is_turn: bool, headers: Mapping[str, str]
-    ) -> tuple[Reply, Json]:
-        reply = await model.exchange(
-            lambda: _with_cell_settings(request.body, model, is_turn),
-            self._request_seconds,
-            headers,
-            quirks_met=_QUIRKS_WE_MEET,
-            sets_temperature=is_turn,
-        )
-        return reply, dict(reply.raw)
+            reply = reply.but(notices=(*reply.notices, REWRITTEN))
+        return reply, request.response(reply, model.spec.model)
 
     async def _translate(self, model: Model, request: AgentRequest) -> Reply:
         if request.untranslatable:
-            raise Stop(
-                "setup_error",
-                f"the agent's {request.api} request has {request.untranslatable[0]}, which cannot be "
-                f"translated to {model.spec.api}; give {model.spec.name} `api: {request.api}`, "
-                "or have the agent leave it out",
+            part, spec = request.untranslatable[0], model.spec
+            detail = Phrase(
+                "untranslatable", api=request.codec.name, part=part, other=spec.api, model=spec.name
             )
+            raise Stop("setup_error", detail)
         messages = [_with_first_ids(self._restore_reasoning(message)) for message in request.messages]
         reply = await self._complete(model, messages, request)
         for sequence in filter(None, request.stop_sequences):
@@ -94,17 +65,18 @@ class Upstream:
 
     async def _complete(self, model: Model, messages: Sequence[Message], request: AgentRequest) -> Reply:
         """Ask for the agent's kind of output in the API's own fields, or else in the prompt."""
-        output, tools, seconds = request.output, request.offered.functions, self._request_seconds
+        output, tools, seconds = request.output, request.tools.functions, self._request_seconds
         if output == ANY_OUTPUT:
             return await model.complete(messages, tools, seconds)
-        if isinstance(model, RemoteModel) and output.fits(model.spec.api):
+        is_any_json = output.json and output.schema is None
+        if isinstance(model, RemoteModel) and (model.codec.has_json_without_schema or not is_any_json):
             try:
                 return await model.complete(messages, tools, seconds, output)
             except Stop as stop:
                 if getattr(stop.__cause__, "quirk", "") != "output":
                     raise
-        reply = await model.complete(output.in_words(messages), tools, seconds)
-        return reply.but(notices=(*reply.notices, Phrase.literal(_IN_WORDS)))
+        reply = await model.complete(_asked_in_words(output, messages), tools, seconds)
+        return reply.but(notices=(*reply.notices, Phrase("output_asked_in_words")))
 
     def _restore_reasoning(self, theirs: Message) -> Message:
         """Return our own copy of a reply, with its reasoning, if the agent has sent that reply back unchanged."""
@@ -117,11 +89,11 @@ class Upstream:
         return theirs
 
 
-def _losses(request: AgentRequest) -> Iterator[str]:
-    if left_out := request.offered.server_tools:
-        yield f"the model was not offered {', '.join(left_out)}, which only the agent's own API has"
+def _losses(request: AgentRequest) -> Iterator[Phrase]:
+    if left_out := request.tools.server_tools:
+        yield Phrase("server_tools_left_out", tools=tuple(left_out))
     if request.has_media_result:
-        yield _NO_MEDIA
+        yield Phrase("media_left_out")
 
 
 def _with_unused_ids(reply: Message, history: Sequence[Message]) -> Message:
@@ -137,21 +109,20 @@ def _with_first_ids(message: Message) -> Message:
     return message.but(calls=calls, call_id=_REPEAT_MARK.sub("", message.call_id))
 
 
-def _with_cell_settings(body: Json, model: RemoteModel, is_turn: bool) -> Json:
-    """Return the agent's request with the settings that the cell decides."""
-    spec = model.spec
-    body = body | {"model": spec.model}
-    if is_turn:
-        body.pop("temperature", None)  # `exchange` adds the cell's.
-    if "anchored_patterns" in model.quirks and body.get("tools"):
-        body["tools"] = without_open_patterns(body["tools"])
-    if spec.max_tokens:
-        usual = model.request([], []).keys() & set(_LENGTH_KEYS)
-        body |= dict.fromkeys(body.keys() & set(_LENGTH_KEYS) or usual, spec.max_tokens)
-    if "max_completion_tokens" in model.quirks and "max_tokens" in body:
-        body["max_completion_tokens"] = body.pop("max_tokens")
-    if spec.stream is not None or "stream" in model.quirks:
-        body["stream"] = spec.stream or "stream" in model.quirks
-    if spec.api == "openai":
-        body.pop("stream_options", None)  # `finish` asks for the usage, whether or not the agent did.
-    return model.finish(body | spec.extra_body)
+def _asked_in_words(output: Output, messages: Sequence[Message]) -> list[Message]:
+    """Return the messages with the demands at the end of the system prompt."""
+    demands = []
+    if output.json:
+        demands.append("Write your answer as JSON alone, with no code fence and no other text.")
+    if output.schema is not None:
+        demands.append(f"It must match this JSON Schema: {json.dumps(output.schema, ensure_ascii=False)}")
+    if output.calls == "none":
+        demands.append("Call no tool in this reply.")
+    elif output.calls == "required":
+        demands.append(
+            f"Reply by calling the tool {output.tool}." if output.tool else "Reply by calling a tool."
+        )
+    text, first = "\n".join(demands), messages[0]
+    if first.role == "system":
+        return [first.but(content=f"{first.content}\n\n{text}"), *messages[1:]]
+    return [Message(role="system", content=text), *messages]

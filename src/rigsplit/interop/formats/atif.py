@@ -9,12 +9,12 @@ from pydantic_core import to_json
 
 from rigsplit.core.errors import InputError, Problem
 from rigsplit.core.frozen import Frozen
-from rigsplit.core.messages import Message, Reply, ToolCall, ToolSpec, Usage
+from rigsplit.core.messages import Json, Message, Reply, ToolCall, ToolSpec, Usage
 from rigsplit.core.phrase import Phrase
 from rigsplit.core.run_spec import RunSpec
 from rigsplit.core.score import RunResult
 from rigsplit.core.trace import Call, Invalid, Step, ToolResult, Trace, UserTurn
-from rigsplit.interop.chat_messages import Json, read_tools
+from rigsplit.interop.chat_messages import read_tools
 from rigsplit.interop.formats.base import Format, Source, logged_trial
 from rigsplit.interop.trials import (
     BadField,

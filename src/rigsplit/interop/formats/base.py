@@ -10,11 +10,10 @@ from typing import Any, ClassVar, get_args
 
 from rigsplit.core.errors import AgentStop, InputError, OutsideStop, Problem
 from rigsplit.core.frozen import digest
-from rigsplit.core.messages import Message, Usage
+from rigsplit.core.messages import Json, Message, Usage
 from rigsplit.core.phrase import NOTHING, Phrase
 from rigsplit.core.text import brief
 from rigsplit.core.trace import Step
-from rigsplit.interop.chat_messages import Json
 from rigsplit.interop.keys import without_keys
 from rigsplit.interop.outcomes import OUTCOMES
 from rigsplit.interop.records import Reject

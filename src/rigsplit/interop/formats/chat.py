@@ -5,11 +5,13 @@ from dataclasses import dataclass
 from typing import Any
 
 from rigsplit.core.frozen import digest
-from rigsplit.core.messages import Message
+from rigsplit.core.messages import Json, Message
 from rigsplit.core.trace import Step
-from rigsplit.interop.chat_messages import Json, first_of, is_message, read_messages, read_tools, read_usage
+from rigsplit.interop.chat_messages import read_messages, read_tools, read_usage
 from rigsplit.interop.formats.base import Format, Source, logged_trial
 from rigsplit.interop.trials import BadField, Trial
+from rigsplit.wire import reply_message
+from rigsplit.wire.messages import first_of, is_message
 
 _MESSAGES = ("messages", "conversation", "input")
 _CONTENT = (*_MESSAGES, "system", "instructions", "tools", "functions", "response", "output", "choices")
@@ -50,14 +52,12 @@ def _answered(response: Json | str | None) -> list[Json]:
     if not isinstance(response, dict):
         return [{"role": "assistant", "content": response}] if response else []
     response = _body(response)
-    if response.get("choices"):
-        choice = response["choices"][0]
-        items = [{"role": "assistant"} | choice["message"] | {"finish_reason": choice.get("finish_reason")}]
-    elif "content" in response or "tool_calls" in response:
+    if "tool_calls" not in response and (message := reply_message(response)):
+        return [message]
+    if "content" in response or "tool_calls" in response:
         items = [{"role": "assistant"} | response]
     else:
-        items = [response["message"]] if "message" in response else _list(response, "output")
-        items = list(filter(is_message, items))
+        items = [response["message"]] if is_message(response.get("message")) else []
     return [item | {"usage": response.get("usage")} for item in items]
 
 

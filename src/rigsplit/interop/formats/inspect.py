@@ -28,7 +28,7 @@ from rigsplit.interop.trials import (
     with_result,
 )
 from rigsplit.interop.variants import flatten
-from rigsplit.tools.failure_text import looks_failed
+from rigsplit.tools.foreign import looks_failed
 
 if sys.version_info >= (3, 14):
     import zipfile

@@ -10,13 +10,15 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any
 
+from rigsplit.core.messages import Json
 from rigsplit.core.nesting import check_depth
 from rigsplit.core.phrase import Phrase
 from rigsplit.core.trace import UserTurn
-from rigsplit.interop.chat_messages import CALLS, RESULTS, Json, first_of, parts_of, read_messages, read_tools
+from rigsplit.interop.chat_messages import read_messages, read_tools
 from rigsplit.interop.formats.base import Format, Source, logged_trial
 from rigsplit.interop.formats.chat import news_in
 from rigsplit.interop.trials import BadField, Trial, parse_json
+from rigsplit.wire.messages import CALLS, RESULTS, first_of, parts_of
 
 USER_TURN = "rigsplit.user_turn"  # the name of an event in our own export
 _CHATS = ("chat", "text_completion", "generate_content", "completion")

@@ -4,10 +4,11 @@ import re
 
 from rigsplit.core.conversation import turns_so_far
 from rigsplit.core.frozen import digest
+from rigsplit.core.messages import Json
 from rigsplit.core.phrase import Phrase
 from rigsplit.core.task import Action, Checkpoint, Solution, User
 from rigsplit.core.trace import Step
-from rigsplit.interop.chat_messages import Json, read_messages
+from rigsplit.interop.chat_messages import read_messages
 from rigsplit.interop.formats.base import Format, Source, logged_trial
 from rigsplit.interop.trials import Trial
 

@@ -32,6 +32,7 @@ from rigsplit.run.state.handover import (
 )
 from rigsplit.sandbox.base import Sandbox
 from rigsplit.tools.server import STATE_VARIABLE
+from rigsplit.wire.chat import chat_message
 
 
 class Attempt:
@@ -124,7 +125,8 @@ class Attempt:
         if self.start_state:
             env["RIGSPLIT_STOP_REASON"] = self.stop_reason or "done"
             if self._handover.is_open:
-                files["transcript.json"] = to_json(self.redactor.value(transcript(self.task, self._trace())))
+                messages = [chat_message(one) for one in transcript(self.task, self._trace())]
+                files["transcript.json"] = to_json(self.redactor.value(messages))
                 paths[TRANSCRIPT_VARIABLE] = "transcript.json"
         given = {path: File(content=data) for path, data in files.items()}
         if is_check and self.task.hidden_files:

@@ -16,12 +16,12 @@ from rigsplit.config.document import read_document
 from rigsplit.config.environment import is_index_package
 from rigsplit.config.layouts import OWN_FILES, own_files
 from rigsplit.config.node import Loading
-from rigsplit.core.conversation import chat_message
 from rigsplit.core.files import File
 from rigsplit.core.frozen import Frozen
 from rigsplit.core.recorded_tool import RecordedTool
 from rigsplit.core.task import CallPattern, Checkpoint, Environment, Script, Solution, Task
 from rigsplit.core.text import brief, printable
+from rigsplit.wire.chat import chat_message
 
 _UNKNOWN_CLONE = "PATH/OF/YOUR/CLONE"
 _SCRIPTS = "task-scripts"

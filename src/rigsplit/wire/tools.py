@@ -1,11 +1,10 @@
-"""Reads the tools of an agent's request as plain functions, which is all that every model API has."""
+"""Reads the tools of a request as plain functions, which is all that every API has."""
 
 import re
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from rigsplit.core.messages import ToolCall, ToolSpec
-from rigsplit.models.conversation import Json, as_object
+from rigsplit.core.messages import Json, ToolSpec
 
 # The provider runs these by itself. A model can work without them, so a translation leaves them out.
 _SERVER_TOOL = re.compile(
@@ -14,19 +13,18 @@ _SERVER_TOOL = re.compile(
 _BUILT_IN_SHELLS = ("local_shell", "shell")
 
 
-class _Origin(NamedTuple):
+class Origin(NamedTuple):
     kind: str
     namespace: str
     name: str
 
 
 class OfferedTools:
-    def __init__(self, api: str, tools: Iterable[Json]) -> None:
-        self._api = api
+    def __init__(self, tools: Iterable[Json] = ()) -> None:
         self.specs: list[ToolSpec] = []
         self.server_tools: list[str] = []  # the names of those among `specs` that only the provider has
-        self.untranslatable: list[str] = []
-        self._origins: dict[str, _Origin] = {}  # by the function's name
+        self.untranslatable: list[str] = []  # the types of those that no function can stand for
+        self.origins: dict[str, Origin] = {}  # by the function's name
         for tool in tools:
             self._add(tool, "")
 
@@ -36,58 +34,45 @@ class OfferedTools:
         return [spec for spec in self.specs if spec.name not in self.server_tools]
 
     def _add(self, tool: Json, namespace: str) -> None:
-        kind = "function" if "input_schema" in tool else tool.get("type", "function")
+        kind = "function" if "input_schema" in tool else tool.get("type") or "function"
         if kind == "namespace":
             for inner in tool["tools"]:
                 self._add(inner, tool.get("name") or "")
             return
         inner = tool.get("function") or tool.get("custom") or tool
-        origin = _Origin(kind, namespace, inner.get("name") or kind)
-        if origin in self._origins.values():  # A search may find the same tool again.
+        origin = Origin(kind, namespace, inner.get("name") or kind)
+        if origin in self.origins.values():  # A search may find the same tool again.
             return
         name = origin.name
-        if name in self._origins:
+        if name in self.origins:
             name = f"{namespace or 'functions'}__{name}"
-        self._origins[name] = origin
+        self.origins[name] = origin
         description = inner.get("description") or ""
         self.specs.append(ToolSpec(name=name, description=description, parameters=_schema(kind, inner)))
-        is_run_by_agent = kind == "custom" or (kind == "tool_search" and tool.get("execution") == "client")
-        if kind == "function" or (is_run_by_agent and self._api == "openai-responses"):
+        # Only the Responses API, which does not nest a definition, is given such calls back in their own form.
+        is_run_by_agent = inner is tool and (kind == "custom" or tool.get("execution") == "client")
+        if kind == "function" or is_run_by_agent:
             return
         if _SERVER_TOOL.match(kind):
             self.server_tools.append(name)
         else:
-            self.untranslatable.append(f"a tool of type {kind}")
+            self.untranslatable.append(kind)
 
     def function_name(self, namespace: str | None, name: str) -> str:
         """Return the name under which the model knows a tool that the agent's history names."""
-        for function, origin in self._origins.items():
+        for function, origin in self.origins.items():
             if (origin.namespace, origin.name) == (namespace or "", name):
                 return function
         return name
 
-    def responses_item(self, call: ToolCall) -> Json:
-        """Write a model's function call as the kind of item that the agent's tool takes."""
-        kind, namespace, name = self._origins.get(call.name, _Origin("function", "", call.name))
-        arguments = as_object(call.arguments)
-        if kind == "tool_search":
-            search = {"execution": "client", "arguments": arguments or {}}
-            return {"type": "tool_search_call", "call_id": call.id, **search}
-        item = {"call_id": call.id, "name": name}
-        if namespace:
-            item["namespace"] = namespace
-        if kind != "custom":
-            return {"type": "function_call", **item, "arguments": call.arguments}
-        text = (arguments or {}).get("input")
-        return {
-            "type": "custom_tool_call",
-            **item,
-            "input": text if isinstance(text, str) else call.arguments,
-        }
+
+def lists_tools(item: Json) -> bool:
+    """Return whether an item of a history holds tools. Codex sends them so to some models, and after a search."""
+    return item.get("type") in ("additional_tools", "tool_search_output")
 
 
 def _schema(kind: str, tool: Json) -> Json:
-    """Tools that are no functions have no schema. They get the arguments that `read_call` gives their calls."""
+    """Tools that are no functions have no schema. They get the arguments that their calls are read with."""
     if kind in _BUILT_IN_SHELLS:
         return {"type": "object", "properties": {"command": {}}}
     if kind != "custom":

@@ -3,16 +3,15 @@
 import re
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from pydantic_core import from_json, to_json
+from pydantic_core import to_json
 
-from rigsplit.core.messages import Message, ToolSpec
+from rigsplit.core.messages import Json, Message, ToolSpec
 from rigsplit.core.text import head_and_tail
+from rigsplit.wire.messages import THOUGHTS, json_object
 
-Json = dict[str, Any]
 BLANK = "(no content)"  # Several APIs refuse an empty message.
 LONGEST_ARGUMENTS = 100_000
 _NOT_IN_NAMES = re.compile(r"[^a-zA-Z0-9_-]")
@@ -56,9 +55,7 @@ def without_open_patterns(schema: Any) -> Any:
     return kept
 
 
-def turns(
-    messages: Sequence[Message], origin: str, valid_id: re.Pattern[str], names: Mapping[str, str]
-) -> list[Turn]:
+def turns(messages: Sequence[Message], origin: str, valid_id: str, names: Mapping[str, str]) -> list[Turn]:
     """Pair each call with its result, and replace each call id that `valid_id` does not match."""
     starts = [index for index, message in enumerate(messages) if index == 0 or message.role == "assistant"]
     history: list[Turn] = []
@@ -92,10 +89,10 @@ def _take_result(messages: list[Message], call_id: str) -> str:
     return "(not run)"
 
 
-def _free_id(id: str, valid_id: re.Pattern[str], used: set[str], same_reply: Sequence[AnsweredCall]) -> str:
+def _free_id(id: str, valid_id: str, used: set[str], same_reply: Sequence[AnsweredCall]) -> str:
     # Kimi numbers its ids (NAME:0) afresh in each reply, and must see them unchanged.
     taken = {call.id for call in same_reply} if ":" in id else used
-    if id not in taken and valid_id.fullmatch(id):
+    if id not in taken and re.fullmatch(valid_id, id):
         return id
     number = len(used)
     while f"call_{number}" in used:
@@ -104,10 +101,10 @@ def _free_id(id: str, valid_id: re.Pattern[str], used: set[str], same_reply: Seq
 
 
 def parts(turn: Turn) -> Iterator[tuple[str | AnsweredCall | None, Json]]:
-    """Yield a reply's texts, calls and sealed reasoning (as None) in their first order, each with its fields.
+    """Yield a reply's texts, calls and other parts (as None) in their first order, each with its fields.
 
-    Each slot of `native["layout"]` has `"text": length`, or `"call": true`, or neither if it is reasoning.
-    Its `keep` holds the fields that must go back to the API.
+    Each slot of `native["layout"]` has `"text": length`, or `"call": true`, or neither if it is sealed
+    reasoning or a part that we do not know. Its `keep` holds the fields that must go back to the API.
     """
     layout: list[Json] = list(turn.native.get("layout", [{"text": len(turn.text)}]))
     if sum(slot.get("text", 0) for slot in layout) != len(turn.text):  # The scaffold changed the text.
@@ -123,25 +120,18 @@ def parts(turn: Turn) -> Iterator[tuple[str | AnsweredCall | None, Json]]:
             part = piece if piece.strip() else None
         elif "call" in slot:
             part = calls.pop(0) if calls else None
-        else:
+        elif slot["keep"].get("type") in THOUGHTS:
             held.append((None, slot["keep"]))
-        if part:
+            continue
+        if part or not slot.keys() & {"text", "call"}:
             yield from held
             yield part, slot.get("keep", {})
             held = []
 
 
-def as_object(arguments: str) -> Json | None:
-    """Parse a call's arguments. Return None if they are not a JSON object."""
-    with suppress(ValueError, TypeError):
-        if isinstance(value := from_json(arguments, allow_inf_nan=False), dict):
-            return value
-    return None
-
-
 def _valid_arguments(arguments: str) -> str:
     """Broken or huge arguments would get every later request refused."""
-    value = as_object(arguments)
+    value = json_object(arguments)
     if value is None:
         return "{}"
     if len(arguments) > LONGEST_ARGUMENTS:
