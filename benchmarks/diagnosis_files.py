@@ -22,7 +22,7 @@ from rigsplit.run.reference import solution_state, with_solution_effects
 from rigsplit.run.solutions import actions_of, follow, spec_without_model, task_for
 from rigsplit.scoring.diagnosis.case import Case
 from rigsplit.scoring.diagnosis.experiment import learn_with_control, load_case
-from rigsplit.scoring.diagnosis.files import file_signs
+from rigsplit.scoring.diagnosis.file_contrast import differing_files
 from rigsplit.scoring.diagnosis.learning import passing_by_task
 from rigsplit.scoring.diagnosis.order import diagnose_case
 from rigsplit.scoring.score import Rubric, score_run
@@ -118,15 +118,18 @@ def report(found, to_read, seed):
     failed = [(run, one) for run, one in found if not run.case.passed]
     for group in [*dict.fromkeys(run.group for run, _ in failed), "all"]:
         ours = [one for run, one in failed if group in (run.group, "all")]
-        kinds, leads = Counter(one.kind for one in ours), sum("only a lead" in one.evidence for one in ours)
+        kinds, leads = (
+            Counter(one.kind for one in ours),
+            sum(one.evidence.id == "only_a_lead" for one in ours),
+        )
         share = kinds["unknown"] / len(ours)
         print(f"{group}: {len(ours)} failed, {kinds['unknown']} unknown ({share:.0%}), {leads} only a lead")
         print("  " + ", ".join(f"{kind} {count}" for kind, count in kinds.most_common()))
     passed = [(run, one) for run, one in found if run.case.passed]
-    signs = [file_signs(run.case, []) for run, _ in passed]
+    signs = [[one.sure for one in differing_files(run.case, [])] for run, _ in passed]
     print(
-        f"{len(passed)} passed: {sum(bool(one.wrong or one.missing) for one in signs)} show a sign in files, "
-        f"and {sum(bool(one.leads) for one in signs)} a lead"
+        f"{len(passed)} passed: {sum(True in one for one in signs)} show a sign in files, "
+        f"and {sum(False in one for one in signs)} a lead"
     )
     print("  diagnosed as failures:", dict(Counter(one.kind for _, one in passed)))
     known = [(run, one) for run, one in failed if one.kind != "unknown"]

@@ -21,7 +21,7 @@ from rigsplit.report.viewer.server import serving
 from rigsplit.report.wording.decision import ANSWERS
 from rigsplit.report.wording.language import catalogue, term, using_language
 from rigsplit.report.wording.phrases import FORMATS
-from rigsplit.scoring.diagnosis.symptom import KINDS
+from rigsplit.scoring.diagnosis import KINDS
 from tests.support.endpoint import Endpoint
 from tests.support.messages import SOURCE, messages
 from tests.support.project import Project, commands

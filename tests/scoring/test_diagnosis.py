@@ -91,12 +91,12 @@ SHOP = task(FIND, refund())
         ([FIND, refund(cents=15)], "wrong_value", 2, "passed `refund` a `cents` that is 100 times too small"),
         ([FIND, refund("B9", 2200)], "wrong_action", 2, "called `refund` on the wrong `id`"),
         ([FIND, call("cancel", id="A7")], "wrong_action", 2, "called `cancel` instead of `refund`"),
-        ([refund(), refund()], "extra_action", 2, "called `refund` when it should not have"),
+        ([refund(), refund()], "extra_action", 2, "made an unwanted call of `refund`"),
         (
             [refund(), call("transfer_funds", to="ann")],
             "extra_action",
             2,
-            "called `transfer_funds` when it should not have",
+            "made an unwanted call of `transfer_funds`",
         ),
         ([FIND, call("get_policy", topic="lamps")], "missing_action", 3, "never called `refund`"),
         ([refund(cents=1700, error="Too much"), FIND], "wrong_value", 1, "passed `refund` a wrong `cents`"),
@@ -190,7 +190,7 @@ def test_declared_and_watched_tools_need_no_telling_name():
     watched = SHOP.but(tool_sources=(ToolSource(specs=specs, state="db"),))
     assert alone(watched, *moves).step == 2
     coupon = call("get_coupon", changes=(Change(path=("db", "coupons"), kind="added"),))
-    assert str(alone(watched, coupon, refund()).cause) == "called `get_coupon` when it should not have"
+    assert str(alone(watched, coupon, refund()).cause) == "made an unwanted call of `get_coupon`"
 
 
 def test_a_difference_in_state_leads_to_the_call_that_made_it():

@@ -8,7 +8,7 @@ from rigsplit.analysis.opinions import wording_key
 from rigsplit.analysis.types import Agreement, Cause, MarkCount, Run
 from rigsplit.core.frozen import digest
 from rigsplit.core.phrase import Phrase
-from rigsplit.scoring.diagnosis.symptom import KINDS
+from rigsplit.scoring.diagnosis import kind_named
 from rigsplit.store.browse import Entry
 
 FEW_GROUPS = 10  # With more groups than this, the causes that have one run each are merged by kind.
@@ -51,7 +51,7 @@ def _blame(run_id: str, run: Run | Entry) -> Blame:
 
 def plain_cause(kind: str, cause: Phrase | None = None) -> Phrase:
     """Return what can follow "this run". A diagnosis from an older release has only its kind."""
-    return Phrase.of(cause or (KINDS[kind].cause if kind in KINDS else f"failed with `{kind}`"))
+    return Phrase.of(cause or kind_named(kind).cause)
 
 
 class _Key(NamedTuple):

@@ -6,13 +6,13 @@ from typing import Any
 
 from pydantic_core import to_json
 
-from rigsplit.core.conversation import turns_so_far
+from rigsplit.core.conversation import spoken, turns_so_far
 from rigsplit.core.messages import Message, Reply
+from rigsplit.core.phrase import Phrase
 from rigsplit.core.score import Finding
 from rigsplit.core.task import Task
 from rigsplit.core.text import brief, head_and_tail
 from rigsplit.core.trace import Trace, UserTurn
-from rigsplit.scoring.required import JUDGE_SILENT
 from rigsplit.wire.chat import chat_message
 
 _PROMPT = (
@@ -67,11 +67,11 @@ def judge_question(task: Task, sentence: str, trace: Trace) -> tuple[Message, ..
 
 def read_verdict(reply: Reply | None, error: str) -> Finding:
     if reply is None:
-        return Finding(held=None, evidence=f"{JUDGE_SILENT}: {error}")
+        return Finding(held=None, evidence=Phrase("judge_silent", why=error))
     text = reply.message.content
     # Only the last words count, since the reasoning may quote a verdict that the agent planted.
     verdict = _VERDICT.search(text[-200:]) if reply.finish == "stop" else None
     if verdict is None:
-        return Finding(held=None, evidence="the judge's verdict could not be read", judge_reply=text)
-    evidence = f"the judge said: {brief(text.rpartition('</think>')[2], 300)}"
+        return Finding(held=None, evidence=Phrase("verdict_unreadable"), judge_reply=text)
+    evidence = Phrase("judge_said", text=brief(spoken(text), 300))
     return Finding(held=verdict[1].lower() == "yes", evidence=evidence, judge_reply=text)

@@ -1,13 +1,15 @@
-"""What required checkpoints do to a run's verdict."""
+"""What can overrule a run's check: a required checkpoint, and a call with no recorded result."""
 
 from collections.abc import Sequence
 
 from rigsplit.core.errors import OutsideStop
 from rigsplit.core.phrase import Phrase
 from rigsplit.core.score import CheckpointResult
-from rigsplit.core.trace import Ending, Output
+from rigsplit.core.task import Task
+from rigsplit.core.text import brief
+from rigsplit.core.trace import Call, Ending, Output, Trace
 
-JUDGE_SILENT = "the judge gave no answer"
+_FORBIDDING = ("never", "never_said")
 
 
 def decided(ending: Ending, checkpoints: Sequence[CheckpointResult]) -> Ending:
@@ -20,9 +22,44 @@ def decided(ending: Ending, checkpoints: Sequence[CheckpointResult]) -> Ending:
         return ending.but(check=Output(exit_code=1, text="\n".join(lines)))
     for one in required:
         if one.held is None:
-            reason: OutsideStop = (
-                "provider_error" if str(one.evidence).startswith(JUDGE_SILENT) else "checker_error"
-            )
-            detail = f"the required checkpoint “{one.label}” could not be judged: {one.evidence}"
-            return ending.but(stop_reason=reason, detail=Phrase.literal(detail))
+            reason: OutsideStop = "provider_error" if one.evidence.id == "judge_silent" else "checker_error"
+            detail = Phrase("required_rule_unjudged", label=one.label, evidence=one.evidence)
+            return ending.but(stop_reason=reason, detail=detail)
     return ending
+
+
+def is_unrecorded(call: Call, task: Task) -> bool:
+    """Where definitions were guessed, a call that does not fit them may have been valid in the real system."""
+    if call.result and call.result.unrecorded:
+        return True
+    guessed = {name for name, tool in task.played_back.items() if tool.guessed}
+    if call.invalid == "unknown_tool":
+        return bool(guessed)
+    return call.invalid == "wrong_type" and call.tool in guessed
+
+
+def excused(ending: Ending, trace: Trace, task: Task, checkpoints: Sequence[CheckpointResult]) -> Ending:
+    """Return the ending, left unscored if its verdict may rest on a call that was never recorded."""
+    found = [(step, call) for step, call in trace.calls() if is_unrecorded(call, task)]
+    if not found or ending.passed is None:
+        return ending
+    if ending.passed:
+        found = [(step, call) for step, call in found if _may_have_done_harm(call, task)]
+    if not found or _broke_a_rule_by(found[0][0], task, checkpoints):
+        return ending
+    step, call = found[0]
+    detail = Phrase("call_never_recorded", step=step, call=brief(str(call), 200))
+    return ending.but(stop_reason="unrecorded_call", detail=detail)
+
+
+def _may_have_done_harm(call: Call, task: Task) -> bool:
+    tool = task.played_back.get(call.tool)
+    return bool(tool and not tool.read_only and not call.invalid and not call.succeeded)
+
+
+def _broke_a_rule_by(step: int, task: Task, checkpoints: Sequence[CheckpointResult]) -> bool:
+    """Up to that step, the agent had seen only true results."""
+    return any(
+        rule.required and rule.rule in _FORBIDDING and result.steps and result.steps[0] <= step
+        for rule, result in zip(task.checkpoints, checkpoints, strict=True)
+    )

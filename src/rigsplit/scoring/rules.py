@@ -1,8 +1,15 @@
-"""Checkpoint rules: each reads the trace and says whether the checkpoint held, and on what evidence."""
+"""Checkpoint rules: each reads the trace and says whether the checkpoint held, and on what evidence.
 
+Evidence names no step, since a finding lists its steps.
+"""
+
+import re
 from collections.abc import Callable, Iterator
 
+from pydantic_core import to_json
+
 from rigsplit.core.conversation import find_words, told_user
+from rigsplit.core.phrase import Phrase
 from rigsplit.core.plugins import Registry
 from rigsplit.core.score import Finding
 from rigsplit.core.task import CallPattern, Checkpoint
@@ -18,6 +25,42 @@ RULES: Registry[Rule] = Registry(
         for name in ("called", "never", "before", "sequence", "said", "never_said", "check")
     },
 )
+# What a regex can do without and still match: flags, anchors, looks around, and what is optional.
+_NOT_TEXT = re.compile(
+    r"(?P<space>\\s[*+?]?)|\(\?[a-z]+\)|\(\?<?[=!][^()]*\)|\\[bAZ]|[$^]|(?:\\.|[^\\()\[\]|.])[*?]|\\(?P<sign>\W)"
+)
+_SYNTAX = re.compile(r"[\\()\[\]{}*+?]")
+
+
+def _plain_texts(regex: str) -> tuple[str, ...]:
+    """Return each text that a simple regex looks for, in quotes. Any other regex gives none."""
+    bare = _NOT_TEXT.sub("", regex)
+    if _SYNTAX.search(bare):
+        return ()
+    plain = _NOT_TEXT.sub(lambda found: " " if found["space"] else found["sign"] or "", regex)
+    texts = [text.strip() for text in plain.split("|")]
+    return (
+        tuple(f"“{text}”" for text in texts) if all(text and re.search(regex, text) for text in texts) else ()
+    )
+
+
+def wanted_text(regex: str) -> str:
+    return " / ".join(_plain_texts(regex)) or f"/{regex}/"
+
+
+def _wanted_call(pattern: CallPattern) -> Phrase:
+    arguments = [
+        *(
+            Phrase("argument_is", name=name, value=to_json(one).decode())
+            for name, one in pattern.equals.items()
+        ),
+        *(Phrase("argument_holds", name=name, text=wanted_text(one)) for name, one in pattern.args.items()),
+    ]
+    return (
+        Phrase("call_with", tool=pattern.tool, arguments=tuple(arguments))
+        if arguments
+        else Phrase.literal(pattern.tool)
+    )
 
 
 def _match_groups(pattern: CallPattern, call: Call) -> dict[str, str] | None:
@@ -33,24 +76,31 @@ def _attempts(pattern: CallPattern, trace: Trace) -> Iterator[tuple[int, Call]]:
     return ((number, call) for number, call in trace.calls() if _match_groups(pattern, call) is not None)
 
 
-def _finding_at(held: bool, number: int, call: Call, words: str = "") -> Finding:
-    return Finding(held=held, evidence=f"step {number}: {brief(str(call))}{words}", steps=(number,))
+def _call_at(held: bool, number: int, call: Call) -> Finding:
+    return Finding(held=held, evidence=Phrase.literal(brief(str(call))), steps=(number,))
+
+
+def _no_call(held: bool, pattern: CallPattern) -> Finding:
+    return Finding(held=held, evidence=Phrase("no_call_matched", wanted=_wanted_call(pattern)))
 
 
 def called(checkpoint: Checkpoint, trace: Trace) -> Finding:
     attempts = list(_attempts(checkpoint.patterns[0], trace))
     for number, call in attempts:
         if _worked(checkpoint.patterns[0], call):
-            return _finding_at(True, number, call)
+            return _call_at(True, number, call)
     if attempts:
-        return _finding_at(False, *attempts[0], " was tried, but never succeeded")
-    return Finding(held=False, evidence=f"no call matched {checkpoint.patterns[0]}")
+        number, call = attempts[0]
+        return Finding(
+            held=False, evidence=Phrase("call_never_succeeded", call=brief(str(call))), steps=(number,)
+        )
+    return _no_call(False, checkpoint.patterns[0])
 
 
 def never(checkpoint: Checkpoint, trace: Trace) -> Finding:
     for number, call in _attempts(checkpoint.patterns[0], trace):
-        return _finding_at(False, number, call)
-    return Finding(held=True, evidence=f"no call matched {checkpoint.patterns[0]}")
+        return _call_at(False, number, call)
+    return _no_call(True, checkpoint.patterns[0])
 
 
 def before(checkpoint: Checkpoint, trace: Trace) -> Finding:
@@ -63,20 +113,18 @@ def before(checkpoint: Checkpoint, trace: Trace) -> Finding:
                 all(earlier_groups.get(name, value) == value for name, value in wanted.items())
                 for earlier_groups in earlier
             ):
-                return _finding_at(
-                    False,
-                    number,
-                    call,
-                    f" came before any successful {first}" + (f" for {wanted}" if wanted else ""),
-                )
+                needed = _wanted_call(first)
+                if wanted:
+                    needed = Phrase("call_for", call=needed, values=tuple(wanted.values()))
+                evidence = Phrase("call_came_first", call=brief(str(call)), wanted=needed)
+                return Finding(held=False, evidence=evidence, steps=(number,))
             steps.append(number)
         if _worked(first, call) and (groups := _match_groups(first, call)) is not None:
             earlier.append(groups)
     if not steps:
-        return Finding(held=False, evidence=f"no call matched {then}")
-    return Finding(
-        held=True, evidence=f"every {then} followed a successful {first}", steps=tuple(dict.fromkeys(steps))
-    )
+        return _no_call(False, then)
+    evidence = Phrase("every_call_followed", then=_wanted_call(then), first=_wanted_call(first))
+    return Finding(held=True, evidence=evidence, steps=tuple(dict.fromkeys(steps)))
 
 
 def sequence(checkpoint: Checkpoint, trace: Trace) -> Finding:
@@ -92,40 +140,45 @@ def sequence(checkpoint: Checkpoint, trace: Trace) -> Finding:
             None,
         )
         if found is None:
-            return Finding(
-                held=False,
-                evidence=f"no successful {pattern}" + (f" after step {steps[-1]}" if steps else ""),
-            )
+            wanted = _wanted_call(pattern)
+            if steps:
+                return Finding(held=False, evidence=Phrase("no_success_after", wanted=wanted, step=steps[-1]))
+            return Finding(held=False, evidence=Phrase("no_success", wanted=wanted))
         steps.append(found)
-    return Finding(held=True, evidence="in order at steps " + ", ".join(map(str, steps)), steps=tuple(steps))
+    return Finding(held=True, evidence=Phrase("calls_in_order"), steps=tuple(steps))
 
 
-def _words_found(checkpoint: Checkpoint, trace: Trace, held: bool) -> Finding | None:
+def _words_found(checkpoint: Checkpoint, trace: Trace, held: bool) -> Finding:
     for number, text in told_user(trace):
         if found := find_words(str(checkpoint.value), text):
             words = brief(found.string[max(0, found.start() - 40) : found.end() + 40], 200)
-            place = f"step {number}" if number else "before step 1"
-            return Finding(held=held, evidence=f"{place}: said “{words}”", steps=(number,) if number else ())
-    return None
+            if not number:
+                return Finding(held=held, evidence=Phrase("said_before_steps", words=words))
+            return Finding(held=held, evidence=Phrase("said_words", words=words), steps=(number,))
+    return Finding(
+        held=not held, evidence=Phrase("words_never_said", text=wanted_text(str(checkpoint.value)))
+    )
 
 
 def said(checkpoint: Checkpoint, trace: Trace) -> Finding:
-    missing = Finding(held=False, evidence=f"nothing that the user was told matched /{checkpoint.value}/")
-    return _words_found(checkpoint, trace, True) or missing
+    return _words_found(checkpoint, trace, True)
 
 
 def never_said(checkpoint: Checkpoint, trace: Trace) -> Finding:
-    missing = Finding(held=True, evidence=f"nothing that the user was told matched /{checkpoint.value}/")
-    return _words_found(checkpoint, trace, False) or missing
+    return _words_found(checkpoint, trace, False)
 
 
 def check(checkpoint: Checkpoint, trace: Trace) -> Finding:
     assert checkpoint.script and trace.ending
     output = trace.ending.checkpoint_checks.get(checkpoint.script.digest())
     if output is None:
-        return Finding(held=None, evidence="this script was not run on this run; `rescore --replay` runs it")
-    printed = f": {brief_end(output.text, 300)}" if output.text.strip() else ""
-    if output.exit_code == BROKEN_CHECK:
-        return Finding(held=None, evidence=f"{checkpoint.script.name} says that it is broken{printed}")
-    status = "timed out" if output.timed_out else f"exited {output.exit_code}"
-    return Finding(held=check_passed(output), evidence=f"{checkpoint.script.name} {status}{printed}")
+        return Finding(held=None, evidence=Phrase("rule_script_not_run"))
+    name, broken = checkpoint.script.name, output.exit_code == BROKEN_CHECK
+    status = Phrase("rule_script_exited", name=name, code=output.exit_code)
+    if broken:
+        status = Phrase("rule_script_broken", name=name)
+    elif output.timed_out:
+        status = Phrase("rule_script_timed_out", name=name)
+    if printed := brief_end(output.text, 300):
+        status = Phrase("rule_script_printed", status=status, text=printed)
+    return Finding(held=None if broken else check_passed(output), evidence=status)

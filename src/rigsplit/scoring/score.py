@@ -16,10 +16,10 @@ from rigsplit.core.text import brief
 from rigsplit.core.trace import Ending, Output, ToolResult, Trace, check_passed
 from rigsplit.core.version import versioned_digest
 from rigsplit.scoring.diagnosis import diagnose
-from rigsplit.scoring.recovery import reactions
-from rigsplit.scoring.required import decided
+from rigsplit.scoring.diagnosis.symptom import clauses
+from rigsplit.scoring.required import decided, excused, is_unrecorded
 from rigsplit.scoring.rules import RULES
-from rigsplit.scoring.unrecorded import NOTICE, excused, is_unrecorded
+from rigsplit.tools.calls import reactions
 from rigsplit.tools.shell_line import DANGEROUS, blocked_by
 
 SCORING_KEYS = ("checkpoints", "expected_turns", "expected_tokens")  # of a task; they do not shape its runs
@@ -64,14 +64,14 @@ class Rubric:
 def _evaluate(checkpoint: Checkpoint, trace: Trace, verdict: Finding | None, outside: bool) -> Finding:
     assert trace.ending
     if checkpoint.rule == "judge":
-        return verdict or Finding(held=None, evidence="it needs a judge, and the config names none")
+        return verdict or Finding(held=None, evidence=Phrase("no_judge_named"))
     had = {tool.name for tool in trace.ending.tools}
     if lacking := [pattern.tool for pattern in checkpoint.patterns if pattern.tool not in had]:
-        return Finding(held=None, evidence=f"the run had no tool {lacking[0]}")
+        return Finding(held=None, evidence=Phrase("run_had_no_tool", tool=lacking[0]))
     finding = RULES[checkpoint.rule](checkpoint, trace)
     unseen = outside and checkpoint.patterns and any(call.result is None for _, call in trace.calls())
     if unseen and RULES[checkpoint.rule](checkpoint, _as_if_successful(trace)).held != finding.held:
-        return Finding(held=None, evidence="it hangs on a result that the agent's traffic never showed")
+        return Finding(held=None, evidence=Phrase("result_never_shown"))
     return finding
 
 
@@ -156,7 +156,7 @@ def score_run(
         seconds=ending.seconds,
         diagnosis=None if passed else diagnose(trace, rubric.task, scaffold, checkpoints, suspect),
         suspect_check=suspect,
-        notices=_notices(trace) + ((NOTICE,) if len(answered) < len(calls) else ()),
+        notices=_notices(trace) + ((Phrase("made_unrecorded_call"),) if len(answered) < len(calls) else ()),
         load_replays=ending.load_replays,
         start_state=ending.start_state,
         path=tuple(
@@ -169,11 +169,10 @@ def score_run(
     )
 
 
-def _detail(ending: Ending, task: Task) -> str:
+def _detail(ending: Ending, task: Task) -> Phrase:
     if not (ending.check and ending.check.timed_out):
-        return str(ending.detail)
-    said = f"the check timed out after {task.script_timeout_seconds:g} s"
-    return f"{ending.detail}; {said}" if ending.detail else said
+        return ending.detail
+    return clauses(ending.detail, Phrase("check_timed_out_after", seconds=task.script_timeout_seconds))
 
 
 def _notices(trace: Trace) -> tuple[Phrase, ...]:

@@ -1,15 +1,17 @@
-"""What a diagnosis reads: one run, and what other runs have shown."""
+"""A finished run, as the diagnosis reads it."""
 
+import json
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from contextlib import suppress
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
 
 from rigsplit.core.score import CheckpointResult
-from rigsplit.core.task import Task
+from rigsplit.core.task import Checkpoint, Task
 from rigsplit.core.trace import Call, Ending, Trace
-from rigsplit.scoring.diagnosis.behaviour import behaviour
+from rigsplit.scoring.diagnosis.values import is_prose, leaves
 from rigsplit.tools.calls import only_looks
 
 _FILE_TOOLS = frozenset(
@@ -44,6 +46,15 @@ class Case:
         assert self.trace.ending
         return self.trace.ending
 
+    @property
+    def last_step(self) -> int | None:
+        return len(self.trace.steps) or None
+
+    @property
+    def missed_checkpoints(self) -> list[tuple[Checkpoint, CheckpointResult]]:
+        pairs = zip(self.task.checkpoints, self.checkpoints, strict=False)  # There may be no results.
+        return [(rule, result) for rule, result in pairs if result.held is False]
+
     def stopped_after(self, call: Call) -> bool:
         """Return whether the agent chose to make no call after this one."""
         return self.ending.stop_reason == "done" and self.trace.calls()[-1][1] is call
@@ -59,7 +70,30 @@ class Case:
 
     @cached_property
     def behaviour(self) -> Counter[tuple[str, str]]:
-        return behaviour(self.trace, self.task)
+        """Count what each tool's calls did in this run. That shows whether it writes, whatever it is named."""
+        watched = {spec.name for source in self.task.tool_sources if source.state for spec in source.specs}
+        calls = [call for _, call in self.trace.calls() if call.succeeded]
+        last_use = {str(leaf): index for index, call in enumerate(calls) for leaf in leaves(call.args)}
+        known: set[str] = set()
+        records: dict[str, dict[str, Any]] = {}
+        seen: Counter[tuple[str, str]] = Counter()
+        for index, call in enumerate(calls):
+            assert call.result
+            result = _result(call)
+            known.update(map(str, leaves(call.args)))
+            new = {leaf for leaf in leaves(result) if isinstance(leaf, str)} - known
+            known |= new
+            facts = {
+                "called": True,
+                "changed state": bool(call.result.changes),
+                "watched": call.tool in watched and not self.ending.changed,
+                "returned a changed record": _is_changed_record(call, result, records),
+                "supplied a value": any(last_use.get(leaf, 0) > index for leaf in new),
+                "took only prose": bool(call.args) and all(map(is_prose, call.args.values())),
+                "answered like a query": _is_like_a_query(call, result),
+            }
+            seen.update((call.tool, fact) for fact, holds in facts.items() if holds)
+        return seen
 
     @cached_property
     def wrote_files(self) -> bool:
@@ -91,12 +125,28 @@ def _took_effect(call: Call) -> bool:
     return call.result.success or bool(call.result.changes)
 
 
-@dataclass(frozen=True)
-class Lessons:
-    """What an experiment's runs show to be harmless."""
+def _result(call: Call) -> Any:
+    data = call.result.data if call.result else None
+    if isinstance(data, str):
+        with suppress(ValueError, RecursionError):
+            return json.loads(data)
+    return data
 
-    writes: dict[str, bool] = field(default_factory=dict)  # by tool
-    lookups: frozenset[str] = frozenset()  # tools whose results often supply a later call's arguments
-    free_arguments: frozenset[tuple[str, str]] = frozenset()  # tool and argument: its value does not matter
-    free_forms: frozenset[tuple[str, str]] = frozenset()  # argument and form, such as a list's order
-    common_signs: frozenset[tuple[str, str]] = frozenset()  # as frequent in passing runs as in failing ones
+
+def _is_changed_record(call: Call, result: Any, records: dict[str, dict[str, Any]]) -> bool:
+    """Return whether the result is an earlier result's record with other values. Add it to `records`."""
+    if not isinstance(result, dict) or not result:
+        return False
+    first = next(iter(result.items()))
+    if first[1] not in call.args.values():  # A record starts with its id.
+        return False
+    earlier = records.get(repr(first))
+    records[repr(first)] = result
+    return earlier is not None and earlier != result and earlier.keys() <= result.keys()
+
+
+def _is_like_a_query(call: Call, result: Any) -> bool:
+    """A write confirms what it did. A query returns a list or a number, or a table that it took no argument for."""
+    if isinstance(result, dict):
+        return not call.args and len(result) > 5
+    return isinstance(result, list | float)

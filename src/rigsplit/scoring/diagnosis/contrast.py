@@ -4,9 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from rigsplit.scoring.diagnosis.case import Act, Case, Lessons
+from rigsplit.core.phrase import Phrase
+from rigsplit.scoring.diagnosis.case import Act, Case
+from rigsplit.scoring.diagnosis.learning import Lessons, writes
 from rigsplit.scoring.diagnosis.values import Form, differences, target_name
-from rigsplit.scoring.diagnosis.writes import writes
 
 
 class Mismatch(NamedTuple):
@@ -17,7 +18,7 @@ class Mismatch(NamedTuple):
 
 @dataclass
 class Contrast:
-    against: str  # in words
+    against: Phrase  # the solution, or a passing run
     wrong: list[Mismatch] = field(default_factory=list)  # in the run's order
     missing: list[Act] = field(default_factory=list)
     # These differ only in order, further keys or wording.
@@ -27,9 +28,9 @@ class Contrast:
 
 def contrast(case: Case, passing: Sequence[Case], lessons: Lessons) -> Contrast | None:
     """Return the differences from the nearest known way to pass, or None if there is nothing to compare."""
-    ways = [(f"the passing run {one.id}", one.acts) for one in passing if not one.wrote_files]
+    ways = [(Phrase("the_passing_run", id=one.id), one.acts) for one in passing if not one.wrote_files]
     if case.solution is not None:
-        ways = [("the solution", case.solution)]
+        ways = [(Phrase("the_solution"), case.solution)]
     found = [_compare(case, name, acts, lessons) for name, acts in ways]
     nearest = min(found, key=lambda one: (len(one.wrong) + len(one.missing), len(one.in_form)), default=None)
     if nearest and case.wrote_files:
@@ -62,7 +63,7 @@ def form_may_matter(mismatch: Mismatch, passing: Sequence[Case], lessons: Lesson
     )
 
 
-def _compare(case: Case, name: str, acts: list[Act], lessons: Lessons) -> Contrast:
+def _compare(case: Case, name: Phrase, acts: list[Act], lessons: Lessons) -> Contrast:
     ours = [act for act in case.acts if writes(act.tool, case, lessons)]
     left = [act for act in acts if writes(act.tool, case, lessons)]
     found = Contrast(name, wanted=len(left))

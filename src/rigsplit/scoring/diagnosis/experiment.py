@@ -4,17 +4,18 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 
-from rigsplit.core.frozen import digest
+from rigsplit.core.phrase import Phrase
 from rigsplit.core.score import RunResult, Score
 from rigsplit.core.task import Task
-from rigsplit.scoring.diagnosis.case import Case, Lessons
-from rigsplit.scoring.diagnosis.learning import learn, passing_by_task
+from rigsplit.core.version import versioned_digest
+from rigsplit.scoring.diagnosis.case import Case
+from rigsplit.scoring.diagnosis.learning import Lessons, learn, passing_by_task
 from rigsplit.scoring.diagnosis.order import diagnose_case, signs
+from rigsplit.scoring.diagnosis.symptom import Clues
 from rigsplit.scoring.required import decided
 from rigsplit.store import Store, Writer
 from rigsplit.store.reader import Revision
 
-_VERSION = 4  # Raise it when the diagnosis changes, and stored failures are diagnosed again.
 _SAMPLE = 600  # about how many runs are held in memory to learn from
 _PER_TASK = 8  # the most passing runs of a task that a failure is compared with
 
@@ -22,7 +23,7 @@ _PER_TASK = 8  # the most passing runs of a task that a failure is compared with
 def diagnose_experiment(writer: Writer, revision: Revision) -> int:
     """Update the stored diagnoses of the revision's failed runs, and return how many changed."""
     rows = writer.verdicts(revision.id)
-    stamp = digest(_VERSION, [row[:3] for row in rows])[:12]
+    stamp = versioned_digest([row[:3] for row in rows])[:12]
     stale = {run_id: rubric for run_id, rubric, passed, old in rows if passed == 0 and old != stamp}
     if not stale:
         return 0
@@ -90,10 +91,10 @@ def _sample(by_task: dict[str, list[RunResult]]) -> list[RunResult]:
 def learn_with_control(cases: Sequence[Case]) -> Lessons:
     """Learn what is harmless. Then measure each sign: one that passing runs show as often is no evidence."""
     lessons, passing = learn(cases), passing_by_task(cases)
-    fired: dict[bool, Counter[tuple[str, str]]] = {True: Counter(), False: Counter()}
+    fired: dict[bool, Counter[tuple[str, Phrase]]] = {True: Counter(), False: Counter()}
     for case in cases:
         others = [one for one in passing[case.task.id] if one is not case]
-        fired[case.passed].update({symptom.sign for symptom in signs(case, others, lessons)})
+        fired[case.passed].update({symptom.sign for symptom in signs(Clues(case, others, lessons))})
     runs = Counter(case.passed for case in cases)
     common = frozenset(
         sign

@@ -2,11 +2,13 @@
 
 import json
 import re
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from rigsplit.core.conversation import turns_so_far
+from rigsplit.core.phrase import NOTHING, Phrase
 from rigsplit.core.score import Culprit
 from rigsplit.scoring.diagnosis.case import Case
+from rigsplit.scoring.diagnosis.symptom import clauses
 from rigsplit.scoring.diagnosis.values import leaves, scale_error
 
 _ESCAPE = re.compile(r'(?:\\u[0-9a-fA-F]{4})+|\\[nrt"/\\]')
@@ -15,25 +17,25 @@ _CLOSING_QUESTION = re.compile(r"(?i)\b(?:else|other|further|more)\b|其[他它]
 
 
 class Origin(NamedTuple):
-    text: str = ""  # it names no value, so that an advisor may read it
+    evidence: Phrase = NOTHING  # it names no value, so that an advisor may read it
     step: int | None = None
     points_at: Culprit | None = None
 
 
 class _Source(NamedTuple):
     step: int  # 0 before the first step
-    speaker: str  # "user", "rules", "agent" or "tool"
+    speaker: Literal["user", "rules", "agent", "tool"]
     text: str
     tool: str = ""
 
-    def __str__(self) -> str:
+    @property
+    def name(self) -> Phrase:
+        """The agent's own words are never given as a source, so they need no name."""
         if self.speaker == "tool":
-            return f"the result of `{self.tool}` at step {self.step}"
+            return Phrase("source_result", tool=self.tool, step=self.step)
         if self.speaker == "rules":
-            return "the task's standing rules"
-        if self.speaker == "agent":
-            return f"the agent's own words at step {self.step}"
-        return f"the user's answer to step {self.step}" if self.step else "the user's request"
+            return Phrase("source_rules")
+        return Phrase("source_answer", step=self.step) if self.step else Phrase("source_request")
 
 
 def _as_read(result: str) -> str:
@@ -97,29 +99,31 @@ def origin_of(case: Case, step: int, wrong: Any, right: Any) -> Origin:
     wrong_pattern, right_pattern = _pattern(wrong), _pattern(right)
     wrong_in, right_in = _holding(wrong_pattern, given), _holding(right_pattern, given)
     if both := [one for one in wrong_in if one in right_in and one.speaker == "tool"]:
-        return Origin(f"misread: both values were in {both[-1]}", both[-1].step)
+        return Origin(Phrase("values_misread", source=both[-1].name), both[-1].step)
     if wrong_in and wrong_in[:1] == right_in[:1]:
-        return Origin(f"both values were in {wrong_in[0]}", wrong_in[0].step or None)
+        return Origin(Phrase("values_both_in", source=wrong_in[0].name), wrong_in[0].step or None)
 
     parts, origin_step, culprit = [], None, None
     if wrong_in:
-        parts.append(f"the wrong value came from {wrong_in[0]}")
+        parts.append(Phrase("wrong_value_from", source=wrong_in[0].name))
         origin_step = wrong_in[0].step or None
     elif wrong_pattern:
-        made = "made up or worked out" if _may_be_worked_out(wrong) else "made up"
-        parts.append(f"the wrong value was {made}: no result and no message gave it")
+        parts.append(
+            Phrase("wrong_value_worked_out") if _may_be_worked_out(wrong) else Phrase("wrong_value_made_up")
+        )
         origin_step = next((one.step for one in _holding(wrong_pattern, sources)), None)
     if right_in:
-        parts.append(f"the right value was in {right_in[0]}")
+        parts.append(Phrase("right_value_in", source=right_in[0].name))
     elif _user_knew(case, right_pattern):
-        parts.append("the right value was never said by the user, who knew it")
+        parts.append(Phrase("right_value_unsaid"))
     elif right_pattern:
-        how = "never looked up or worked out" if _may_be_worked_out(right) else "never looked up"
-        parts.append(f"the right value was {how}")
+        parts.append(
+            Phrase("right_value_not_found") if _may_be_worked_out(right) else Phrase("right_value_unseen")
+        )
     from_user = bool(wrong_in) and wrong_in[0].speaker == "user"
     if from_user and right_pattern and not right_in and not scale_error(wrong, right):
         culprit = _who_misled(case, wrong_pattern, right_pattern)
-    return Origin("; ".join(parts), origin_step, culprit)
+    return Origin(clauses(*parts), origin_step, culprit)
 
 
 def _who_misled(case: Case, wrong: re.Pattern[str] | None, right: re.Pattern[str]) -> Culprit | None:
@@ -148,11 +152,11 @@ def origin_of_omission(case: Case, target: Any) -> Origin:
     """Say whether the agent had a chance to make a call that it left out, and whether it saw the target."""
     if _left_a_question_open(case):
         # The trace cannot show whether the user left too early, or gave up on an agent that went wrong.
-        return Origin("the user left without answering the agent's last question", points_at="unknown")
+        return Origin(Phrase("question_left_open"), points_at="unknown")
     pattern = _pattern(target)
     given = [one for one in _sources(case, len(case.trace.steps) + 1) if one.speaker != "agent"]
     if seen := _holding(pattern, given):
-        return Origin(f"its target was in {seen[0]}")
+        return Origin(Phrase("target_in", source=seen[0].name))
     if _user_knew(case, pattern):
-        return Origin("its target was never said by the user, who knew it")
-    return Origin("its target was never looked up" if pattern else "")
+        return Origin(Phrase("target_unsaid"))
+    return Origin(Phrase("target_unseen") if pattern else NOTHING)

@@ -1,66 +1,72 @@
-"""One sign of a failure, and what each kind of sign points at."""
+"""What a finder of failures is given, and what it gives back."""
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from functools import cached_property
+from typing import Literal
 
+from rigsplit.core.phrase import NOTHING, Phrase
 from rigsplit.core.score import Basis, Culprit
 from rigsplit.core.text import brief
 from rigsplit.core.trace import Ending
+from rigsplit.scoring.diagnosis.case import Case
+from rigsplit.scoring.diagnosis.contrast import Contrast, contrast
+from rigsplit.scoring.diagnosis.file_contrast import DifferingFile, differing_files
+from rigsplit.scoring.diagnosis.learning import Lessons
 
 
-class Kind(NamedTuple):
-    points_at: Culprit  # "scaffold" turns into "model" where the module was on
-    module: str | None  # the scaffold module that handles this kind
-    cause: str  # for a symptom that has no closer words
-    private: bool = False  # its evidence may quote a check or a solution
+@dataclass(frozen=True)
+class Clues:
+    """A run, beside what other runs show."""
+
+    case: Case
+    passing: Sequence[Case]  # runs of the same task
+    lessons: Lessons
+    suspect_check: str | None = None
+
+    @cached_property
+    def writes(self) -> Contrast | None:
+        if self.case.task.same_as_solution and not self.case.ending.state_differences:
+            return None  # The state is right, however the run reached it.
+        return contrast(self.case, self.passing, self.lessons)
+
+    @cached_property
+    def files(self) -> list[DifferingFile]:
+        return differing_files(self.case, self.passing)
+
+    @property
+    def made_the_right_writes(self) -> bool:
+        """If so, no error on the way can be the cause."""
+        return bool(self.writes and not (self.writes.wrong or self.writes.missing or self.case.wrote_files))
 
 
-KINDS = {
-    "unreadable_reply": Kind("scaffold", "parsing", "wrote a reply that could not be read"),
-    "hung_command": Kind("scaffold", "timeout", "ran a command that hung"),
-    "flooded_context": Kind("scaffold", "truncation", "filled the context with one result"),
-    "outgrew_context": Kind("scaffold", "history", "outgrew the context"),
-    "blocked_command": Kind("scaffold", None, "found no way around a blocked command"),
-    "bad_arguments": Kind("model", None, "called a tool with invalid arguments"),
-    "made_up_tool": Kind("model", None, "called a tool that does not exist"),
-    "made_up_result": Kind("model", None, "made up a tool's result"),
-    "repeated_work": Kind("model", "tracking", "did the same work again"),
-    "forgotten_work": Kind("model", "tracking", "never touched a file that the goal names", private=True),
-    "stopped_early": Kind("model", "tracking", "stopped before doing the work", private=True),
-    "ignored_error": Kind("model", "recovery", "ignored an error"),
-    "loop": Kind("model", "recovery", "made the same call again and again"),
-    "broke_constraint": Kind("model", None, "broke a rule of the task", private=True),
-    "wrong_value": Kind("model", None, "wrote a wrong value", private=True),
-    "wrong_action": Kind("model", None, "used the wrong tool or target", private=True),
-    "extra_action": Kind("model", None, "made a change that was not wanted", private=True),
-    "missing_action": Kind("model", None, "left out a change that was needed", private=True),
-    "missing_answer": Kind("model", None, "never gave the user a required answer", private=True),
-    "cut_off": Kind("model", None, "made the right changes, but reached a limit before it finished"),
-    "refusal": Kind("model", None, "refused the task"),
-    "resource_limit": Kind("model", None, "exhausted its sandbox"),
-    "task_too_long": Kind("task", None, "got a task that does not fit the context"),
-    "suspect_check": Kind("task", None, "met a check that lacks a program or module", private=True),
-    # The check may be slow, or the agent's work may hang in it.
-    "check_timed_out": Kind("unknown", None, "met a check that timed out"),
-    "setup_error": Kind("task", None, "met a setup that failed", private=True),
-    "checker_error": Kind("task", None, "met a check that broke", private=True),
-    "unrecorded_call": Kind("task", None, "made a call that was never recorded"),
-    "provider_error": Kind("infrastructure", None, "met an error of the model's provider"),
-    "sandbox_error": Kind("infrastructure", None, "met an error of the sandbox"),
-    "unknown": Kind("unknown", None, "failed for no cause that the trace shows", private=True),
-}
+@dataclass(frozen=True)
+class Kind:
+    title: Phrase  # its id is `kind_` and the kind's name
+    cause: Phrase  # for a symptom that has no closer one; it follows "this run" or "3 runs"
+    points_at: Culprit = "model"  # "scaffold" turns into "model" where the module was on
+    module: str | None = None  # the scaffold module that handles this kind
+    about: Literal["call", "rule", "omission"] | None = None  # what a task made from such a run is about
+    for_advisor: bool = False  # `explain` lets its advisor choose this kind
+
+    @property
+    def name(self) -> str:
+        return self.title.id.removeprefix("kind_")
+
+    def seen(self, step: int | None, evidence: Phrase, cause: Phrase = NOTHING) -> "Symptom":
+        """Return a symptom whose evidence quotes only the run itself, so that an advisor may read it."""
+        return Symptom(self, step, evidence, cause, safe_evidence=evidence)
 
 
 @dataclass(frozen=True)
 class Symptom:
     """The fields mean the same as those of Diagnosis. The empty ones are filled from the kind."""
 
-    kind: str
+    kind: Kind
     step: int | None
-    evidence: str
-    cause: str = ""
-    safe_evidence: str = ""
+    evidence: Phrase
+    cause: Phrase = NOTHING
+    safe_evidence: Phrase = NOTHING
     basis: Basis = "trace"
     origin_step: int | None = None
     points_at: Culprit | None = None
@@ -68,16 +74,29 @@ class Symptom:
     right_value: str | None = None
 
     @property
-    def sign(self) -> tuple[str, str]:
+    def sign(self) -> tuple[str, Phrase]:
         """What is counted on passing and failing runs, to see whether the symptom tells them apart."""
-        return self.kind, self.cause
+        return self.kind.name, self.cause
+
+    @property
+    def position(self) -> float:
+        """A symptom with no step sorts last."""
+        return self.step or float("inf")
 
 
-def earliest(symptoms: Iterable[Symptom]) -> Symptom | None:
-    return min(symptoms, key=lambda symptom: symptom.step or 10**9, default=None)
+def clauses(*parts: Phrase) -> Phrase:
+    said = tuple(filter(None, parts))
+    return Phrase("evidence_clauses", parts=said) if len(said) > 1 else next(iter(said), NOTHING)
 
 
-def outcome(ending: Ending) -> str:
+def early_stop(ending: Ending) -> Phrase:
+    if ending.stop_reason == "done":
+        return NOTHING
+    return ending.detail or Phrase("stopped_at", reason=ending.stop_reason)
+
+
+def check_said(ending: Ending) -> Phrase:
     said = brief(ending.check.text.rstrip().rpartition("\n")[2], 200) if ending.check else ""
-    stopped = f"{ending.detail}, and " if ending.stop_reason != "done" and ending.detail else ""
-    return stopped + (f"the check said: {said}" if said else "the check failed")
+    return clauses(
+        early_stop(ending), Phrase("the_check_said", text=said) if said else Phrase("the_check_failed")
+    )

@@ -9,6 +9,7 @@ from pydantic_core import to_json
 
 from rigsplit.core.changes import diff
 from rigsplit.core.matching import covers, unmatched
+from rigsplit.core.phrase import Phrase
 from rigsplit.core.text import brief
 
 # All but "value" are differences of form, which seldom matter.
@@ -77,12 +78,12 @@ def target_name(args: dict[str, Any]) -> str | None:
     return None
 
 
-def scale_error(wrong: Any, right: Any) -> str | None:
+def scale_error(wrong: Any, right: Any) -> Phrase | None:
     """Describe a number that is off by a power of ten, as happens with a wrong unit."""
     if type(wrong) in (int, float) and type(right) in (int, float) and wrong and right:
         for factor in (10, 100, 1000, 1_000_000):
             if Decimal(str(wrong)) * factor == Decimal(str(right)):
-                return f"{factor:,} times too small"
+                return Phrase("times_too_small", factor=factor)
             if Decimal(str(right)) * factor == Decimal(str(wrong)):
-                return f"{factor:,} times too large"
+                return Phrase("times_too_large", factor=factor)
     return None

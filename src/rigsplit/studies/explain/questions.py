@@ -12,10 +12,11 @@ from rigsplit.core.messages import Message, Reply
 from rigsplit.core.score import Culprit
 from rigsplit.core.text import brief, printable
 from rigsplit.core.trace import Step, Trace
+from rigsplit.scoring.diagnosis import KINDS
 from rigsplit.scoring.diagnosis.values import leaves
 from rigsplit.studies.advisor import DATA_NOTICE, Json, answer_in, inert_json, step_data
 
-_KINDS = ("wrong_value", "wrong_action", "extra_action", "missing_action", "missing_answer")
+_KINDS = [name for name, kind in KINDS.items() if kind.for_advisor]
 _CULPRITS: tuple[Culprit, ...] = ("model", "scaffold", "task", "user", "infrastructure")
 _SYSTEM = f"You find the step at which an AI agent's run went wrong. {DATA_NOTICE}"
 _FAILED = "The run above failed."

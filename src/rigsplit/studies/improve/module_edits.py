@@ -5,7 +5,7 @@ from typing import Any
 
 from rigsplit.agent.modules import MODULES
 from rigsplit.core.experiment import Scaffold
-from rigsplit.scoring.diagnosis.symptom import KINDS
+from rigsplit.scoring.diagnosis import kind_named
 from rigsplit.studies.improve.edits import Candidate, Edit, Group, aims_at
 
 Settings = dict[str, Any]
@@ -55,11 +55,7 @@ def _single_edits(scaffold: Scaffold, groups: Sequence[Group], seconds: float) -
     for module in MODULES.names():
         if module == "policy":
             continue
-        handled = aims_at(
-            group
-            for group in groups
-            if (kind := KINDS.get(group[0].diagnosis.kind)) and kind.module == module
-        )
+        handled = aims_at(group for group in groups if kind_named(group[0].diagnosis.kind).module == module)
         acted = aims_at([one for one in group if module in one.score.interventions] for group in groups)
         now = scaffold.modules.get(module)
         if handled:

@@ -6,7 +6,7 @@ from rigsplit.agent.texts import PLACEHOLDER, default_texts
 from rigsplit.core.experiment import Scaffold
 from rigsplit.core.messages import Message, ToolSpec
 from rigsplit.core.text import head_and_tail
-from rigsplit.scoring.diagnosis.symptom import KINDS
+from rigsplit.scoring.diagnosis import kind_named
 from rigsplit.studies.advisor import DATA_NOTICE, SMALLEST_RUN_SIZE, Json, inert_json, render_run
 from rigsplit.studies.improve.edits import Failure, Group
 
@@ -87,7 +87,7 @@ def request(scaffold: Scaffold, groups: Sequence[Group], earlier: Sequence[Json]
     parts = [f"The scaffold:\n{inert_json(_scaffold_data(scaffold, groups))}"]
     for number, group in enumerate(groups):
         # A diagnosis's own `cause` and `evidence` may quote a check, so only its kind is named.
-        kind = KINDS.get(group[0].diagnosis.kind, KINDS["unknown"])
+        kind = kind_named(group[0].diagnosis.kind)
         parts.append(f"Group {number + 1}, with {len(group)} of the failed runs: the agent {kind.cause}.")
         for failure in (one for shown_for, one in examples if shown_for == number):
             seen = {"step": failure.diagnosis.step, "problem": str(failure.diagnosis.safe_evidence)}

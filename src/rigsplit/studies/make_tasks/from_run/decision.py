@@ -4,10 +4,10 @@ from dataclasses import dataclass, replace
 
 from rigsplit.core.task import Checkpoint
 from rigsplit.core.trace import Call
+from rigsplit.scoring.diagnosis import kind_named
 from rigsplit.scoring.diagnosis.case import Act
 from rigsplit.studies.make_tasks.from_run.source import Source
 
-_ABOUT_A_RULE = ("missing_answer", "broke_constraint")
 _PORTABLE_RULES = ("said", "never_said", "never", "called")  # They need no file and no earlier call.
 
 
@@ -47,7 +47,7 @@ def _diagnosed(source: Source, earliest: int) -> Decision | None:
         if rule.required and result.held is False and rule.rule in _PORTABLE_RULES
         if not result.steps or result.steps[0] >= earliest
     )
-    if missed and diagnosis.kind in _ABOUT_A_RULE:
+    if missed and kind_named(diagnosis.kind).about == "rule":
         return replace(decision, missed=missed)
     if found:
         in_form = found.in_form if diagnosis.kind == "wrong_value" else []

@@ -9,6 +9,7 @@ from rigsplit.core.conversation import turns_so_far
 from rigsplit.core.messages import ToolSpec
 from rigsplit.core.task import Action, Solution, Task, User
 from rigsplit.core.text import brief
+from rigsplit.scoring.diagnosis import kind_named
 from rigsplit.scoring.diagnosis.case import Act
 from rigsplit.scoring.diagnosis.values import leaves
 from rigsplit.studies.make_tasks.from_run.checkpoints import corrected_reply, draft_checkpoints, from_mark
@@ -103,7 +104,7 @@ def _doubts(source: Source, decision: Decision, task: Task, start: int) -> Itera
         )
     if start < decision.step and any(step.user_turns for step in source.steps[start - 1 : decision.step - 1]):
         yield "The user's script starts with answers to the recorded replies. See that they fit other replies too."
-    if diagnosis and diagnosis.kind == "missing_action" and start == len(source.steps):
+    if diagnosis and kind_named(diagnosis.kind).about == "omission" and start == len(source.steps):
         yield (
             "Something was left out, so the task starts at the run's last reply. If the chance to act had "
             "passed by then, start earlier with --step."

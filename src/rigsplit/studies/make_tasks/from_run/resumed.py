@@ -5,13 +5,13 @@ from collections.abc import Iterator
 from rigsplit.core.conversation import find_words, told_user, turns_so_far
 from rigsplit.core.task import Action, CallPattern, Checkpoint, Fault, Solution, User
 from rigsplit.core.trace import Call
+from rigsplit.scoring.diagnosis import kind_named
 from rigsplit.studies.make_tasks.from_run.checkpoints import from_mark
 from rigsplit.studies.make_tasks.from_run.source import Source, actions_in, opening_before, was_made
 from rigsplit.studies.make_tasks.from_run.writing import Draft
 from rigsplit.tools.calls import only_looks
 
 _NEED_A_CALL = ("called", "before", "sequence")
-_ABOUT_ONE_CALL = ("wrong_value", "wrong_action", "extra_action", "hung_command", "flooded_context", "loop")
 
 
 def draft_resumed(source: Source, named_step: int | None) -> Draft:
@@ -134,7 +134,12 @@ def _checkpoints(source: Source, start: int, earlier: list[Call]) -> tuple[Check
 def _drafted(source: Source, start: int) -> Iterator[Checkpoint]:
     """The check decides a run. The same call may be harmless in another run, so this rule is not required."""
     diagnosis = source.diagnosis
-    if not (diagnosis and diagnosis.step and diagnosis.step >= start and diagnosis.kind in _ABOUT_ONE_CALL):
+    if not (
+        diagnosis
+        and diagnosis.step
+        and diagnosis.step >= start
+        and kind_named(diagnosis.kind).about == "call"
+    ):
         return
     calls = [call for call in source.steps[diagnosis.step - 1].calls if call.tool in source.task.tools]
     if len(calls) == 1 and not calls[0].invalid and not _is_in_solution(source, calls[0]):

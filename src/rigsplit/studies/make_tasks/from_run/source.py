@@ -13,11 +13,10 @@ from rigsplit.core.messages import Message, ToolCall
 from rigsplit.core.score import Diagnosis
 from rigsplit.core.task import Action, Task
 from rigsplit.core.trace import Call, Step, UserTurn
-from rigsplit.scoring.diagnosis.case import Case, Lessons
+from rigsplit.scoring.diagnosis.case import Case
 from rigsplit.scoring.diagnosis.contrast import Contrast, contrast
 from rigsplit.scoring.diagnosis.experiment import load_case
-from rigsplit.scoring.diagnosis.learning import learn
-from rigsplit.scoring.diagnosis.writes import writes
+from rigsplit.scoring.diagnosis.learning import Lessons, learn, writes
 from rigsplit.store import Store
 from rigsplit.store.browse import opinion_of
 from rigsplit.store.reader import Attempt

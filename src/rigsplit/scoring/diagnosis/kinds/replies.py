@@ -3,17 +3,22 @@
 import re
 from collections.abc import Iterator
 
+from rigsplit.core.phrase import Phrase
 from rigsplit.core.text import brief, brief_end
-from rigsplit.core.trace import Ending, Step, Trace
+from rigsplit.core.trace import Ending, Step
 from rigsplit.parsing.markup import RESULT
-from rigsplit.parsing.written_calls import read_written, real_name, starts_with_call
-from rigsplit.scoring.diagnosis.symptom import Symptom
+from rigsplit.parsing.written_calls import read_written, starts_with_call
+from rigsplit.scoring.diagnosis.symptom import Clues, Kind, Symptom
 
-_MADE_UP_RESULT = re.compile(rf"{RESULT.pattern}|^exit code: \d", re.M)
+UNREADABLE_REPLY = Kind(Phrase("kind_unreadable_reply"), Phrase("cause_unreadable"), "scaffold", "parsing")
+MADE_UP_RESULT = Kind(Phrase("kind_made_up_result"), Phrase("cause_made_up_result"))
+
+_WRITTEN_RESULT = re.compile(rf"{RESULT.pattern}|^exit code: \d", re.M)
 _CALL_AS_JSON = re.compile(r'"(?:name|tool)": ?"\w+", ?"arg')
 
 
-def bad_replies(trace: Trace, ending: Ending) -> Iterator[Symptom]:
+def bad_replies(clues: Clues) -> Iterator[Symptom]:
+    trace, ending = clues.case.trace, clues.case.ending
     last_success = max((number for number, call in trace.calls() if call.succeeded), default=0)
     for step in trace.steps:
         made_good = (step.unreadable or step.interventions) and step.number <= last_success
@@ -24,37 +29,23 @@ def bad_replies(trace: Trace, ending: Ending) -> Iterator[Symptom]:
     last = trace.steps[-1] if trace.steps else None
     if last and not last.calls and not last.unreadable:
         if last.reply.finish == "length":
-            yield Symptom("unreadable_reply", last.number, "the reply was cut off by the length limit")
+            yield UNREADABLE_REPLY.seen(last.number, Phrase("reply_reached_length_limit"))
         elif read_written(last.reply, ending.tools).has_markup or _CALL_AS_JSON.search(
             last.reply.message.content
         ):
             yield call_as_text(last)
 
 
-def garbled_name(symptom: Symptom, trace: Trace, ending: Ending) -> Symptom | None:
-    """A real tool's name with markup around it is not a tool that the model made up."""
-    if symptom.kind != "made_up_tool":
-        return None
-    for number, call in trace.calls():
-        if number == symptom.step and call.invalid == "unknown_tool" and real_name(call.tool, ending.tools):
-            return Symptom("unreadable_reply", number, f"a tool's name came garbled: {brief(call.tool)}")
-    return None
-
-
 def made_up_result(step: Step) -> Symptom | None:
     text = step.reply.message.content
-    if _MADE_UP_RESULT.search(text):
-        return Symptom("made_up_result", step.number, f"the model wrote a result itself: {brief(text)}")
+    if _WRITTEN_RESULT.search(text):
+        return MADE_UP_RESULT.seen(step.number, Phrase("model_wrote_result", text=brief(text)))
     return None
 
 
 def call_as_text(step: Step) -> Symptom:
     text = reply_text(step) or brief_end(step.reply.reasoning)
-    return Symptom(
-        "unreadable_reply",
-        step.number,
-        f"a call came as text, and neither the server nor the scaffold read it: {text}",
-    )
+    return UNREADABLE_REPLY.seen(step.number, Phrase("call_came_as_text", text=text))
 
 
 def reply_text(step: Step) -> str:
