@@ -47,6 +47,7 @@ _WORD = re.compile(r"\w+(?:[.@:/-]\w+)*")
 _NUMBER = re.compile(r"(?:0|[1-9]\d{0,11})(?:\.\d{1,6})?")
 _LONG_LINE = 80  # characters
 _LEAD_IN = 30
+_FEW_LINES = 4  # So few are all quoted if they cannot be paired.
 
 
 def harmed_files(clues: Clues) -> Iterator[Symptom]:
@@ -126,18 +127,24 @@ def _at(
     return Symptom(kind, step, clauses(evidence, *by), cause, clauses(safe, *by), "contrast", origin_step)
 
 
-def _move(changes: Changes, end: FileChange) -> tuple[str, str] | None:
-    """Return the source and the target of a move that has this change as one end."""
-    alike = [one for one in changes if one.diff and one.content_hash == end.content_hash]
+def _move(changes: Changes, path: str) -> tuple[str, str] | None:
+    """Return the source and the target of a move that has this path as one end."""
+    end = change_of(changes, path)
+    # All empty files are alike, and have no diff.
+    alike = [one for one in changes if end and end.diff and one.content_hash == end.content_hash]
     pair = sorted(alike, key=lambda one: one.kind != "removed")
     return (pair[0].path, pair[1].path) if [one.kind == "removed" for one in pair] == [True, False] else None
+
+
+def _move_at(trace: Trace, step: int | None, path: str) -> tuple[str, str] | None:
+    return _move(trace.steps[step - 1].file_changes or (), path) if step else None
 
 
 def _removal(trace: Trace, ours: FileChange, against: Phrase) -> Symptom:
     path = ours.path
     step, needed_at = last_edit(trace, path), needed_later(trace, path)
     did = Phrase("did_to_file", verb=verb("removed"), path=path)
-    if step and (move := _move(trace.steps[step - 1].file_changes or (), ours)):
+    if move := _move_at(trace, step, path):
         did = Phrase("moved_file", source=move[0], target=move[1])
     if needed_at:
         evidence = Phrase("file_needed_later", did=did, step=needed_at)
@@ -155,7 +162,7 @@ def _missing_change(case: Case, theirs: FileChange, way: Way) -> Symptom:
     path, lines = theirs.path, diff_lines(theirs, "+")
     lacking = Phrase("missing_file_change", verb=verb(theirs.kind), path=path, against=way.name)
     cause = Phrase("cause_missing_file_change", verb=verb(theirs.kind))
-    move = _move(way.changes, theirs)
+    move = _move(way.changes, path)
     if move and not any(change_of(case.ending.file_changes or (), end) for end in move):
         path, lines = move[0], []
         lacking = Phrase("missing_move", source=move[0], target=move[1], against=way.name)
@@ -179,13 +186,17 @@ def _missing_change(case: Case, theirs: FileChange, way: Way) -> Symptom:
 
 def _wrong_content(case: Case, ours: FileChange, theirs: FileChange, against: Phrase) -> Symptom | None:
     """Return None where the diffs do not show what differs."""
-    path = ours.path
+    path, step = ours.path, last_edit(case.trace, ours.path)
     if ours.content_hash == theirs.content_hash:
         did = Phrase("left_permissions", path=path, permissions=ours.permissions or Phrase("old_permissions"))
         right = theirs.permissions or Phrase("old_permissions")
         evidence = Phrase("where_other_has", did=did, against=against, right=right)
-        step = last_edit(case.trace, path)
         return _at(case.trace, WRONG_VALUE, step, path, evidence, did, Phrase("cause_wrong_permissions"))
+    move = _move_at(case.trace, step, path)
+    if move and len(edits(case.trace, move[0])) == 1:  # The run did not write what the file holds.
+        did = Phrase("moved_file", source=move[0], target=move[1])
+        evidence = Phrase("other_content", did=did, against=against)
+        return _at(case.trace, WRONG_VALUE, step, path, evidence, did, Phrase("cause_other_content"))
     if differences := json_differences(ours, theirs):
         return _wrong_json(case, path, differences, against)
     return _wrong_lines(case, ours, theirs, against) if have_whole_diffs(ours, theirs) else None
@@ -223,9 +234,9 @@ def _wrong_lines(case: Case, ours: FileChange, theirs: FileChange, against: Phra
     paired = bool(surplus) and len(surplus) == len(lacking)
     if len(lost) > len(surplus):  # The loss says more than what took its place.
         surplus, lacking = [], lost[:1]
-    elif paired:
+    elif paired or len(surplus) + len(lacking) > _FEW_LINES:
         starts = {line[:200]: line for line in reversed(lacking[:50])}  # Whole lines may be slow to compare.
-        closest = [starts[start] for start in get_close_matches(surplus[0][:200], starts, 1, 0.5)]
+        closest = [starts[start] for start in get_close_matches("".join(surplus[:1])[:200], starts, 1, 0.5)]
         surplus, lacking = surplus[:1], (closest or lacking)[:1]
     elif not (surplus or lacking):
         pairs = zip(diff_lines(ours, "+"), diff_lines(theirs, "+"), strict=False)
