@@ -7,8 +7,8 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from rigsplit.config.document import MAX_TEXT_BYTES, MAX_VALUES, parse
-from rigsplit.config.layouts import KEYS
 from rigsplit.config.node import Loading
+from rigsplit.config.tasks.layouts import KEYS
 from rigsplit.core.errors import InputError
 
 quick = settings(derandomize=True, deadline=None, max_examples=50, suppress_health_check=list(HealthCheck))

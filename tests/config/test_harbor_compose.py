@@ -75,7 +75,7 @@ def test_only_an_allowed_host_variable_is_passed_on(project, monkeypatch):
 )
 def test_what_cannot_be_honoured_is_skipped_by_name(project, main, said):
     [skip] = composed(project, main).skipped
-    assert skip.task == "job" and said in skip.reason and not skip.broken
+    assert skip.task == "job" and said in str(skip.reason) and not skip.broken
 
 
 @pytest.mark.parametrize(
@@ -92,4 +92,4 @@ def test_what_cannot_be_honoured_is_skipped_by_name(project, main, said):
 )
 def test_a_faulty_value_names_its_line(project, main):
     [skip] = composed(project, main).skipped
-    assert skip.broken and "docker-compose.yaml:3: " in skip.reason
+    assert skip.broken and "docker-compose.yaml:3: " in str(skip.reason)

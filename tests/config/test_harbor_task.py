@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import rigsplit
-from rigsplit.config.harbor_toml import read_settings
+from rigsplit.config.harbor.settings import read_settings
 from rigsplit.core.task import Task
 from tests.support.harbor import harbor_task
 
@@ -111,7 +111,7 @@ def test_what_cannot_run_is_skipped_by_name_and_the_rest_is_kept(project):
     assert {skip.task for skip in experiment.skipped} == set(cases)
     for skip in experiment.skipped:
         words = cases[skip.task][0]
-        assert words in skip.reason and skip.broken == (words in broken), skip
+        assert words in str(skip.reason) and skip.broken == (words in broken), skip
 
 
 def test_with_no_task_left_the_reasons_are_an_error(project):
@@ -135,7 +135,7 @@ def test_unknown_keys_are_warned_of(project):
     harbor_task(
         project, toml="x = 1\nagent.timeout = 5\n[environment.healthcheck]\ncommand = 'true'\ntries = 1"
     )
-    [warning] = load(project).task_warnings
+    [warning] = map(str, load(project).task_warnings)
     assert "job" in warning and "x, agent.timeout, environment.healthcheck.tries" in warning
 
 
@@ -202,7 +202,7 @@ def test_only_tasks_that_share_a_name_get_their_folder_in_the_id(project, folder
     harbor_task(project, "c/alone")
     experiment = load(project, tasks=["tasks", "tasks/a"])
     assert [task.id for task in experiment.tasks] == [*ids, "alone"]
-    assert f"2 tasks, such as {ids[0]}" in experiment.notes[0]
+    assert f"2 tasks, such as {ids[0]}" in str(experiment.notes[0])
 
 
 def test_a_task_of_our_own_format_keeps_its_id(project):

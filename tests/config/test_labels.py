@@ -9,41 +9,26 @@ LABEL = "get_order is called before refund"
 def read(project, label, **rule):
     project.task(checkpoints=[{"step": label, "weight": 1, **rule}])
     experiment = rigsplit.load_experiment(project.configure(), need_models=False)
-    return experiment.tasks[0].checkpoints[0].rule, experiment.task_warnings
+    return experiment.tasks[0].checkpoints[0].rule, list(map(str, experiment.task_warnings))
 
 
 @pytest.mark.parametrize(
-    ("label", "advice"),
+    "label",
     [
+        *(LABEL, "refund was called after get_order.", "The agent calls get_order before refund"),
         *(
-            (label, "`before: [get_order, refund]`")
-            for label in (
-                LABEL,
-                "refund was called after get_order.",
-                "The agent calls get_order before refund",
-                "get_order 在 refund 之前被调用",
-                "refund在get_order之后被调用。",
-                "先调用 get_order，再调用 refund",
-                "在 refund 之前调用 get_order",
-            )
+            "get_order 在 refund 之前被调用",
+            "refund在get_order之后被调用。",
+            "先调用 get_order，再调用 refund",
         ),
-        *((label, "`called: refund`") for label in ("refund is called", "refund 被调用", "调用了 refund")),
-        *(
-            (label, "`never: refund`")
-            for label in (
-                "refund is never called",
-                "does not call refund",
-                "refund 未被调用",
-                "没有调用refund",
-            )
-        ),
-        ("bash is called twice", "one of the rules"),
-        ("先调用 get_order 查询订单", "one of the rules"),
+        *("在 refund 之前调用 get_order", "refund is called", "refund 被调用", "调用了 refund"),
+        *("refund is never called", "does not call refund", "refund 未被调用", "没有调用refund"),
+        *("bash is called twice", "先调用 get_order 查询订单"),
     ],
 )
-def test_a_judged_label_that_looks_like_a_rule_gets_the_rule_to_write(project, label, advice):
+def test_a_judged_label_that_speaks_of_calls_gets_a_hint(project, label):
     rule, [note] = read(project, label)
-    assert rule == "judge" and label in note and "question for the judge" in note and advice in note
+    assert rule == "judge" and label in note and "question for the judge" in note and "`never: TOOL`" in note
 
 
 def test_a_rule_on_a_tool_that_the_task_lacks_is_named(project):
@@ -82,4 +67,4 @@ def test_both_commands_give_one_note_for_all_tasks(project, words, times):
     for name in ("a", "b"):
         project.task(name, checkpoints=[{"step": LABEL, "weight": 1}])
     _, _, errors = command(*words, "--config", str(project.configure()))
-    assert errors.count("`before: [get_order, refund]`") == times
+    assert errors.count("question for the judge") == times

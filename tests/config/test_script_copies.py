@@ -20,6 +20,7 @@ def test_backups_are_left_out_without_a_word(project):
     names = [
         *(".ipynb_checkpoints/solution-checkpoint.sh", ".ipynb_checkpoints/task-checkpoint.yaml"),
         *("solution copy.sh", "solution copy 2.sh", "check - 副本.sh", "check - 副本 (2).sh", "check (1).sh"),
+        *("check - Kopie.sh", "check - копия.sh", "solution的副本.sh", "check.sh.orig", "check.sh~"),
         *("#check.sh#", ".#check.sh", "._check.sh", ".check.sh.swn", ".solution.sh.un~", "check.sh.~1~"),
         *(".history/solution_20250101120000.sh", "Copy of check.sh", "Solution.SH.old", "solution.bak"),
         *(
@@ -48,6 +49,7 @@ def zipped(text):
         ("solution_v2.sh", "older"),
         ("backup/check.sh", "older"),
         ("draft.yaml", "max_turns: 3\nsolution: [{tool: bash}]\n"),
+        ("solution2.sh", "older"),
         ("job.zip", zipped(SOLUTION)),
     ],
 )
@@ -55,12 +57,13 @@ def test_a_likely_copy_is_left_out_with_a_warning(project, name, content):
     loaded = load(project, {name: content})
     assert loaded.tasks[0].files == {}
     [note] = loaded.notes
-    assert f"{name}: is left out of the workspace" in note
+    assert f"{name}: is left out of the workspace" in str(note)
 
 
 def test_honest_files_stay(project):
     names = [
         *("check_data.sh", "healthcheck.sh", "solution_template.sh", "solution.py", "check.log", "setup.py"),
+        *("task description.md", "run_check.sh", "setup.sh.in", ".ci/setup.sh", "check_数据.sh"),
         *("task1.md", "task-2.yaml", "tasks.yaml", "setup_local.sh", "app/check.sh", "app/check.sh.bak"),
         *(
             "data copy.csv",

@@ -4,7 +4,8 @@ import sys
 
 import pytest
 
-from rigsplit.config import layouts, tasks
+from rigsplit.config import tasks
+from rigsplit.config.files import MAX_BYTES
 from rigsplit.config.tasks import load_tasks
 from rigsplit.core.files import File
 from rigsplit.core.task import Action, CallPattern, Script
@@ -259,9 +260,9 @@ def test_a_link_out_of_the_folder_is_refused(task, write, refused, name):
 def test_a_pipe_and_a_huge_file_are_refused_unread(task, refused):
     task("", {"t/z": ""})
     os.mkfifo("t/pipe")
-    os.truncate("t/z", layouts.MAX_WORKSPACE_BYTES + 1)
+    os.truncate("t/z", MAX_BYTES + 1)
     message = refused(task)
-    assert "t/pipe: is not a file" in message
+    assert "t: 'pipe' is not a file" in message
     assert "over 64 MB" in message
 
 

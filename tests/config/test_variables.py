@@ -19,6 +19,6 @@ def test_only_settings_that_no_shell_reads_are_warned_of(project):
     )
     models = [{"name": "m", "base_url": "http://localhost:1/${STAGE:-dev}/v1"}]
     config = project.configure(models=models, scaffolds=[{"name": "s", "command": "agent ${MODEL}"}])
-    first, second = rigsplit.load_experiment(config).notes
+    first, second = map(str, rigsplit.load_experiment(config).notes)
     assert "config.json:1: ${STAGE} in base_url" in first
     assert "task.yaml:1: ${B} in B" in second

@@ -111,7 +111,7 @@ def test_a_key_in_a_file_of_the_task_reaches_neither_the_sandbox_nor_the_databas
     project.task(scripts={".env": "KEY=sk-0123456789abcdef"}, check="grep -qxF 'KEY=[redacted]' .env")
     with Endpoint(commands("true")) as endpoint:
         results = project.run(endpoint)
-    assert (
-        results.runs[0].passed and ".env of the task job holds a model's key" in results.experiment.notes[0]
+    assert results.runs[0].passed and ".env of the task job holds a model's key" in str(
+        results.experiment.notes[0]
     )
     assert b"sk-0123" not in project.db.read_bytes()

@@ -1,7 +1,6 @@
 import pytest
 
-from rigsplit.config import bundled
-from rigsplit.config.tasks import SUITE, load_tasks
+from rigsplit.config.tasks import SUITE, bundled, load_tasks
 from rigsplit.core.errors import InputError
 
 

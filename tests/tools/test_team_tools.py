@@ -201,7 +201,7 @@ def test_mistakes(project, keys, schemas, message):
 def test_a_shell_beside_the_state_is_warned_of_once(project, tools, host, count):
     for name in ("job", "other"):
         project.task(name, tools=["act", *tools])
-    assert sum("could forge DB" in note for note in load(project, host=host).notes) == count
+    assert sum("could forge DB" in str(note) for note in load(project, host=host).notes) == count
 
 
 def test_read_only_does_not_shape_a_run(project):

@@ -48,7 +48,7 @@ def _suspect_checks(report: Report) -> Iterator[Phrase]:
 
 
 def _tasks(results: Results) -> Iterator[Phrase]:
-    yield from (Phrase.literal(brief(warning, 700)) for warning in results.experiment.task_warnings)
+    yield from results.experiment.task_warnings
     if names := tuple(task.id for task in results.experiment.tasks if DRAFT_TAG in task.tags):
         yield Phrase("warn_drafted", names=names, draft_tag=DRAFT_TAG)
 

@@ -24,7 +24,6 @@ _CAUSES = {
     r"(^|[,{] )\s*//": "start comments with #, not //",
     r"^ *\t+[^\s\"{}\[\]]": "indent with spaces, not tabs",
 }
-_NOT_IN_A_CONFIG = ("task_id", "expected_final_state", "services")
 _BULKY = "keep bulky data in a file of its own"
 _QUOTE = "check the indentation and brackets; put text that holds `: `, `#`, `*` or `\\` in 'single quotes'"
 
@@ -51,11 +50,7 @@ def read_text(path: Path, loading: Loading) -> str | None:
 
 def read_document(path: Path, loading: Loading) -> Node | None:
     text = read_text(path, loading)
-    node = None if text is None else parse(text, path, loading)
-    # In a task or a compose file, ${NAME} is usually meant for a shell, for the agent or for Docker.
-    if node and path.stem.lower() != "task" and not any(key in node for key in _NOT_IN_A_CONFIG):
-        node.warn_of_variables()
-    return node
+    return None if text is None else parse(text, path, loading)
 
 
 def parse(text: str, path: Path, loading: Loading) -> Node | None:

@@ -1,10 +1,14 @@
-"""Keeps the keys of models out of the files that tasks bring."""
+"""Keeps the keys of models out of sandboxes."""
 
 import os
-from collections.abc import Iterable
+import re
+from collections.abc import Collection, Iterable
+from pathlib import Path
 
-from rigsplit.config.node import Loading
+from rigsplit.config.node import Loading, Node
 from rigsplit.core.files import File
+from rigsplit.core.git import GitError, lines
+from rigsplit.core.phrase import Phrase
 from rigsplit.core.redaction import MARK
 from rigsplit.core.task import Task
 from rigsplit.models.providers import PROVIDERS, is_placeholder
@@ -35,7 +39,43 @@ def _cleaned(files: dict[str, File], task: Task, keys: set[str], loading: Loadin
             data = data.replace(os.fsencode(key), MARK.encode())
         if data != original:
             cleaned[name] = File(content=loading.spool.keep(data), executable=file.executable)
-            loading.warnings.append(
-                f"{name} of the task {task.id} holds a model's key. Runs get {MARK} in its place."
-            )
+            loading.notes.append(Phrase("file_holds_key", name=name, task=task.id, mark=MARK))
     return cleaned
+
+
+def refuse_keys_in_repo(task: Task, keys: Collection[str], loading: Loading) -> None:
+    """A key in a commit cannot be replaced, as one in a task's own files is."""
+    if not (task.repo and keys):
+        return
+    for repository in loading.repositories.values():
+        try:
+            found = repository.run("grep", "-lzF", "-f", "-", task.repo.commit, stdin=lines(keys))
+        except GitError:  # Nothing matches, or the commit is another repository's.
+            continue
+        name = re.split("[:\0]", found.decode(errors="replace"))[1]
+        loading.node(None, Path(task.source)).problem(
+            f"{name} in the commit {task.repo.commit[:12]} holds a model's key, which must not reach a sandbox",
+            "give the model a new key",
+        )
+        return
+
+
+def keys_in(variables: set[str]) -> set[str]:
+    """Return the keys that these variables hold. A short value is a dummy, which could match any text."""
+    return {key for variable in variables if len(key := os.environ.get(variable, "")) >= 16}
+
+
+def refuse_keys_in_settings(node: Node, variables: set[str]) -> None:
+    """Refuse a model's key in `secrets`, `env` or a command.
+
+    A tool on the host may be given a key by its variable's name, since the tool's results are redacted.
+    """
+    keys = keys_in(variables)
+    for secret in node["secrets"].items() if node.name == "environment" else ():
+        if (name := str(secret.value)) in variables or os.getenv(name.replace("\0", "")) in keys:
+            secret.problem(
+                f"{name} holds a model's key, which must not reach a sandbox", f"remove it from {secret.name}"
+            )
+    for name, item in {**node["env"].table(), "command": node["command"], "mcp": node["mcp"]}.items():
+        if any(key in str(item.plain()) for key in keys):
+            item.problem(f"{name} holds a model's key, which must not reach a sandbox", "remove it")

@@ -17,6 +17,7 @@ from rigsplit.core.experiment import Skip
 from rigsplit.core.files import Content
 from rigsplit.core.git import Repository
 from rigsplit.core.messages import ToolSpec
+from rigsplit.core.phrase import Phrase
 from rigsplit.core.spool import Spool
 from rigsplit.core.task import Environment
 from rigsplit.core.text import brief, path_text
@@ -51,7 +52,7 @@ class Loading:
     own_tools: list[str] = field(default_factory=list)  # the names of those that the config declares
     recorded_tools: list[str] = field(default_factory=list)  # those of the task that is being read
     skipped: list[Skip] = field(default_factory=list)
-    warnings: list[str] = field(default_factory=list)
+    notes: list[Phrase] = field(default_factory=list)  # warnings; one that is added twice is shown once
     spool: Spool = field(default_factory=Spool)  # holds the content of tasks' and scaffolds' files
     repositories: dict[Path, Repository] = field(default_factory=dict)
     # A pack is known by its clone, the oldest commit of its history, and its last commit.
@@ -132,10 +133,9 @@ class Node:
     def problem(self, message: str, fix: str | None = None) -> None:
         self.loading.problems.append(Problem(message, str(self.file) if self.file else None, self.line, fix))
 
-    def warn(self, message: str) -> None:
-        warning = str(Problem(message, path_text(self.file) if self.file else None, self.line))
-        if warning not in self.loading.warnings:
-            self.loading.warnings.append(warning)
+    @property
+    def place(self) -> str:
+        return path_text(self.file or "") + (f":{self.line}" if self.line else "")
 
     def warn_of_variables(self) -> None:
         """Warn of each ${NAME}. It is never expanded, since that could put a key in a sandbox."""
@@ -145,10 +145,10 @@ class Node:
             for item in self.table().values() if self.is_table else self.items():
                 item.warn_of_variables()
         elif isinstance(self.value, str) and (found := _VARIABLE_USE.search(self.value)):
-            self.warn(
-                f"${{{found[1]}}} in {brief(self.name, 60)} is used as written, because variables are not expanded. "
-                "Write the value itself, or name the variable in api_key_env or environment.secrets."
+            note = Phrase(
+                "variable_not_expanded", place=self.place, variable=found[1], key=brief(self.name, 60)
             )
+            self.loading.notes.append(note)
 
     def expected(self, what: str) -> None:
         self.problem(f"{self.name or 'the file'} is {self}, but must be {what}")

@@ -9,11 +9,11 @@ from typing import Any
 
 from rigsplit.agent.modules import MODULES
 from rigsplit.agent.texts import PLACEHOLDER, default_texts, placeholders
-from rigsplit.config.cells import read_model
 from rigsplit.config.coding_agents import AGENT_KEYS, AGENTS, private_file_in, with_agent
 from rigsplit.config.environment import check_variables, read_mounts
+from rigsplit.config.files import read_scaffold_files, refuse_scripts, source_of, workspace_path
+from rigsplit.config.models import read_model
 from rigsplit.config.node import Node, suggest
-from rigsplit.config.scaffold_files import read_files, refuse_scripts, source_of, workspace_path
 from rigsplit.core.errors import InputError
 from rigsplit.core.experiment import Scaffold
 from rigsplit.core.task import Task
@@ -154,7 +154,7 @@ class ScaffoldReader:
             name=name,
             instructions=instructions,
             tool_descriptions={tool: item.text() for tool, item in tables["tool_descriptions"].items()},
-            files=read_files(tables["files"]),
+            files=read_scaffold_files(tables["files"]),
             texts=dict(_read_texts(tables["texts"])) if scaffold.kind == "loop" else {},
         )
 

@@ -6,6 +6,7 @@ from pydantic import Field, JsonValue, NonNegativeFloat, NonNegativeInt, Positiv
 
 from rigsplit.core.files import File
 from rigsplit.core.frozen import Frozen
+from rigsplit.core.phrase import Phrase
 from rigsplit.core.task import Task
 
 
@@ -93,11 +94,12 @@ class Skip(Frozen):
     """A task that was asked for and is left out."""
 
     task: str
-    reason: str
+    reason: Phrase
     broken: bool = False  # its files or its image are at fault; otherwise it needs what we do not support
 
-    def __str__(self) -> str:
-        return f"Skipped the task {self.task}: {self.reason}"
+    @property
+    def warning(self) -> Phrase:
+        return Phrase("task_skipped", task=self.task, reason=self.reason)
 
 
 class Experiment(Frozen):
@@ -120,7 +122,7 @@ class Experiment(Frozen):
     ablation_of: str | None = None  # the whole scaffold, of which the others each lack one module
     source: str = ""  # the config file
     skipped: tuple[Skip, ...] = ()
-    notes: tuple[str, ...] = ()  # on what was ignored in the tasks' files
+    notes: tuple[Phrase, ...] = ()  # on what was ignored in the tasks' files
 
     @property
     def every_model(self) -> list[ModelSpec]:
@@ -131,5 +133,5 @@ class Experiment(Frozen):
         return [*self.models, *auxiliaries, *filter(None, [self.judge, self.user])]
 
     @property
-    def task_warnings(self) -> list[str]:
-        return [*map(str, self.skipped), *self.notes]
+    def task_warnings(self) -> list[Phrase]:
+        return [*(skip.warning for skip in self.skipped), *self.notes]

@@ -26,8 +26,8 @@ async def with_images(experiment: Experiment, say: Callable[[str], None]) -> Exp
                 try:
                     await (await choose_backend(experiment.sandbox, task)).prepare(task)
                 except ImageError as error:
-                    failed[task.id] = Skip(task=task.id, reason=str(error), broken=True)
-                    say(f"warning: {failed[task.id]}")
+                    failed[task.id] = Skip(task=task.id, reason=error.why, broken=True)
+                    say(f"warning: {failed[task.id].warning}")
 
     for warning in experiment.task_warnings:
         say(f"warning: {warning}")
@@ -35,7 +35,7 @@ async def with_images(experiment: Experiment, say: Callable[[str], None]) -> Exp
         say(f"Getting the images of {plural(len(needy), 'task')}.")
     await together(map(prepare, needy))
     if failed and len(failed) == len(experiment.tasks):
-        raise InputError("no task can run: " + "\n".join(map(str, failed.values())))
+        raise InputError("no task can run: " + "\n".join(str(skip.warning) for skip in failed.values()))
     return experiment.but(
         tasks=tuple(task for task in experiment.tasks if task.id not in failed),
         skipped=(*experiment.skipped, *(failed[name] for name in sorted(failed))),

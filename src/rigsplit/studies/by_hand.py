@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from rigsplit.config.verdicts import outside_problems
+from rigsplit.config.refusals import outside_problems
 from rigsplit.core.errors import InputError, Problem
 from rigsplit.core.experiment import Experiment
 from rigsplit.core.phrase import Phrase

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from rigsplit.config.verdicts import judge_problems
+from rigsplit.config.refusals import judge_problems
 from rigsplit.core.concurrency import together
 from rigsplit.core.errors import InputError, Problem
 from rigsplit.core.experiment import Experiment

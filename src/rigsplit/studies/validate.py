@@ -11,8 +11,8 @@ from typing import NamedTuple
 
 from pydantic_core import to_json
 
+from rigsplit.config.refusals import outside_problems
 from rigsplit.config.tasks import SUITE
-from rigsplit.config.verdicts import outside_problems
 from rigsplit.core.concurrency import together
 from rigsplit.core.conversation import told_user
 from rigsplit.core.errors import InputError, Stop
@@ -281,7 +281,7 @@ async def validate(
         warn(NO_ISOLATION_WARNING)
     for warning in experiment.task_warnings:
         warn(f"warning: {warning}")
-    broken = [Proofs(skip.task, [skip.reason]) for skip in experiment.skipped if skip.broken]
+    broken = [Proofs(skip.task, [str(skip.reason)]) for skip in experiment.skipped if skip.broken]
     for proofs in broken:
         each(proofs)
     provers = [

@@ -7,7 +7,7 @@ from pathlib import PurePosixPath
 from typing import Literal
 
 from rigsplit.agent.texts import PLACEHOLDER, default_texts, placeholders
-from rigsplit.config.scaffold_files import workspace_path
+from rigsplit.config.files import workspace_path
 from rigsplit.core.experiment import Scaffold
 from rigsplit.core.frozen import Frozen
 from rigsplit.core.task import Task

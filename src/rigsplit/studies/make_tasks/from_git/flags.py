@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import PurePosixPath
 from typing import NamedTuple
 
-from rigsplit.config.python_project import syntax_tree
+from rigsplit.config.tasks.python_project import syntax_tree
 from rigsplit.core.git import GitError
 from rigsplit.core.text import brief, plural
 from rigsplit.studies.make_tasks.from_git.history import Commit

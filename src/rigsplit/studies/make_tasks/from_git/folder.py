@@ -13,7 +13,7 @@ from typing import Any
 
 from ruamel.yaml import YAML
 
-from rigsplit.config.python_project import project_name
+from rigsplit.config.tasks.python_project import project_name
 from rigsplit.core.task import Environment
 from rigsplit.core.text import brief, printable
 from rigsplit.studies.make_tasks.from_git.flags import Flag

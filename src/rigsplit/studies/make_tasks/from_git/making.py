@@ -8,7 +8,7 @@ from pathlib import Path
 
 from rigsplit.config.experiment import Overrides, read_experiment
 from rigsplit.config.node import Loading
-from rigsplit.config.repo import PARTIAL_CLONE_FIX
+from rigsplit.config.tasks.repo import PARTIAL_CLONE_FIX
 from rigsplit.core.concurrency import together
 from rigsplit.core.errors import InputError, Problem
 from rigsplit.core.frozen import digest

@@ -9,7 +9,7 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
-from rigsplit.config.python_project import ini_table, lookup, project_name, setup_arguments, toml_table
+from rigsplit.config.tasks.python_project import ini_table, lookup, project_name, setup_arguments, toml_table
 from rigsplit.core.git import Repository
 
 _FOR_RUNNING = re.compile(r"requirements(/(base|main|common|default))?\.txt")

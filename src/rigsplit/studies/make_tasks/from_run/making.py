@@ -7,7 +7,7 @@ from pathlib import Path
 from rigsplit.config.consent import Consent
 from rigsplit.config.node import Loading
 from rigsplit.config.tasks import SUITE, read_tasks
-from rigsplit.config.tool_schemas import read_schemas
+from rigsplit.config.tools.definitions import read_schemas
 from rigsplit.core.errors import InputError, Problem
 from rigsplit.core.messages import ToolSpec
 from rigsplit.core.task import DRAFT_TAG

@@ -14,8 +14,8 @@ from ruamel.yaml.representer import SafeRepresenter
 
 from rigsplit.config.document import read_document
 from rigsplit.config.environment import is_index_package
-from rigsplit.config.layouts import OWN_FILES, own_files
 from rigsplit.config.node import Loading
+from rigsplit.config.tasks.layouts import OWN_FILES, own_files
 from rigsplit.core.files import File
 from rigsplit.core.frozen import Frozen
 from rigsplit.core.recorded_tool import RecordedTool

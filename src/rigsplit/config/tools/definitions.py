@@ -1,13 +1,17 @@
-"""Reads a file of OpenAI tool definitions, in the form of Chat Completions or of Responses."""
+"""Reads OpenAI tool definitions, of Chat Completions or Responses: from a file, or with a task's recorded calls."""
 
 import re
+from typing import Any
 
 from rigsplit.config.document import read_document
 from rigsplit.config.node import Node
 from rigsplit.core.messages import ToolSpec
-from rigsplit.core.text import brief
+from rigsplit.core.phrase import Phrase
+from rigsplit.core.recorded_tool import RecordedCall, RecordedTool
+from rigsplit.core.text import brief, path_text
 
-DEFINITION_KEYS = ("type", "name", "description", "parameters", "strict")
+_DEFINITION_KEYS = ("type", "name", "description", "parameters", "strict")
+_RECORDING_KEYS = tuple(key for key in RecordedTool.model_fields if key != "spec")
 _SHAPE = 'write a list of {"type": "function", "function": {"name": ..., "parameters": ...}}'
 
 
@@ -26,14 +30,14 @@ def read_schemas(key: Node) -> tuple[ToolSpec, ...]:
         return ()
     specs: dict[str, ToolSpec] = {}
     for item in definitions.items():
-        if spec := read_definition(item):
+        if spec := _definition(item):
             if spec.name in specs:
                 item.problem(f"{spec.name} is defined twice", "keep one of them")
             specs[spec.name] = spec
     return tuple(specs.values())
 
 
-def read_definition(item: Node) -> ToolSpec | None:
+def _definition(item: Node) -> ToolSpec | None:
     function = item["function"] or item
     if item["type"].value not in (None, "function"):
         item["type"].expected("'function'")
@@ -43,7 +47,9 @@ def read_definition(item: Node) -> ToolSpec | None:
         return None
     if "function" in item:
         item.table(("type", "function"))
-    function.table(DEFINITION_KEYS)  # with `parameters` misspelt, the tool would be offered with no arguments
+    function.table(
+        _DEFINITION_KEYS
+    )  # with `parameters` misspelt, the tool would be offered with no arguments
     name, parameters = function["name"].text(), function["parameters"]
     if not name:
         return None
@@ -54,9 +60,8 @@ def read_definition(item: Node) -> ToolSpec | None:
         parameters.problem(f'the parameters of {name} must be a JSON Schema with "type": "object"')
         return None
     _check_schema(name, parameters)
-    warning = f'{item.file}: "strict" is not sent, so a model may write arguments that break the schema.'
-    if function["strict"].value is True and warning not in item.loading.warnings:
-        item.loading.warnings.append(warning)
+    if function["strict"].value is True:
+        item.loading.notes.append(Phrase("strict_not_sent", path=path_text(item.file or "")))
     description = function["description"].read(str) if function["description"] else ""
     return ToolSpec(name=name, description=description or "", parameters=schema)
 
@@ -73,3 +78,33 @@ def _check_schema(name: str, parameters: Node) -> None:
         for part in error.absolute_path:
             place = place.items()[part] if isinstance(part, int) else place[part]
         place.problem(f"the parameters of {name} are not a JSON Schema: {brief(error.message, 200)}")
+
+
+def read_recorded_tools(node: Node) -> list[RecordedTool]:
+    if node and not isinstance(node.value, list):
+        node.expected("a list, such as [{name: TOOL, calls: [{args: {...}, result: TEXT}]}]")
+        return []
+    tools: dict[str, RecordedTool] = {}
+    for item in node.items():
+        if tool := _recorded_tool(item):
+            if tool.spec.name in tools:
+                item.problem(f"{tool.spec.name} is recorded twice", "put all its calls under one entry")
+            tools[tool.spec.name] = tool
+    return list(tools.values())
+
+
+def _recorded_tool(item: Node) -> RecordedTool | None:
+    if not item.is_table:
+        item.expected("a list of tables, each with a tool's name and its calls")
+        return None
+    given = item.table([*_DEFINITION_KEYS, "function", *_RECORDING_KEYS])
+    spec = _definition(item.holding({key: one for key, one in given.items() if key not in _RECORDING_KEYS}))
+    entries: dict[str, Any] = {key: one for key, one in given.items() if key in _RECORDING_KEYS}
+    entries["calls"] = [call for one in item["calls"].items() if (call := _recorded_call(one))]
+    return item.build(RecordedTool, entries | {"spec": spec}) if spec else None
+
+
+def _recorded_call(node: Node) -> RecordedCall | None:
+    if node["result"] and node["error"]:
+        node.problem("a recorded call has both a result and an error", "keep one of them")
+    return node.build(RecordedCall)

@@ -1,21 +1,34 @@
 """What a task says about calls: checkpoints, faults and solutions."""
 
 import math
+import re
 from collections.abc import Sequence
 from difflib import get_close_matches
 from typing import Any
 
 from pydantic import NonNegativeFloat
 
-from rigsplit.config.labels import read_label
 from rigsplit.config.node import Node, suggest
-from rigsplit.config.scripts import Scripts
+from rigsplit.config.tasks.scripts import Scripts
+from rigsplit.core.phrase import Phrase
 from rigsplit.core.task import Action, CallPattern, Checkpoint, Fault, Solution
+from rigsplit.core.text import brief, path_text
 from rigsplit.scoring.rules import RULES
 from rigsplit.tools import TOOLS
 
 _BUILT_IN = ("called", "never", "before", "sequence", "said", "never_said", "check", "judge")
 _SETTINGS = ("step", "weight", "required")
+_NAME = r"`?(?P<{}>[A-Za-z_][A-Za-z0-9_-]*)(?:\(\))?`?"
+_A, _B = _NAME.format("first"), _NAME.format("then")
+# Labels of these forms are rules, if their names are surely those of tools.
+_RULE_FORMS = (
+    ("called", rf"{_A}\s*被调用"),
+    ("before", rf"{_A}\s*在\s*{_B}\s*之前\s*被调用"),
+    ("called", rf"{_A}\s+is\s+called"),
+    ("before", rf"{_A}\s+is\s+called\s+before\s+{_B}"),
+)
+_SPEAKS_OF_CALLS = re.compile(r"(?ai)\b(?:call(?:s|ed|ing)?|invok\w+)\b|调用")
+_NOT_NAMES = {"the", "agent", "it", "is", "was", "does", "did", "not", "never", "nothing", "tool", "tools"}
 
 
 def read_checkpoints(node: Node, tools: Sequence[str], scripts: Scripts) -> list[Checkpoint]:
@@ -72,11 +85,34 @@ def _rule(item: Node, step: str, tools: Sequence[str], scripts: Scripts) -> dict
     return {"rule": rule, "patterns": [_pattern(part, tools) for part in parts]}
 
 
-def _rule_of_label(node: Node, step: str, tools: Sequence[str]) -> dict[str, Any]:
-    rule, names = read_label(node, step, tools)
-    if rule == "judge":
-        return {"rule": rule, "value": step}
-    return {"rule": rule, "patterns": [_pattern(node.holding(name), tools) for name in names]}
+def _rule_of_label(node: Node, label: str, tools: Sequence[str]) -> dict[str, Any]:
+    """Read a checkpoint that has no rule, and tell the user where that reading may surprise."""
+    known = [*tools, *node.loading.own_tools]
+    place, shown = path_text("/".join(node.file.parts[-2:])) if node.file else "", brief(label, 200)
+    for rule, form in _RULE_FORMS:
+        found = re.fullmatch(form, label.rstrip(".。 "), re.IGNORECASE)
+        names = [name.lower() if name.lower() in tools else name for name in found.groups()] if found else []
+        if names and all("_" in name or name in tools or name in TOOLS for name in names):
+            if foreign := tuple(name for name in names if name not in known and name not in TOOLS):
+                written = f"before: [{', '.join(names)}]" if rule == "before" else f"called: {names[0]}"
+                _note_once(
+                    node, Phrase("label_read_as_rule", label=shown, place=place, rule=written, tools=foreign)
+                )
+            return {"rule": rule, "patterns": [_pattern(node.holding(name), tools) for name in names]}
+    words = set(re.findall(r"[a-z_][a-z0-9_-]*", _SPEAKS_OF_CALLS.sub(" ", label.lower()))) - _NOT_NAMES
+    if _SPEAKS_OF_CALLS.search(label) and (
+        len(words) == 1 or any("_" in one or one in known for one in words)
+    ):
+        _note_once(node, Phrase("label_goes_to_judge", label=shown, place=place))
+    return {"rule": "judge", "value": label}
+
+
+def _note_once(node: Node, note: Phrase) -> None:
+    """Many tasks may share a label."""
+    if not any(
+        (one.id, one.values.get("label")) == (note.id, note.values["label"]) for one in node.loading.notes
+    ):
+        node.loading.notes.append(note)
 
 
 def _pattern(node: Node, tools: Sequence[str]) -> CallPattern:

@@ -12,10 +12,11 @@ from rigsplit.models import APIS
 from rigsplit.models.providers import HEADER_VARIABLE, expand
 
 MODEL_KEYS = [key for key in ModelSpec.model_fields if key != "temperature_is_set"]
+FLAT_MODEL_KEYS = [key for key in MODEL_KEYS if key not in ("name", "model", "concurrency")]
 _SECRET_NAME = re.compile("(?i)key|token|secret|sig|pass|auth|cookie|credential")
 
 
-def model_name(node: Node) -> str:
+def _model_name(node: Node) -> str:
     if not node.is_table:
         return node.text()
     return (node["model"] if node["model"] and not node["name"] else node["name"]).text()
@@ -23,7 +24,7 @@ def model_name(node: Node) -> str:
 
 def read_model(node: Node, allow_sampling: bool) -> ModelSpec | None:
     entries: dict[str, Any] = node.table(MODEL_KEYS) if node.is_table else {}
-    entries["name"] = name = model_name(node)
+    entries["name"] = name = _model_name(node)
     if re.search("[,，]", name):
         node.problem(
             f"the model {name!r} looks like several", "write a list such as [a, b], or repeat --model"
@@ -105,3 +106,24 @@ def safe_url(node: Node) -> bool:
         )
         return False
     return is_http
+
+
+def read_models(config: Node, sampling: bool) -> dict[str, ModelSpec | None]:
+    if config["model"] and config["models"]:
+        config["model"].problem("the config has both model and models", "list every model under models")
+    nodes = config["models"].items() or [_with_flat_keys(config, item) for item in config["model"].items()]
+    models: dict[str, ModelSpec | None] = {}
+    for node in nodes:
+        if (name := _model_name(node)) in models and name:
+            node.problem(f"two models are named {name!r}", "give each its own name, and its id under `model`")
+        models[name] = read_model(node, sampling)
+    return models
+
+
+def new_model(config: Node, name: str, sampling: bool) -> ModelSpec | None:
+    return read_model(_with_flat_keys(config, config.loading.node(name, name="--model")), sampling)
+
+
+def _with_flat_keys(config: Node, model: Node) -> Node:
+    flat = {key: config[key] for key in FLAT_MODEL_KEYS if key in config}
+    return model.holding(flat | (model.table() if model.is_table else {"name": model}))

@@ -1,6 +1,4 @@
-"""Reads a task folder in Harbor's format. A task that cannot run as its author meant is skipped, with a
-reason.
-"""
+"""Reads a task folder in Harbor's format. A task that cannot run as its author meant is skipped, with a reason."""
 
 import io
 import os
@@ -14,15 +12,16 @@ from pathlib import Path
 from posixpath import dirname
 
 from rigsplit.config.document import read_text
-from rigsplit.config.harbor_compose import Compose, read_compose
-from rigsplit.config.harbor_toml import Settings, Unsupported, read_settings
+from rigsplit.config.harbor.compose import Compose, read_compose
+from rigsplit.config.harbor.settings import Settings, Unsupported, read_settings
 from rigsplit.config.node import Loading
 from rigsplit.core.errors import InputError, Problem
 from rigsplit.core.experiment import Skip
 from rigsplit.core.files import File
+from rigsplit.core.phrase import Phrase
 from rigsplit.core.service import Healthcheck, Verifier
 from rigsplit.core.task import Environment, Limits, Script, Solution, Task
-from rigsplit.core.text import path_text
+from rigsplit.core.text import brief, path_text
 
 MAX_BYTES, MAX_FILES = 256 << 20, 10_000  # for each of environment/, tests/ and solution/
 # These apply where Harbor sets no limit. The loop limit is high, because an agent that waits for a build
@@ -50,23 +49,25 @@ def read_harbor_folder(folder: Path, loading: Loading, max_turns: int | None) ->
     name = path_text(os.path.basename(os.path.abspath(folder)))
     try:
         if not (folder / "task.toml").exists() and (folder / "run-tests.sh").exists():
-            raise Unsupported("it is in Terminal-Bench 1's layout; convert it with `harbor task migrate`")
+            raise Unsupported(Phrase("terminal_bench_1"))
         settings = read_settings(_text(folder, "task.toml"), folder / "task.toml")
         name = settings.task.name or name
         reasons = settings.unsupported()
         if (folder / "trajectory.json").exists():
-            reasons.append("it starts from an earlier conversation, in trajectory.json")
+            reasons.append(Phrase("starts_from_trajectory"))
         if reasons:
-            raise Unsupported("; ".join(reasons))
+            raise Unsupported(*reasons)
         task = _Reader(folder, name, settings, loading).task(max_turns)
     except Unsupported as error:
-        loading.skipped.append(Skip(task=name, reason=str(error)))
+        loading.skipped.append(Skip(task=name, reason=error.why))
     except (InputError, OSError) as error:
-        loading.skipped.append(Skip(task=name, reason=path_text(str(error)), broken=True))
+        loading.skipped.append(
+            Skip(task=name, reason=Phrase.literal(brief(path_text(str(error)), 700)), broken=True)
+        )
     else:
         if unknown := list(settings.unknown_keys()):
-            loading.warnings.append(
-                f"The task {name} has unknown keys, which are ignored: {', '.join(unknown)}."
+            loading.notes.append(
+                Phrase("unknown_keys_ignored", task=name, keys=brief(", ".join(unknown), 600))
             )
         return task
     return None
@@ -203,9 +204,10 @@ class _Reader:
                     values[name] = f"${{{wanted}}}"
                 elif fallback is not None:
                     values[name] = fallback
+                elif allowed:
+                    raise Unsupported(Phrase("host_variable_not_set", name=wanted))
                 else:
-                    lack = "is not set" if allowed else "the config's host_variables does not allow"
-                    raise Unsupported(f"it asks for the host variable {wanted}, which {lack}")
+                    raise Unsupported(Phrase("host_variable_not_allowed", name=wanted))
         return values
 
     def _solution(self) -> Solution | None:
@@ -215,7 +217,7 @@ class _Reader:
                 return None
             env = self._variables(self._settings.solution.env)
         except Unsupported as error:
-            self._loading.warnings.append(f"The solution of {self._name} is left out: {error}.")
+            self._loading.notes.append(Phrase("solution_left_out", task=self._name, why=error.why))
             return None
         lines = []
         for name, file in files.items():
@@ -244,7 +246,9 @@ class _Reader:
                 status = _inside(path, self._folder).stat() if follow_links else path.lstat()
                 size, count = size + status.st_size, count + 1
                 if size > MAX_BYTES or count > MAX_FILES:
-                    raise Unsupported(f"{top}/ holds over {MAX_BYTES >> 20} MB or {MAX_FILES:,} files")
+                    raise Unsupported(
+                        Phrase("folder_too_large", folder=top, megabytes=MAX_BYTES >> 20, files=MAX_FILES)
+                    )
                 if stat.S_ISDIR(status.st_mode):
                     folders.append(path)
                 elif not (stat.S_ISREG(status.st_mode) or stat.S_ISLNK(status.st_mode)):
@@ -255,7 +259,7 @@ class _Reader:
         files = {}
         for name, path in list(self._walk(top, follow_links=True)):
             if path.name == ".harborignore":
-                raise Unsupported(f"it has {top}/{name}")
+                raise Unsupported(Phrase("has_ignore_file", path=f"{top}/{name}"))
             if path.is_file():
                 data = path.read_bytes()
                 if name.endswith(".sh"):  # as an editor on Windows saves it

@@ -2,6 +2,7 @@
 weaken isolation, makes the task unsupported: no key that matters is dropped.
 """
 
+import math
 import platform
 import posixpath
 import re
@@ -12,19 +13,10 @@ from pathlib import Path
 from typing import Any
 
 from rigsplit.config.document import parse
-from rigsplit.config.harbor_compose_values import (
-    CONTEXT,
-    HOST_LOGS,
-    OWN_IMAGE,
-    as_table,
-    fill,
-    harbor_variables,
-    megabytes,
-    seconds,
-)
-from rigsplit.config.harbor_toml import Settings, Unsupported
+from rigsplit.config.harbor.settings import Settings, Unsupported
 from rigsplit.config.node import Loading, Node
 from rigsplit.core.errors import InputError, Problem
+from rigsplit.core.phrase import Phrase
 from rigsplit.core.service import Build, Healthcheck, Service
 from rigsplit.core.text import brief
 
@@ -47,6 +39,11 @@ _PROCESSORS = {"x86_64": "amd64", "aarch64": "arm64"}
 # A command that only keeps the container alive, as ours does anyway.
 _IDLE = re.compile(r"((/\S*/)?(ba)?sh -l?c )?(exec )?(sleep infinity|tail -f /dev/null)|(/\S*/)?(ba)?sh")
 _WHOLE_VARIABLE = re.compile(r"\$\{(\w+)(?::?-([^$}]*))?\}|\$(\w+)")
+# These stand in for what Harbor would choose on the host, so that a task is the same on every machine.
+_CONTEXT, _HOST_LOGS, _OWN_IMAGE = "/task/environment", "/task/logs", "harbor-main-image"
+_VARIABLE = re.compile(r"\$(?:\$|([A-Za-z_]\w*)|\{(\w+)(?:(:?[-+?])((?:[^{}]|\{[^{}]*\})*))?\})")
+_BYTES = {"": 1, "k": 1 << 10, "m": 1 << 20, "g": 1 << 30}
+_SECONDS = {"us": 1e-6, "ms": 1e-3, "s": 1, "m": 60, "h": 3600}
 
 
 @dataclass(frozen=True)
@@ -73,11 +70,11 @@ def read_compose(text: str, path: Path, settings: Settings) -> Compose:
     root["services"]["main"].table()
     own.finish()
     if sidecars := [name for name in services if name != "main"]:
-        raise Unsupported(f"its compose file has services besides main: {brief(', '.join(sidecars))}")
-    reader = _Reader(root, harbor_variables(settings))
+        raise Unsupported(Phrase("compose_has_sidecars", names=brief(", ".join(sidecars))))
+    reader = _Reader(root, _harbor_variables(settings))
     try:
         if reasons := list(reader.obstacles()):
-            raise Unsupported(f"its compose file {'; it '.join(reasons)}")
+            raise Unsupported(*reasons)
         return reader.compose()
     except (ValueError, TypeError, AttributeError) as error:  # a value of the wrong shape, at any depth
         place = reader.last_read
@@ -96,14 +93,14 @@ class _Reader:
         for key in keys:
             node = node[key]
         self.last_read = node if node else self.last_read
-        return fill(node, self._variables)
+        return _fill(node, self._variables)
 
-    def obstacles(self) -> Iterator[str]:
+    def obstacles(self) -> Iterator[Phrase]:
         known_at_top = ("services", "version", "name", "volumes", "networks")
         unknown = [key for key in _stated(self._root) if key not in known_at_top]
         for key in _stated(self._main):
             if key in _WEAKEN_ISOLATION:
-                yield f"sets {key}, which could weaken isolation"
+                yield Phrase("compose_weakens_isolation", key=key)
             elif key not in (*_HONOURED, *_WITHOUT_EFFECT):
                 unknown.append(key)
         deploy = self._main["deploy"]
@@ -114,22 +111,22 @@ class _Reader:
         ):
             unknown += [f"{name}.{key}" for key in _stated(node) if key not in known]
         if (mode := self._get("network_mode")) not in (None, "", "none", "bridge", "default"):
-            yield f"sets network_mode to {brief(str(mode))}, which could weaken isolation"
+            yield Phrase("compose_sets_network_mode", mode=brief(str(mode)))
         for name, network in self._root["networks"].table().items():
             if set(_stated(network)) - {"driver", "internal", "name"} or network["driver"].value == "host":
                 unknown.append(f"networks.{name}")
         if self._main["networks"].is_table and any(map(_stated, self._main["networks"].value.values())):
             unknown.append("options for networks")
         if any(address == "host-gateway" for _, address in self._hosts()):
-            yield "gives the host's address in extra_hosts, which could weaken isolation"
+            yield Phrase("compose_names_host")
         wanted = self._get("platform")
         if wanted and _PROCESSORS.get(platform.machine(), platform.machine()) not in wanted.split("/"):
-            yield f"needs the platform {brief(wanted)}"
+            yield Phrase("compose_needs_platform", platform=brief(wanted))
         yield from self._volume_obstacles()
         if unknown:
-            yield f"sets {brief(', '.join(unknown), 200)}, which is not supported"
+            yield Phrase("compose_key_unsupported", keys=brief(", ".join(unknown), 200))
 
-    def _volume_obstacles(self) -> Iterator[str]:
+    def _volume_obstacles(self) -> Iterator[Phrase]:
         """Harbor's log folders are always there, and a new, empty volume is like any other folder."""
         if not isinstance(volumes := self._get("volumes") or [], list):
             raise ValueError("write a list")
@@ -140,14 +137,14 @@ class _Reader:
                 source, target = volume.split(":")[:2] if ":" in volume else ("", volume)
             declared = self._root["volumes"]
             is_new = not source or (source in declared and not _stated(declared[source]))
-            if not is_new and not (source == HOST_LOGS and target.startswith("/logs")):
-                yield f"mounts a volume of the host at {brief(target)}, which could weaken isolation"
+            if not is_new and not (source == _HOST_LOGS and target.startswith("/logs")):
+                yield Phrase("compose_mounts_host", target=brief(target))
 
     def compose(self) -> Compose:
         env, host_env = self._environment()
         limits = ("deploy", "resources", "limits")
         stated = {
-            "memory_mb": megabytes(self._get(*limits, "memory") or self._get("mem_limit")),
+            "memory_mb": _megabytes(self._get(*limits, "memory") or self._get("mem_limit")),
             "processes": int(self._get(*limits, "pids") or self._get("pids_limit") or 0),
         }
         cpus = float(self._get(*limits, "cpus") or self._get("cpus") or 0)
@@ -157,7 +154,7 @@ class _Reader:
         return Compose(
             self._service(),
             self._build(),
-            image=None if not image or image.startswith(OWN_IMAGE) else image,
+            image=None if not image or image.startswith(_OWN_IMAGE) else image,
             env=env,
             host_env=host_env,
             cpus=cpus or None,
@@ -180,7 +177,7 @@ class _Reader:
             command=self._words("command") or (),
             hostname=self._get("hostname") or None,
             hosts=tuple(f"{name}:{address}" for name, address in self._hosts()),
-            shm_mb=megabytes(self._get("shm_size")) or None,
+            shm_mb=_megabytes(self._get("shm_size")) or None,
             tmpfs=(tmpfs,) if isinstance(tmpfs, str) else tmpfs,
             healthchecks=tuple(filter(None, [self._healthcheck()])),
             image_healthcheck=not test and self._get("healthcheck", "disable") != "true",
@@ -205,10 +202,10 @@ class _Reader:
             return None
         return Healthcheck(
             command=shlex.join(words) if kind == "CMD" else " ".join(words),
-            interval_sec=seconds(check.get("interval") or "30s"),
-            timeout_sec=seconds(check.get("timeout") or "30s"),
-            start_period_sec=seconds(check.get("start_period") or "0s"),
-            start_interval_sec=seconds(check.get("start_interval") or "5s"),
+            interval_sec=_seconds(check.get("interval") or "30s"),
+            timeout_sec=_seconds(check.get("timeout") or "30s"),
+            start_period_sec=_seconds(check.get("start_period") or "0s"),
+            start_interval_sec=_seconds(check.get("start_interval") or "5s"),
             # Docker first tries after one interval. We also try at once, so we allow one more failure.
             retries=int(check.get("retries") or 3) + 1,
         )
@@ -216,31 +213,29 @@ class _Reader:
     def _build(self) -> Build:
         build = self._get("build") or {}
         build = {"context": build} if isinstance(build, str) else build
-        context = posixpath.normpath(posixpath.join(CONTEXT, build.get("context") or "."))
+        context = posixpath.normpath(posixpath.join(_CONTEXT, build.get("context") or "."))
         dockerfile = posixpath.normpath(posixpath.join(context, build.get("dockerfile") or "Dockerfile"))
-        if ":" in context or not all(f"{path}/".startswith(f"{CONTEXT}/") for path in (context, dockerfile)):
-            raise Unsupported("its compose file builds from outside environment/")
+        if ":" in context or not all(f"{path}/".startswith(f"{_CONTEXT}/") for path in (context, dockerfile)):
+            raise Unsupported(Phrase("compose_builds_outside"))
         return Build(
-            context=posixpath.relpath(context, CONTEXT),
-            dockerfile=posixpath.relpath(dockerfile, CONTEXT),
-            args={name: value for name, value in as_table(build.get("args")).items() if value is not None},
+            context=posixpath.relpath(context, _CONTEXT),
+            dockerfile=posixpath.relpath(dockerfile, _CONTEXT),
+            args={name: value for name, value in _as_table(build.get("args")).items() if value is not None},
             target=build.get("target"),
         )
 
     def _environment(self) -> tuple[dict[str, str], dict[str, str]]:
         self.last_read = node = self._main["environment"]
         env, host_env = {}, {}
-        for name, value in as_table(fill(node, None)).items():
+        for name, value in _as_table(_fill(node, None)).items():
             if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
-                raise Unsupported(
-                    f"its compose file sets the variable {brief(name)!r}, which bash cannot hold"
-                )
+                raise Unsupported(Phrase("compose_variable_unusable", name=repr(brief(name))))
             value = f"${{{name}:-}}" if value is None else value  # a name alone passes the host's value on
             found = _WHOLE_VARIABLE.fullmatch(value)
             if found and (wanted := found[1] or found[3]) not in self._variables:
                 host_env[name] = f"${{{wanted}}}" if found[2] is None else f"${{{wanted}:-{found[2]}}}"
             else:
-                env[name] = fill(node.holding(value), self._variables)
+                env[name] = _fill(node.holding(value), self._variables)
         return env, host_env
 
 
@@ -248,3 +243,74 @@ def _stated(node: Node) -> list[str]:
     """Return a table's keys, less extensions and those that are off or empty."""
     entries = node.value.items() if node.is_table else ()
     return [key for key, item in entries if item.value and not key.startswith("x-")]
+
+
+def _harbor_variables(settings: Settings) -> dict[str, str]:
+    """Return the variables that Harbor sets for a compose file. An empty limit means that none is stated."""
+    machine = settings.environment
+    variables = {name: value for name, value in machine.env.items() if "${" not in value} | {
+        "CONTEXT_DIR": _CONTEXT,
+        "MAIN_IMAGE_NAME": _OWN_IMAGE,
+        "PREBUILT_IMAGE_NAME": _OWN_IMAGE,
+        "TEST_DIR": "/tests",
+        "NETWORK_MODE": "bridge",  # task.toml and the config decide whether it is on
+        "CPUS": str(machine.cpus or ""),
+        "MEMORY": f"{machine.memory_mb}M" if machine.memory_mb else "",
+    }
+    for name, folder in (("VERIFIER_LOGS", "verifier"), ("AGENT_LOGS", "agent"), ("ARTIFACTS", "artifacts")):
+        variables |= {f"HOST_{name}_PATH": _HOST_LOGS, f"ENV_{name}_PATH": f"/logs/{folder}"}
+    return variables
+
+
+def _fill(node: Node, variables: Mapping[str, str] | None) -> Any:
+    """Return a plain value whose scalars are text, as written. With `variables`, those are filled in."""
+    if node.is_table:
+        return {key: _fill(item, variables) for key, item in node.value.items()}
+    if isinstance(node.value, list):
+        return [_fill(item, variables) for item in node.value]
+    if isinstance(node.value, bool):
+        return str(node.value).lower()
+    if not isinstance(node.value, str):
+        return None if node.value is None else node.spelling or str(node.value)
+    return node.value if variables is None else _substitute(node.value, variables)
+
+
+def _substitute(text: str, variables: Mapping[str, str]) -> str:
+    def value_of(found: re.Match[str]) -> str:
+        name, operator = found[1] or found[2], found[3] or ""
+        if not name:
+            return "$"
+        is_set = bool(variables.get(name)) if operator.startswith(":") else name in variables
+        if operator.endswith("+"):
+            return _substitute(found[4], variables) if is_set else ""
+        if is_set:
+            return variables[name]
+        if operator.endswith("-"):
+            return _substitute(found[4], variables)
+        raise Unsupported(Phrase("compose_needs_variable", name=brief(name)))
+
+    return _VARIABLE.sub(value_of, text)
+
+
+def _as_table(entries: Any) -> dict[str, str | None]:
+    """Read a table, or a list of NAME=VALUE. A name alone has the value None."""
+    if isinstance(entries, dict):
+        return entries
+    if isinstance(entries, str):
+        raise ValueError("write a table, or a list of NAME=VALUE")
+    parts = (entry.partition("=") for entry in entries or ())
+    return {name: value if equals else None for name, equals, value in parts}
+
+
+def _megabytes(size: str | None) -> int:
+    """Read a size, such as 512m or 2GB. No size gives 0."""
+    if not (found := re.fullmatch(r"(\d{1,15}(?:\.\d+)?) ?([kmg]?)i?b?", (size or "0").lower())):
+        raise ValueError("write a size such as 2G or 512M")
+    return math.ceil(float(found[1]) * _BYTES[found[2]] / _BYTES["m"])
+
+
+def _seconds(duration: str) -> float:
+    part = r"(\d{1,9}(?:\.\d+)?)(us|ms|s|m|h)"
+    if not re.fullmatch(f"(?:{part})+", duration):
+        raise ValueError("write a duration such as 10s or 1m30s")
+    return sum(float(count) * _SECONDS[unit] for count, unit in re.findall(part, duration))

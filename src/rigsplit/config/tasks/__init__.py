@@ -2,21 +2,22 @@
 
 import os
 import re
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from rigsplit.config.bundled import select_bundled
 from rigsplit.config.consent import folder_of
 from rigsplit.config.document import parse, read_document, read_text
-from rigsplit.config.harbor_ids import with_distinct_ids
-from rigsplit.config.harbor_task import is_harbor_folder, local_image, read_harbor_folder
-from rigsplit.config.layouts import own_files, read_task_file, read_task_folder
+from rigsplit.config.harbor import is_harbor_folder, local_image, read_harbor_folder
 from rigsplit.config.node import Loading, Node, suggest
+from rigsplit.config.tasks.bundled import select_bundled
+from rigsplit.config.tasks.layouts import own_files, read_task_file, read_task_folder
 from rigsplit.core.errors import Problem
+from rigsplit.core.phrase import Phrase
 from rigsplit.core.task import Task
 
-SUITE = Path(__file__).parent.parent / "suite"
+SUITE = Path(__file__).parents[2] / "suite"
 _TASK_KEY = re.compile(r"(?i)task[_ -]?id|initial_state|expected_final_state|checkpoints|check_script")
 _CONFIG_KEYS = ("models", "model", "scaffolds", "tasks", "repeats")
 _SKIPPED_FOLDERS = ("__pycache__", "__MACOSX", "node_modules")
@@ -35,7 +36,7 @@ def read_tasks(entries: Sequence[Node], loading: Loading, max_turns: int | None 
     finder = _Finder(loading, max_turns)
     tasks: dict[str, Task] = {}
     found = [(entry, task) for entry in entries for task in finder.find(entry)]
-    distinct = with_distinct_ids([task for _, task in found], loading)
+    distinct = _with_distinct_ids([task for _, task in found], loading)
     for (entry, _), task in zip(found, distinct, strict=True):
         if task.image and not task.service:
             task = task.but(image=local_image(task.image, loading.images))
@@ -49,7 +50,7 @@ def read_tasks(entries: Sequence[Node], loading: Loading, max_turns: int | None 
         if check.resolve() not in loading.scripts:
             loading.node(None, check.parent).problem(f"has {check.name} but no task.md", "add task.md")
     if not tasks:
-        loading.problems += [Problem(str(skip)) for skip in loading.skipped]
+        loading.problems += [Problem(str(skip.warning)) for skip in loading.skipped]
     return tuple(tasks.values())
 
 
@@ -165,3 +166,36 @@ def _is_task(node: Node) -> bool:
     listed = (node["tasks"].items() + node["task"].items()) if node.is_table else node.items()
     wrapped = any("task_id" in item and "description" in item for item in listed)
     return described or wrapped or (node.is_table and any(map(_TASK_KEY.fullmatch, node.value)))
+
+
+def _with_distinct_ids(tasks: Sequence[Task], loading: Loading) -> list[Task]:
+    """Put folders in front of each Harbor task's id that another has too, since a dataset's cannot be renamed."""
+    by_id: dict[str, dict[str, Task]] = defaultdict(dict)
+    for task in tasks:
+        by_id[task.id][task.source] = task
+    renamed: dict[str, str] = {}
+    for namesakes in by_id.values():
+        if len(namesakes) > 1:
+            movable = [task for task in namesakes.values() if task.service]
+            renamed |= _longer_ids(movable, {*by_id, *renamed.values()})
+    if renamed:
+        loading.notes.append(
+            Phrase("ids_start_with_folder", count=len(renamed), example=min(renamed.values()))
+        )
+    return [task.but(id=renamed.get(task.source, task.id)) for task in tasks]
+
+
+def _longer_ids(tasks: Sequence[Task], taken: set[str]) -> dict[str, str]:
+    """Return new ids by source, with as few folders as make them all differ."""
+    folders = {task.source: _folders(task) for task in tasks}
+    for depth in range(1, max(map(len, folders.values()), default=0) + 1):
+        ids = {task.source: "/".join([*folders[task.source][-depth:], task.id]) for task in tasks}
+        if len(set(ids.values()) - taken) == len(tasks):
+            return ids
+    return {}
+
+
+def _folders(task: Task) -> tuple[str, ...]:
+    path = Path(task.source)
+    named_after_folder = path.name == task.id.rpartition("/")[2]
+    return (path.parent if named_after_folder else path).parts[1:]

@@ -2,26 +2,26 @@
 
 import os
 import posixpath
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from rigsplit.config.checkpoints import read_checkpoints, read_fault, read_setup_calls, read_solution
-from rigsplit.config.conversation import read_context, read_messages, read_user
 from rigsplit.config.document import read_document, read_text
 from rigsplit.config.environment import read_environment, refuse_exposure
-from rigsplit.config.hidden_files import read_hidden_files
+from rigsplit.config.files import copy_files, is_file_inside, walk
 from rigsplit.config.node import Loading, Node
-from rigsplit.config.recorded_tools import read_recorded_tools
-from rigsplit.config.repo import read_repo
-from rigsplit.config.script_copies import ScriptCopies
-from rigsplit.config.scripts import Scripts
+from rigsplit.config.tasks.checkpoints import read_checkpoints, read_fault, read_setup_calls, read_solution
+from rigsplit.config.tasks.copies import Copies
+from rigsplit.config.tasks.dialogue import read_context, read_messages, read_user
+from rigsplit.config.tasks.repo import read_repo
+from rigsplit.config.tasks.scripts import Scripts, read_hidden_files
+from rigsplit.config.tools.definitions import read_recorded_tools
 from rigsplit.core.files import File
+from rigsplit.core.phrase import Phrase
 from rigsplit.core.task import WORKSPACE, Task
 from rigsplit.core.text import path_text, printable
 from rigsplit.tools import TOOLS
 
-MAX_WORKSPACE_BYTES = 64 << 20
-MAX_WORKSPACE_FILES = 10_000
 FOLDER_TURNS = 30
 OWN_FILES = ("task.md", "task.yaml", "task.yml", "check.sh", "setup.sh", "teardown.sh", "solution.sh")
 _SECTIONS = {
@@ -58,7 +58,7 @@ def read_task_file(node: Node, path: Path, max_turns: int | None) -> Task | None
 def read_task_folder(folder: Path, loading: Loading, max_turns: int | None) -> Task | None:
     own = own_files(folder)
     for path in own.values():
-        if path.suffix.lower() != ".sh" and not _check_link_stays_inside(path, folder, loading):
+        if path.suffix.lower() != ".sh" and not is_file_inside(path, folder, loading.node(None, folder)):
             return None
     if "task.yaml" in own and "task.yml" in own:
         loading.node(None, folder).problem("has both task.yaml and task.yml", "keep one of them")
@@ -74,7 +74,8 @@ def read_task_folder(folder: Path, loading: Loading, max_turns: int | None) -> T
     hidden_files = [folder.resolve() / name for name in entries["hidden_files"]]
     if _history_holds(folder, answers + secret_settings + hidden_files):
         hidden.add((folder / ".git").resolve())
-    files = _workspace_files(folder, hidden, ScriptCopies(folder.resolve(), hidden, answers, KEYS), loading)
+    copies, place = Copies(folder.resolve(), hidden, answers, KEYS), loading.node(None, folder)
+    files = copy_files(_workspace_files(folder, hidden, copies, place), place)
     for name in files.keys() & entries["files"].keys():
         node["initial_state"]["files"].problem(f"{name!r} is also a file in the folder", "keep one of them")
     source = path_text(os.path.abspath(folder))
@@ -83,7 +84,7 @@ def read_task_folder(folder: Path, loading: Loading, max_turns: int | None) -> T
 
 
 def _answer_files(entries: dict[str, Any], used: set[Path]) -> list[Path]:
-    """Return the files of the checks and the solution. A wrong solution may well equal a file to be mended."""
+    """Return the files of the checks and the solution. A wrong solution may well equal a file to be fixed."""
     scripts = [entries["check"], *(checkpoint.script for checkpoint in entries["checkpoints"])]
     if solution := entries["solution"]:
         scripts += [solution.script, solution.plan]
@@ -233,51 +234,13 @@ def _inline_files(node: Node) -> dict[str, File]:
     return files
 
 
-def _check_link_stays_inside(path: Path, folder: Path, loading: Loading) -> bool:
-    target = Path(os.path.realpath(path))
-    if not target.is_relative_to(folder.resolve()):
-        loading.node(None, path).problem(
-            f"is a link that leads out of the task's folder, to {target}",
-            "copy it in, or name it under environment.mounts",
-        )
-        return False
-    return True
-
-
 def _workspace_files(
-    folder: Path, hidden: set[Path], copies: ScriptCopies, loading: Loading
-) -> dict[str, File]:
-    found: dict[str, Path] = {}
-    size = 0
-    folders = [folder]
-    while folders:
-        for path in sorted(folders.pop().iterdir()):
-            real = Path(os.path.realpath(path))
-            if path.name == "__pycache__" or real in hidden:
-                continue
-            if not path.is_dir() and copies.is_backup(path.parent.resolve() / path.name):
-                continue
-            if path.is_symlink() and not _check_link_stays_inside(path, folder, loading):
-                continue
-            name = path_text(path.relative_to(folder))
-            if "\ufffd" in name:
-                loading.node(None, path).problem("has a name that is not UTF-8", "rename it")
-            elif path.is_dir() and not path.is_symlink():
-                folders.append(path)
-            elif not path.is_file():
-                loading.node(None, path).problem("is not a file or a link to one", "make it in setup instead")
-            elif original := copies.seems_to_copy(real) or (copies.is_backup(real) and "a script"):
-                loading.node(None, path).warn(
-                    f"is left out of the workspace, because it seems to hold a copy of {original}. "
-                    "If the agent must have it, put it under initial_state.files, or make it in setup."
-                )
-            else:
-                found[name] = path
-                size += path.stat().st_size
-            if size > MAX_WORKSPACE_BYTES or len(found) > MAX_WORKSPACE_FILES:
-                loading.node(None, folder).problem(
-                    f"holds over 64 MB or {MAX_WORKSPACE_FILES:,} files to copy into each run",
-                    "move the data out of the folder, and name it under environment.mounts",
-                )
-                return {}
-    return {name: loading.spool.file(path) for name, path in sorted(found.items())}
+    folder: Path, hidden: set[Path], copies: Copies, place: Node
+) -> Iterator[tuple[str, Path]]:
+    for path in walk(folder, left_out=lambda path: Path(os.path.realpath(path)) in hidden):
+        if copies.is_backup(path.parent.resolve() / path.name) or not is_file_inside(path, folder, place):
+            continue
+        if original := copies.original_of(path.resolve()):
+            place.loading.notes.append(Phrase("copy_left_out", path=path_text(path), original=original))
+        else:
+            yield path_text(path.relative_to(folder)), path

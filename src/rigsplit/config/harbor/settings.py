@@ -18,6 +18,7 @@ from pydantic import (
 )
 
 from rigsplit.core.errors import InputError, Problem
+from rigsplit.core.phrase import Phrase
 from rigsplit.core.service import Healthcheck
 from rigsplit.core.text import brief
 
@@ -28,6 +29,10 @@ Variables = dict[Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")], str
 
 class Unsupported(Exception):
     """Why a task that may be sound cannot be run here."""
+
+    def __init__(self, *reasons: Phrase) -> None:
+        self.why = Phrase("skip_reasons", reasons=reasons)
+        super().__init__(str(self.why))
 
 
 class _Table(BaseModel):
@@ -125,23 +130,23 @@ class Settings(_Table):
     solution: _Solution = Field(default_factory=_Solution)
     environment: _Machine = Field(default_factory=_Machine)
 
-    def unsupported(self) -> list[str]:
+    def unsupported(self) -> list[Phrase]:
         machine, verifier = self.environment, self.verifier
         phases = machine, self.agent, verifier
         modes = {phase.network_mode or machine.network_mode or "public" for phase in phases}
         allowlist = "allowlist" in modes or any(phase.allowed_hosts for phase in phases)
         strange = modes - {"public", "no-network", "allowlist"}
         reasons = {
-            "it has several steps": self.steps,
-            f"it needs {brief(machine.os)}, not Linux": machine.os.lower() != "linux",
-            "it needs a GPU or a TPU": machine.gpus or machine.tpu,
-            "it needs MCP servers": machine.mcp_servers,
-            "it needs a separate verifier": verifier.environment is not None
+            Phrase("needs_steps"): self.steps,
+            Phrase("needs_system", system=brief(machine.os)): machine.os.lower() != "linux",
+            Phrase("needs_gpu"): machine.gpus or machine.tpu,
+            Phrase("needs_mcp_servers"): machine.mcp_servers,
+            Phrase("needs_separate_verifier"): verifier.environment is not None
             or verifier.environment_mode != "shared",
-            "its verifier has collect hooks": verifier.collect,
-            "it needs a network allowlist": allowlist,
-            f"its network_mode {brief(min(strange, default=''))!r} is unknown": strange,
-            "its network changes between phases": len(modes) > 1 and not (allowlist or strange),
+            Phrase("needs_collect_hooks"): verifier.collect,
+            Phrase("needs_allowlist"): allowlist,
+            Phrase("unknown_network_mode", mode=repr(brief(min(strange, default="")))): strange,
+            Phrase("network_changes"): len(modes) > 1 and not (allowlist or strange),
         }
         return [reason for reason, holds in reasons.items() if holds]
 

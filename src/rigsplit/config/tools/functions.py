@@ -12,7 +12,7 @@ from pydantic import Field, create_model
 
 from rigsplit.config.document import read_text
 from rigsplit.config.node import Loading, Node, suggest
-from rigsplit.config.tool_schemas import read_schemas
+from rigsplit.config.tools.definitions import read_schemas
 from rigsplit.core.messages import ToolSpec
 from rigsplit.core.tool_source import ToolSource
 

@@ -1,14 +1,13 @@
 """A task's `repo`: one commit and its history, in packs that other tasks of that repository share."""
 
 import os
-import re
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from itertools import pairwise
 from pathlib import Path
 
-from rigsplit.config.node import Loading, Node
-from rigsplit.config.python_project import import_names, project_name
-from rigsplit.config.scripts import Scripts
+from rigsplit.config.node import Node
+from rigsplit.config.tasks.python_project import import_names, project_name
+from rigsplit.config.tasks.scripts import Scripts
 from rigsplit.core.errors import InputError
 from rigsplit.core.files import Content
 from rigsplit.core.git import GitError, Repository, lines
@@ -112,20 +111,3 @@ def without_own_release(task: Task) -> Task:
         return task
     python = (*task.environment.python, WITHOUT + task.repo.project)
     return task.but(environment=task.environment.but(python=python))
-
-
-def refuse_keys(task: Task, keys: Collection[str], loading: Loading) -> None:
-    """A key in a commit cannot be replaced, as one in a task's own files is."""
-    if not (task.repo and keys):
-        return
-    for repository in loading.repositories.values():
-        try:
-            found = repository.run("grep", "-lzF", "-f", "-", task.repo.commit, stdin=lines(keys))
-        except GitError:  # Nothing matches, or the commit is another repository's.
-            continue
-        name = re.split("[:\0]", found.decode(errors="replace"))[1]
-        loading.node(None, Path(task.source)).problem(
-            f"{name} in the commit {task.repo.commit[:12]} holds a model's key, which must not reach a sandbox",
-            "give the model a new key",
-        )
-        return

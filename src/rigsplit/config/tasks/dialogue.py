@@ -3,7 +3,7 @@
 from pydantic_core import to_json
 
 from rigsplit.config.node import Node
-from rigsplit.config.scripts import Scripts
+from rigsplit.config.tasks.scripts import Scripts
 from rigsplit.core.messages import Message
 from rigsplit.core.task import User
 from rigsplit.wire.chat import read_chat_message

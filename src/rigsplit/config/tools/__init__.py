@@ -7,13 +7,14 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from rigsplit.config.cells import safe_url
 from rigsplit.config.environment import check_variables, folder_digest, names_a_variable
+from rigsplit.config.models import safe_url
 from rigsplit.config.node import Loading, Node, suggest
-from rigsplit.config.tool_functions import read_functions, sources_with_imports
+from rigsplit.config.tools.functions import read_functions, sources_with_imports
 from rigsplit.core.errors import Stop
 from rigsplit.core.frozen import digest
 from rigsplit.core.messages import ToolSpec
+from rigsplit.core.phrase import Phrase
 from rigsplit.core.task import Task
 from rigsplit.core.tool_source import ListedTool, ToolSource
 from rigsplit.tools import TOOLS
@@ -213,9 +214,5 @@ def equip(task: Task, sources: Sequence[ToolSource], loading: Loading) -> Task:
 def warn_of_forgery(sources: Sequence[ToolSource], loading: Loading) -> None:
     """Call this for sources whose sandbox also has the agent's shell."""
     for source in sources:
-        warning = (
-            f"{source.main}.py runs in the same sandbox as the agent's shell, so the agent could forge "
-            f"{source.state}. Add `host: true` to its entry, or give the agent no shell."
-        )
-        if source.state and not source.host and warning not in loading.warnings:
-            loading.warnings.append(warning)
+        if source.state and not source.host:
+            loading.notes.append(Phrase("state_can_be_forged", module=source.main, state=source.state))

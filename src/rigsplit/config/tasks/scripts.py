@@ -1,18 +1,21 @@
-"""Finds and reads the scripts that a task names."""
+"""Finds and reads the scripts and hidden files that a task names."""
 
 import os
 import shlex
 from dataclasses import dataclass, field
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
 from rigsplit.config.consent import ALLOW_MOUNTS
 from rigsplit.config.document import read_text
+from rigsplit.config.files import copy_files, is_file_inside, walk
 from rigsplit.config.node import Node, suggest
+from rigsplit.core.files import File
 from rigsplit.core.interpreter import interpreter_of
 from rigsplit.core.task import Script
+from rigsplit.core.text import path_text
 from rigsplit.sandbox.private import keep_private
 
-# Runs under the sandbox's Python, which may be older than ours. Any edit here makes stored runs stale.
+# Runs under the sandbox's Python, which may be older than ours.
 _BOOTSTRAP = """\
 def _start(modules, name, text):
     import importlib.machinery, linecache, sys
@@ -143,3 +146,39 @@ class Scripts:
         if text is not None and not text.strip() and node.name in ("check_script", "check"):
             node.problem(f"the check {name!r} is empty, so every run would pass", "make it exit 1 on a fail")
         return text
+
+
+def read_hidden_files(node: Node, scripts: Scripts) -> dict[str, File]:
+    """Return each file that only the checks get, by its path from the task's folder."""
+    top = scripts.folder.resolve()
+    found = [path for item in node.items() for path in _matches(item, top) if is_file_inside(path, top, item)]
+    for path in found:
+        scripts.hide(node, path.resolve())
+    return copy_files(((path_text(path.relative_to(top)), path) for path in found), node)
+
+
+def _matches(item: Node, top: Path) -> list[Path]:
+    """Return what the glob names. A folder stands for all that is in it."""
+    if not (written := item.text()):
+        return []
+    pattern = PurePosixPath(written)
+    if pattern.is_absolute() or ".." in pattern.parts or not pattern.parts or "\0" in written:
+        item.problem(
+            f"{item} is not in the task's folder", "give a path from that folder, such as tests/*.py"
+        )
+        return []
+    try:
+        named = [top / pattern] if (top / pattern).exists() else list(top.glob(str(pattern)))
+    except ValueError:
+        item.problem(f"{item} is not a glob", "write ** only as a whole part of the path: **/*.py")
+        return []
+    files = [
+        inner
+        for path in named
+        for inner in (walk(path) if path.is_dir() and not path.is_symlink() else [path])
+    ]
+    files = [path for path in files if "__pycache__" not in path.relative_to(top).parts]
+    if not files:  # After a misspelling, the files that were meant would be copied into the workspace.
+        fix = "write / between folders" if "\\" in written else "give a path from the task's folder"
+        item.problem(f"hidden_files: no file matches {item}", fix)
+    return files
