@@ -15,8 +15,8 @@ from pathlib import Path
 from statistics import median
 
 import rigsplit
-from rigsplit.studies.why.changes import Edits
 from rigsplit.studies.why.inquiry import Options, answer, one_run
+from rigsplit.studies.why.variants import Edits
 from tests.support.endpoint import Endpoint, error, raw_call, say
 from tests.support.project import Project, sh
 

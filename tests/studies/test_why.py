@@ -12,9 +12,9 @@ from rigsplit.analysis.fixes import ranked_fixes
 from rigsplit.report.text.why import all_text, why_text
 from rigsplit.store import Store, Writer
 from rigsplit.studies.rescore import rescore
-from rigsplit.studies.why.changes import Edits
 from rigsplit.studies.why.conclusion import load_conclusion
 from rigsplit.studies.why.inquiry import Options, all_failures, answer, one_run
+from rigsplit.studies.why.variants import Edits
 from tests.support.endpoint import Endpoint, error, say, script, turn
 from tests.support.project import commands, sh
 
@@ -114,7 +114,7 @@ def test_two_changes_that_both_rescue_are_a_tie(project):
     assert (found.run_id, found.outcome, found.cause) == (run_id, "tie", None)
     assert [(fix.p_holm, fix.distinct, fix.every_time) for fix in found.fixes] == [(None, 1, True)] * 2
     assert "every time, for this run" in why_text(found) and "Holm" not in why_text(found)
-    ranked = [(one["change"], one["share"], one["alone"]) for one in ranked_fixes([found, found])]
+    ranked = [(str(one["change"]), one["share"], one["alone"]) for one in ranked_fixes([found, found])]
     assert ranked == [("recovery on", 1, 0), ("model strong", 1, 0)]
     assert "| recovery on  | 1 of 1" in all_text(inquiry)
 
@@ -268,7 +268,7 @@ def test_an_outside_agent_is_forked_midway_and_its_recorded_replies_are_free(pro
         run_id = failed(project, endpoint, scaffolds=OUTSIDE)
         found = why(project, run_id)
     [fix] = found.fixes  # Only the weak model's first step and the strong one's second pass together.
-    assert (fix.change, fix.step, fix.passed) == ("model strong", 2, 4)
+    assert (str(fix.change), fix.step, fix.passed) == ("model strong", 2, 4)
     fork = rigsplit.load_trace(fix.runs[0], project.db)
     assert len(fork.steps) == 3 and [call.step for call in fork.model_calls] == [2, 3]
     for one in (run_id, fix.runs[0]):
@@ -318,7 +318,7 @@ def test_a_module_that_rescues_alone_explains_the_scaffold_that_has_it(project):
 
     with Endpoint(handler) as endpoint:
         found = why(project, failed(project, endpoint, ["weak"], scaffolds=["bare", "full"]))
-    assert found.cause == "recovery" and {fix.change for fix in found.fixes} == {
+    assert found.cause == "recovery" and {str(fix.change) for fix in found.fixes} == {
         "recovery on",
         "scaffold full",
     }
@@ -333,7 +333,7 @@ def test_an_edit_that_does_no_better_than_a_neutral_text_is_no_cause(project):
             body
         )
         found = why(project, run_id, edits=Edits("Be good. " * 30))
-    assert [one.change for one in found.screening if one.passed] == [
+    assert [str(one.change) for one in found.screening if one.passed] == [
         "your instructions",
         "neutral instructions",
     ]

@@ -4,12 +4,14 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Protocol, TypedDict
 
+from rigsplit.core.phrase import Phrase
+
 
 class TriedChange(Protocol):
     """The forks of one run that had one change."""
 
     @property
-    def change(self) -> str: ...
+    def change(self) -> Phrase: ...
     @property
     def cause(self) -> str | None: ...
     @property
@@ -26,7 +28,7 @@ class ForkedFailure(Protocol):
 
 
 class RankedFix(TypedDict):
-    change: str
+    change: Phrase
     cause: str | None
     rescued: int  # failures
     share: float  # of all the failures
@@ -41,7 +43,7 @@ def ranked_fixes(failures: Sequence[ForkedFailure]) -> list[RankedFix]:
     """
     rescued = Counter((fix.change, fix.cause) for failure in failures for fix in failure.fixes)
     alone = Counter(failure.fixes[0].change for failure in failures if len(failure.fixes) == 1)
-    tried = Counter[str]()
+    tried = Counter[Phrase]()
     for failure in failures:
         tried.update({one.change for one in failure.screening if one.scored})
     fixes = [
@@ -55,7 +57,7 @@ def ranked_fixes(failures: Sequence[ForkedFailure]) -> list[RankedFix]:
         )
         for (change, cause), count in rescued.items()
     ]
-    cost_rank = Counter[str]()  # Each failure lists its fixes cheapest first.
+    cost_rank = Counter[Phrase]()  # Each failure lists its fixes cheapest first.
     for failure in failures:
         cost_rank.update({fix.change: place for place, fix in enumerate(failure.fixes)})
-    return sorted(fixes, key=lambda fix: (-fix["rescued"], cost_rank[fix["change"]], fix["change"]))
+    return sorted(fixes, key=lambda fix: (-fix["rescued"], cost_rank[fix["change"]], str(fix["change"])))

@@ -35,8 +35,8 @@ def command(
 
     from rigsplit.report.text import why as report
     from rigsplit.report.text.progress import Progress
-    from rigsplit.studies.why.changes import Edits
     from rigsplit.studies.why.inquiry import Options, all_failures, answer, one_run
+    from rigsplit.studies.why.variants import Edits
 
     if every == bool(run_id):
         raise BadParameter("give either a run's id or --all")

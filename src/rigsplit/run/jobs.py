@@ -3,6 +3,7 @@
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 
+from rigsplit.core.phrase import Phrase
 from rigsplit.core.run_spec import RunSpec
 from rigsplit.core.score import Score
 from rigsplit.scoring.score import Rubric
@@ -25,7 +26,7 @@ class Job:
     revision: int | None = None
     slot: Slot | None = None  # its place in the revision's plan; only such runs count in reports
     parent: str | None = None
-    label: str = ""
+    label: Phrase | str = ""
 
 
 @dataclass(frozen=True)

@@ -29,7 +29,6 @@ class Entry(NamedTuple):
     scaffold: str
     repeat: int
     purpose: str
-    label: str
     started: float | None
     owner: str | None
     harness_version: int | None
@@ -48,6 +47,7 @@ class Entry(NamedTuple):
     module: str | None
     mark: str | None
     note: str | None
+    label: Phrase | None
     cause: Phrase | None
 
     @property
@@ -57,14 +57,14 @@ class Entry(NamedTuple):
 
 _SCORED = ("passed", "stop_reason", "score", "seconds", "false_success", "fragile", "suspect_check")
 _DIAGNOSED = tuple(f"diagnosis.{name}" for name in ("kind", "basis", "points_at", "module"))
-_FIELDS = f"""coalesce(a.purpose, 'experiment'), a.label, a.started, a.owner, a.harness_version,
+_FIELDS = f"""coalesce(a.purpose, 'experiment'), a.started, a.owner, a.harness_version,
     coalesce(json_extract(s.json, '$.turns'), (SELECT max(step) FROM step_records WHERE run_id = a.id)),
     a.input_tokens + a.output_tokens,
     {", ".join(f"json_extract(s.json, '$.{name}')" for name in _SCORED + _DIAGNOSED)},
-    json_extract(m.json, '$.problem'), json_extract(m.json, '$.note'),
+    json_extract(m.json, '$.problem'), json_extract(m.json, '$.note'), coalesce(a.label_phrase, 'null'),
     json_quote(json_extract(s.json, '$.diagnosis.cause'))"""
 
-_CAUSE: TypeAdapter[Phrase | None] = TypeAdapter(Phrase | None)
+_PHRASE: TypeAdapter[Phrase | None] = TypeAdapter(Phrase | None)
 
 _ADAPTIVE = "a.purpose = 'adaptive' AND (a.revision = ?1 OR a.revision IS NULL AND a.label = ?2)"
 
@@ -80,13 +80,13 @@ _RECORDS = " UNION ALL ".join(
 
 
 @lru_cache(maxsize=1024)
-def _cause(stored: str) -> Phrase | None:
-    """Thousands of rows share a few causes, so each is read once."""
-    return _CAUSE.validate_json(stored)
+def _phrase(stored: str) -> Phrase | None:
+    """Thousands of rows share a few labels and causes, so each is read once."""
+    return _PHRASE.validate_json(stored)
 
 
 def _entry(row: Sequence[Any]) -> Entry:
-    return Entry._make((*row[:-1], _cause(row[-1])))
+    return Entry._make((*row[:-2], *map(_phrase, row[-2:])))
 
 
 class Browser(Store):
@@ -172,7 +172,7 @@ class Browser(Store):
         revisions = self.revisions()[::-1]
         maker = next((one for one in revisions if one.id == run.revision), None)
         if run.purpose == "adaptive" and run.revision is None:
-            holders = [one for one in revisions if one.experiment == run.label]
+            holders = [one for one in revisions if one.experiment == str(run.label)]
         else:
             holders = [one for one in revisions if one.id in planners]
         if wanted and wanted in (*holders, maker):

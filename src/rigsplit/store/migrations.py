@@ -164,6 +164,10 @@ MIGRATIONS = [
     -- Paid questions that a command is asking now, so that another waits for the answer.
     CREATE TABLE claims (key TEXT PRIMARY KEY, owner TEXT NOT NULL);
 
+    -- The label as a stored phrase, which a report can word. `label` holds its English.
+    ALTER TABLE attempts ADD COLUMN label_phrase TEXT NOT NULL DEFAULT '""';
+    UPDATE attempts SET label_phrase = json_quote(label) WHERE label != '';
+
     -- Format 1 recorded no call of the judge, and kept its usage in the score.
     INSERT INTO model_calls
     SELECT run_id, 'judge', 'judge', json_extract(usage, '$.input'), json_extract(usage, '$.output'),
@@ -262,6 +266,12 @@ def _reshape_for_format_3(query: Query) -> None:
                 file["content"] = kept_apart(file.pop("data"))
         if harbor:
             _split_harbor(record, harbor, kept_apart(harbor.pop("context", "")))
+        for tally in (
+            one for stage in ("fixes", "screening", "confirmation") for one in record.get(stage, ())
+        ):
+            for key in ("change", "control"):
+                if tally.get(key) == "unchanged":  # Reports knew the control by this word.
+                    tally[key] = {"id": "fork_unchanged", "values": {}, "text": "unchanged"}
 
     def notices(record: Json) -> None:
         """Reports knew by these first words that a model samples."""

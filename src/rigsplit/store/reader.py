@@ -7,11 +7,14 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
+from pydantic import TypeAdapter
+
 from rigsplit.core.errors import UNSCORED, InputError, Problem
 from rigsplit.core.experiment import Experiment, ModelSpec, Scaffold
 from rigsplit.core.files import Content
 from rigsplit.core.frozen import Frozen, digest
 from rigsplit.core.messages import Usage
+from rigsplit.core.phrase import Phrase
 from rigsplit.core.run_spec import RunSpec
 from rigsplit.core.score import Mark, Results, RunResult, Score
 from rigsplit.core.task import Task
@@ -20,6 +23,7 @@ from rigsplit.core.version import HARNESS_VERSION
 from rigsplit.store.database import Database
 
 Record = TypeVar("Record", bound=Frozen)
+PHRASE = TypeAdapter(Phrase)
 SPEC_TYPES: dict[str, type[Frozen]] = {"task": Task, "model": ModelSpec, "scaffold": Scaffold}
 
 
@@ -62,10 +66,10 @@ class Attempt:
     repeat: int
     purpose: str
     parent: str | None
-    label: str
     started: float
     finished: float | None
     harness_version: int
+    label: Phrase
     score: Score | None  # the newest
     mark: Mark | None
 
@@ -219,14 +223,17 @@ class Store(Database):
 
     def _attempts(self, where: str, *values: Any) -> list[Attempt]:
         rows = self.query(
-            f"""SELECT id, revision, task, model, scaffold, repeat, purpose, parent, label, started, finished,
-                harness_version, s.json, m.json
+            f"""SELECT id, revision, task, model, scaffold, repeat, purpose, parent, started, finished,
+                harness_version, label_phrase, s.json, m.json
             FROM attempts a LEFT JOIN scores s ON s.run_id = id AND s.rubric = a.rubric
                 LEFT JOIN marks m ON m.run_id = id
             WHERE {where} ORDER BY started""",
             *values,
         )
-        return [Attempt(*row[:-2], score=_load(Score, row[-2]), mark=_load(Mark, row[-1])) for row in rows]  # type: ignore[misc]
+        return [
+            Attempt(*fields, PHRASE.validate_json(label), _load(Score, score), _load(Mark, mark))  # type: ignore[call-arg]
+            for *fields, label, score, mark in rows
+        ]
 
     def attempt(self, run_id: str) -> Attempt:
         """By its id, or by a start of it that no other shares."""

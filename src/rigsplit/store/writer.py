@@ -14,12 +14,13 @@ from rigsplit.core.experiment import Experiment
 from rigsplit.core.files import Content
 from rigsplit.core.frozen import Frozen, digest
 from rigsplit.core.messages import Usage
+from rigsplit.core.phrase import Phrase
 from rigsplit.core.run_spec import RunSpec
 from rigsplit.core.score import Score
 from rigsplit.core.task import Task
 from rigsplit.core.trace import Ending, Event, Step
 from rigsplit.core.version import HARNESS_VERSION
-from rigsplit.store.reader import SPEC_TYPES, Revision, Slot, Store, plan_digest
+from rigsplit.store.reader import PHRASE, SPEC_TYPES, Revision, Slot, Store, plan_digest
 
 Purpose = Literal["experiment", "fork", "adaptive", "improve"]
 # One insert into this view stores a call and adds it to its run's totals. Neither is kept in the file.
@@ -159,14 +160,15 @@ class Writer(Store):
         revision_id: int | None,
         purpose: Purpose = "experiment",
         parent: str | None = None,
-        label: str = "",
+        label: Phrase | str = "",
     ) -> str:
         run_id = secrets.token_hex(6)
         self.query(
             """INSERT INTO attempts (id, key, revision, task, model, scaffold, repeat, purpose, parent, label, owner,
-                started, spec, harness_version) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)""",
+                started, spec, harness_version, label_phrase) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)""",
             *(run_id, key, revision_id, spec.task.id, spec.model.name, spec.scaffold.name, spec.repeat),
-            *(purpose, parent, label, self._owner, time.time(), self._spec_json(spec), HARNESS_VERSION),
+            *(purpose, parent, str(label), self._owner, time.time(), self._spec_json(spec), HARNESS_VERSION),
+            PHRASE.dump_json(Phrase.of(label)).decode(),
         )
         return run_id
 

@@ -1,7 +1,9 @@
 """An experiment that runs one scaffold whole, and with each of its modules off in turn."""
 
 from collections.abc import Sequence
+from typing import Any
 
+from rigsplit.agent.modules import MODULES
 from rigsplit.core.errors import InputError, Problem
 from rigsplit.core.experiment import Experiment, Scaffold
 
@@ -9,6 +11,14 @@ from rigsplit.core.experiment import Experiment, Scaffold
 def without(scaffold: Scaffold, module: str) -> Scaffold:
     kept = {name: settings for name, settings in scaffold.modules.items() if name != module}
     return scaffold.but(name=f"{scaffold.name}-no-{module}", modules=kept)
+
+
+def switched_on(module: str, seconds: float) -> dict[str, Any]:
+    """Return the settings with which a study switches a module on, in runs of that many seconds."""
+    settings = MODULES[module].Settings().model_dump(mode="json")
+    if module == "timeout":  # In a short run, the default would come too late to act.
+        settings["seconds"] = min(settings["seconds"], seconds / 4)
+    return settings
 
 
 def ablation(experiment: Experiment, modules: Sequence[str] = ()) -> Experiment:

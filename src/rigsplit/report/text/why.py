@@ -4,6 +4,7 @@ from collections import Counter
 from typing import Any
 
 from rigsplit.analysis.fixes import ranked_fixes
+from rigsplit.core.phrase import Phrase
 from rigsplit.core.text import brief, head_and_tail
 from rigsplit.core.trace import Call
 from rigsplit.report.text.markup import bullets, heading, paragraph, table
@@ -11,10 +12,10 @@ from rigsplit.report.wording.language import joined, later, plural, term, tr
 from rigsplit.report.wording.numbers import SIMULATED, cost_text, dollars, listed, p_value, percent
 from rigsplit.report.wording.phrases import worded
 from rigsplit.studies.replay import Replay
-from rigsplit.studies.why.changes import CONTROL
+from rigsplit.studies.why.conclusion import Why
 from rigsplit.studies.why.forks import Tally
 from rigsplit.studies.why.inquiry import Inquiry
-from rigsplit.studies.why.search import Why
+from rigsplit.studies.why.variants import CONTROL
 
 _SEEDING = later("take random values from $RIGSPLIT_SEED, and keep the time out of the workspace")
 _NO_CAUSE = {
@@ -56,7 +57,7 @@ def _reasons(skipped: dict[str, str]) -> list[tuple[str, int]]:
     return Counter(skipped.values()).most_common(10)
 
 
-def _not_tried(reasons: dict[str, str]) -> list[str]:
+def _not_tried(reasons: dict[str, Phrase]) -> list[str]:
     return [
         f"Not tried, since {reason}: {listed(change for change in reasons if reasons[change] == reason)}."
         for reason in dict.fromkeys(reasons.values())
@@ -133,8 +134,9 @@ def warnings(why: Why) -> list[str]:
     if unscored := sum(tally.unscored for tally in tallies):
         found.append(tr("{forks} got no verdict, and did not count.", forks=plural(unscored, "fork")))
     for trouble in dict.fromkeys(why.troubles.values()):
-        changes = listed(worded(change) for change, other in why.troubles.items() if other == trouble)
-        found.append(tr("Unscored with {changes}: {trouble}", changes=changes, trouble=brief(trouble, 200)))
+        changes = dict.fromkeys(one.change for one in tallies if why.troubles.get(str(one.change)) == trouble)
+        names, cause = listed(map(worded, changes)), brief(worded(trouble), 200)
+        found.append(tr("Unscored with {changes}: {trouble}", changes=names, trouble=cause))
     for step, change in dict.fromkeys((one.step, one.control) for one in tallies if one.control != CONTROL):
         if any((one.step, one.change) == (step, change) and one.rate >= 0.5 for one in tallies):
             found.append(

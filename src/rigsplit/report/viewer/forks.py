@@ -4,6 +4,7 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from rigsplit.core.phrase import Phrase
 from rigsplit.report.wording.phrases import worded
 from rigsplit.store.browse import Browser, Entry
 
@@ -60,7 +61,7 @@ def read_forks(store: Browser, run_id: str) -> Forks | None:
 
 def _by_label(runs: list[Entry]) -> list[Total]:
     """Forks that different harness versions made are not added up."""
-    groups: dict[tuple[str, int | None], list[Entry]] = defaultdict(list)
+    groups: dict[tuple[Phrase | None, int | None], list[Entry]] = defaultdict(list)
     for run in runs:
         groups[run.label, run.harness_version].append(run)
     totals = []

@@ -6,6 +6,7 @@ from typing import Any
 from rigsplit.agent.modules import MODULES
 from rigsplit.core.experiment import Scaffold
 from rigsplit.scoring.diagnosis import kind_named
+from rigsplit.studies.ablate import switched_on
 from rigsplit.studies.improve.edits import Candidate, Edit, Group, aims_at
 
 Settings = dict[str, Any]
@@ -36,19 +37,9 @@ def _weaker(module: str, settings: Settings) -> Settings | None:
     """Return the settings with which the module gets in the way less, or None to switch it off."""
     if module not in _GUARDS:
         return None
+    defaults = MODULES[module].Settings()
     room = {"truncation": "max_chars", "history": "keep_steps", "timeout": "seconds"}.get(module)
-    return settings | {room: max(settings[room] * 4, _defaults(module)[room])} if room else settings
-
-
-def _defaults(module: str) -> Settings:
-    return MODULES[module].Settings().model_dump(mode="json")
-
-
-def _switched_on(module: str, seconds: float) -> Settings:
-    settings = _defaults(module)
-    if module == "timeout":  # In a short run, the default would come too late to act.
-        settings["seconds"] = min(settings["seconds"], seconds / 4)
-    return settings
+    return settings | {room: max(settings[room] * 4, getattr(defaults, room))} if room else settings
 
 
 def _single_edits(scaffold: Scaffold, groups: Sequence[Group], seconds: float) -> Iterator[Edit]:
@@ -59,7 +50,7 @@ def _single_edits(scaffold: Scaffold, groups: Sequence[Group], seconds: float) -
         acted = aims_at([one for one in group if module in one.score.interventions] for group in groups)
         now = scaffold.modules.get(module)
         if handled:
-            settings = _switched_on(module, seconds) if now is None else _stronger(module, now, seconds)
+            settings = switched_on(module, seconds) if now is None else _stronger(module, now, seconds)
             if settings != now:
                 yield Edit(key="module", name=module, settings=settings, aims=handled)
         if acted and now is not None and (weaker := _weaker(module, now)) != now:
@@ -79,7 +70,7 @@ def module_candidates(scaffold: Scaffold, groups: Sequence[Group], seconds: floa
         aims = aims_at(groups)
         candidates.append(
             tuple(
-                Edit(key="module", name=name, settings=_switched_on(name, seconds), aims=aims) for name in off
+                Edit(key="module", name=name, settings=switched_on(name, seconds), aims=aims) for name in off
             )
         )
     return candidates

@@ -1,11 +1,89 @@
-"""Keeps the newest answer of `why` beside its run, with the totals of each change."""
+"""What the forks of one run show: its fixes, cheapest first, and the cause. The newest answer is stored."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
 
 from pydantic import TypeAdapter
 
+from rigsplit.core.phrase import Phrase
+from rigsplit.core.score import Diagnosis
 from rigsplit.store import Store
-from rigsplit.studies.why.search import Why
+from rigsplit.studies.why.forks import FailedRun, Tally
+from rigsplit.studies.why.variants import CONTROL
 
-_JSON = TypeAdapter(Why)
+_COST_FACTOR = 2  # A fix that costs over this many times the cheapest does not share the cause with it.
+Conclusion = Literal["cause", "tie", "chance", "unconfirmed", "not_rescued", "different_start", "incomplete"]
+
+
+@dataclass(frozen=True)
+class Why:
+    run_id: str
+    task: str
+    model: str
+    scaffold: str
+    simulated: bool
+    diagnosis: Diagnosis | None
+    outcome: Conclusion
+    cause: str | None  # of the cheapest fixes: a module's name, model, scaffold, instructions or user
+    fixes: list[Tally]  # the confirmed changes, cheapest first
+    saved_from: int | None  # the last step tried from which some change, or none, passed half its forks
+    drifted_at: int | None
+    same_start: bool
+    screening: list[Tally]
+    confirmation: list[Tally]
+    out_of_budget: bool
+    troubles: dict[str, Phrase]  # by change: why a fork was unscored
+    forks: int
+    distinct_forks: int
+    not_tried: dict[str, Phrase]  # by change: why it cannot matter
+    passed_by: str | None  # a stored run that passed the same task
+    reused: int
+    cost_usd: float  # of the new forks, as far as prices are known
+    unpriced: bool  # some of their calls had no price
+
+    @property
+    def complete(self) -> bool:
+        tallies = [*self.screening, *self.confirmation]
+        return not self.out_of_budget and not any(tally.unscored for tally in tallies)
+
+
+def conclusion_of(fixes: Sequence[Tally], tallies: Sequence[Tally], out_of_budget: bool) -> Conclusion:
+    if fixes:
+        return "cause" if len(fixes) == 1 else "tie"
+    controls = [tally for tally in tallies if tally.change == CONTROL]
+    if out_of_budget or not any(tally.scored for tally in controls):
+        return "incomplete"
+    for step in {tally.step for tally in controls}:
+        same = [tally for tally in controls if tally.step == step]
+        if 2 * sum(one.passed for one in same) >= max(1, sum(one.scored for one in same)):
+            return "chance"
+    return "unconfirmed" if any(tally.passed for tally in tallies) else "not_rescued"
+
+
+def cheapest_first(fixes: Sequence[Tally]) -> list[Tally]:
+    """Where prices do not tell, a change of model comes last, and fewer tokens come first."""
+    priced = all(fix.run_cost_usd is not None for fix in fixes)
+    return sorted(
+        fixes,
+        key=lambda fix: ((fix.run_cost_usd or 0) if priced else 0, fix.cause == "model", fix.run_tokens),
+    )
+
+
+def separate_fixes(failed: FailedRun, fixes: Sequence[Tally]) -> list[Tally]:
+    """Leave out a scaffold that has a module's switch in it, if that switch rescues the run by itself."""
+    modules = {variant.label: set(variant.spec.scaffold.modules) for variant in failed.variants}
+    own, causes = set(failed.spec.scaffold.modules), {fix.cause for fix in fixes}
+    return [fix for fix in fixes if not (fix.cause == "scaffold" and (modules[fix.change] ^ own) & causes)]
+
+
+def cause_of(fixes: Sequence[Tally]) -> str | None:
+    """Return what the cheapest fixes have in common."""
+    costs = [fix.run_cost_usd for fix in fixes if fix.run_cost_usd is not None]
+    if len(costs) == len(fixes):
+        fixes = [fix for fix, cost in zip(fixes, costs, strict=True) if cost <= _COST_FACTOR * min(costs)]
+    causes = {fix.cause for fix in fixes}
+    return causes.pop() if len(causes) == 1 else None
 
 
 def _key(run_id: str) -> str:
@@ -14,9 +92,11 @@ def _key(run_id: str) -> str:
 
 
 def save_conclusion(store: Store, why: Why) -> None:
-    store.query("REPLACE INTO specs VALUES (?, ?)", _key(why.run_id), _JSON.dump_json(why).decode())
+    store.query(
+        "REPLACE INTO specs VALUES (?, ?)", _key(why.run_id), TypeAdapter(Why).dump_json(why).decode()
+    )
 
 
 def load_conclusion(store: Store, run_id: str) -> Why | None:
     rows = store.query("SELECT json FROM specs WHERE hash = ?", _key(run_id))
-    return _JSON.validate_json(rows[0][0]) if rows else None
+    return TypeAdapter(Why).validate_json(rows[0][0]) if rows else None

@@ -10,6 +10,7 @@ from statistics import fmean
 from rigsplit.core.experiment import Experiment
 from rigsplit.core.frozen import digest
 from rigsplit.core.messages import Usage
+from rigsplit.core.phrase import Phrase
 from rigsplit.core.run_spec import RunSpec
 from rigsplit.core.score import Score
 from rigsplit.core.trace import AGENT_ROLES, Ending, Trace
@@ -20,8 +21,9 @@ from rigsplit.run.replay import rewound
 from rigsplit.run.runner import Runner
 from rigsplit.scoring.score import Rubric
 from rigsplit.store import Attempt
-from rigsplit.studies.why.changes import CONTROL, Change
+from rigsplit.studies.why.variants import CONTROL, Variant
 
+_STAGES = {"screening": Phrase("fork_screening"), "confirmation": Phrase("fork_confirmation")}
 # None gives advice, which would be a change of its own.
 _ASIDES = (
     "Session reference: {}.",
@@ -34,7 +36,7 @@ _ASIDES = (
 
 
 @dataclass(frozen=True)
-class Case:
+class FailedRun:
     """A failed run, and all that forking it needs."""
 
     run: Attempt  # under the names and with the score that its experiment gives it
@@ -43,20 +45,20 @@ class Case:
     trace: Trace
     ending: Ending
     suspect_step: int
-    changes: list[Change]
-    not_tried: dict[str, str]  # by change: why it cannot matter
+    variants: list[Variant]
+    not_tried: dict[str, Phrase]  # by change: why it cannot matter
     passed_by: str | None  # a stored run that passed the same task
 
     @property
     def spec(self) -> RunSpec:
-        return self.changes[0].spec
+        return self.variants[0].spec
 
 
 @dataclass
 class Tally:
     """The forks with one change from one step. Only `scored` ones count for or against it."""
 
-    change: str
+    change: Phrase
     cause: str | None
     step: int
     passed: int = 0
@@ -65,7 +67,7 @@ class Tally:
     drifted: int = 0
     modules_acted: list[str] = field(default_factory=list)
     runs: list[str] = field(default_factory=list)
-    control: str = CONTROL  # the change that it is compared with
+    control: Phrase = CONTROL  # the change that it is compared with
     distinct: int = 0  # of the scored forks: how many differ in their calls, their talk or their verdict
     run_tokens: float = 0  # of a whole run with this change, on average
     run_cost_usd: float | None = None  # the same at its model's prices; None if those are unknown
@@ -102,21 +104,21 @@ def _as_whole_run(trace: Trace, step: int) -> tuple[int, float | None]:
 
 
 class Forker:
-    def __init__(self, runner: Runner, case: Case, start: str | None) -> None:
+    def __init__(self, runner: Runner, failed: FailedRun, start: str | None) -> None:
         """Forks that begin in another state than `start` are set aside."""
-        self._runner, self._case, self._start = runner, case, start
-        self._changes = {change.label: change for change in case.changes}
-        self._rubric = Rubric.of(case.spec.task, case.experiment).for_verdict()
-        specs = [change.spec for change in case.changes]
+        self._runner, self._failed, self._start = runner, failed, start
+        self._variants = {variant.label: variant for variant in failed.variants}
+        self._rubric = Rubric.of(failed.spec.task, failed.experiment).for_verdict()
+        specs = [variant.spec for variant in failed.variants]
         mounts = {path for spec in specs for path in (*spec.task.environment.mounts, *spec.scaffold.mounts)}
         self._verify_inputs = partial(verify_all, [WatchedPath(path) for path in mounts])
         self.forks = 0  # stored ones too, so that the same command takes the same course again
         self.reused = 0
         self.behaviours: set[str] = set()
-        self._seen: dict[tuple[str, str, int], list[tuple[str, int, float | None]]] = defaultdict(list)
+        self._seen: dict[tuple[str, Phrase, int], list[tuple[str, int, float | None]]] = defaultdict(list)
         self.unpriced = False  # some call of a new fork had no price
         self.cut_off = False  # by the cost limit
-        self.troubles: dict[str, str] = {}  # by change: why a fork was unscored
+        self.troubles: dict[str, Phrase] = {}  # by change: why a fork was unscored
 
     async def fill(self, stage: str, tallies: Sequence[Tally], size: int) -> None:
         """Bring each tally up to `size` forks. Changes take turns, so that an outage hits all alike."""
@@ -135,9 +137,9 @@ class Forker:
         return len({behaviour for seen in stages for behaviour, _, _ in seen}) == 1
 
     def _spec(self, stage: str, tally: Tally, index: int) -> RunSpec:
-        case, is_user = self._case, tally.cause == "user"
-        spec = self._changes[tally.change].spec
-        spec = rewound(spec, case.made_with, case.trace, tally.step, new_user_turn=is_user)
+        failed, is_user = self._failed, tally.cause == "user"
+        spec = self._variants[tally.change].spec
+        spec = rewound(spec, failed.made_with, failed.trace, tally.step, new_user_turn=is_user)
         # Every change gets the same lines as the control, and no two forks of a change get the same one.
         dice = random.Random(digest(spec.seed, spec.task.id, spec.repeat, stage, tally.step, index))
         aside = dice.choice(_ASIDES).format(f"{dice.getrandbits(40):010x}")
@@ -145,13 +147,13 @@ class Forker:
 
     def _faithful(self, trace: Trace, score: Score, tally: Tally) -> bool:
         # A scaffold's own files are part of the starting state, and are the very change that is tried.
-        ours, theirs = self._case.spec.scaffold, self._changes[tally.change].spec.scaffold
+        ours, theirs = self._failed.spec.scaffold, self._variants[tally.change].spec.scaffold
         other_files = ours.but(files=theirs.files).digest() != ours.digest()
         same_start = other_files or self._start in (None, score.start_state)
         return same_start and not (trace.ending and trace.ending.drifted_at)
 
     def _job(self, stage: str, tally: Tally, index: int) -> Job:
-        spec, parent, store = self._spec(stage, tally, index), self._case.run, self._runner.store
+        spec, parent, store = self._spec(stage, tally, index), self._failed.run, self._runner.store
         kept = len(spec.recording.steps)  # With the parent and the step, this says what the recording holds.
         key, not_before = versioned_digest("fork", parent.id, tally.step, kept, spec.digest("recording")), 0.0
         if stored := store.reusable(key):
@@ -159,7 +161,7 @@ class Forker:
             score = store.attempt(run_id).score
             if score and not self._faithful(store.trace(run_id), score, tally):
                 not_before = finished  # it drifted, so it is made again
-        label = f"{tally.change} from step {tally.step} ({stage})"
+        label = Phrase("fork_label", change=tally.change, step=tally.step, stage=_STAGES[stage])
         return Job(
             key,
             spec,
@@ -186,7 +188,8 @@ class Forker:
         if score is None or score.passed is None:
             tally.unscored += 1
             if score:
-                self.troubles[tally.change] = f"{score.stop_reason}: {score.detail}"
+                trouble = Phrase("fork_trouble", reason=score.stop_reason, detail=score.detail)
+                self.troubles[str(tally.change)] = trouble
             return
         trace = self._runner.store.trace(run_id)
         if not self._faithful(trace, score, tally):

@@ -15,10 +15,10 @@ from rigsplit.run.runner import open_runner
 from rigsplit.run.watcher import Watcher
 from rigsplit.store import Attempt, Store
 from rigsplit.studies.replay import finished_trace, refuse_imported, refuse_outside
-from rigsplit.studies.why.changes import Candidates, Edits, start_step
-from rigsplit.studies.why.conclusion import save_conclusion
-from rigsplit.studies.why.forks import Case
-from rigsplit.studies.why.search import SCREEN, Why, investigate
+from rigsplit.studies.why.conclusion import Why, save_conclusion
+from rigsplit.studies.why.forks import FailedRun
+from rigsplit.studies.why.search import SCREEN, investigate
+from rigsplit.studies.why.variants import Candidates, Edits, description_label, start_step
 
 FORKS_PER_FAILURE = 150
 
@@ -38,7 +38,7 @@ class Options:
 class Inquiry:
     """The failures to look into, and what is then found."""
 
-    cases: list[Case]
+    failures: list[FailedRun]
     options: Options
     skipped: dict[str, str] = field(default_factory=dict)  # why, by run
     answers: list[Why] = field(default_factory=list)
@@ -46,32 +46,32 @@ class Inquiry:
     @property
     def max_forks(self) -> int:
         return self.options.max_forks or sum(
-            max(FORKS_PER_FAILURE, 3 * self.fewest(one)) for one in self.cases
+            max(FORKS_PER_FAILURE, 3 * self.fewest(one)) for one in self.failures
         )
 
     @property
     def max_cost_usd(self) -> float | None:
         limit = self.options.max_cost_usd
-        return self.cases[0].experiment.max_cost_usd if limit is None and self.cases else limit
+        return self.failures[0].experiment.max_cost_usd if limit is None and self.failures else limit
 
-    def fewest(self, case: Case) -> int:
+    def fewest(self, failed: FailedRun) -> int:
         """Forks for one screening and one confirmation."""
-        return SCREEN * 2 * len(case.changes) + 2 * self.options.repeats
+        return SCREEN * 2 * len(failed.variants) + 2 * self.options.repeats
 
     def plan(self) -> dict[str, object]:
         runs = [
             {
-                "run_id": case.run.id,
-                "task": case.run.task,
-                "simulated": case.spec.model.simulated,
-                "outside_agent": case.spec.scaffold.kind == "outside",
-                "step": case.suspect_step,
-                "changes": [change.label for change in case.changes if change.cause],
-                "not_tried": case.not_tried,
+                "run_id": failed.run.id,
+                "task": failed.run.task,
+                "simulated": failed.spec.model.simulated,
+                "outside_agent": failed.spec.scaffold.kind == "outside",
+                "step": failed.suspect_step,
+                "changes": [str(variant.label) for variant in failed.variants if variant.cause],
+                "not_tried": failed.not_tried,
             }
-            for case in self.cases
+            for failed in self.failures
         ]
-        usage = sum((case.ending.usage for case in self.cases), Usage())
+        usage = sum((failed.ending.usage for failed in self.failures), Usage())
         return {
             "runs": runs,
             "skipped": self.skipped,
@@ -94,14 +94,14 @@ def _passed_by(store: Store, task: str) -> str | None:
     return str(rows[0][0]) if rows else None
 
 
-def _case(store: Store, run: Attempt, experiment: Experiment, options: Options) -> Case:
+def _failed_run(store: Store, run: Attempt, experiment: Experiment, options: Options) -> FailedRun:
     # The experiment's own task has the check that the verdict rests on, if that was edited since.
     task = next(task for task in experiment.tasks if task.id == run.task)
     refuse_imported(task)
     trace, ending = finished_trace(store, run.id)
     if run.score is None or run.score.passed is None:
         reason = run.score.stop_reason if run.score else ending.stop_reason
-        raise InputError(Problem(f"run {run.id} is unscored ({reason}), not failed", fix="run it again"))
+        raise InputError(Problem(f"the run is unscored ({reason}), not failed", fix="run it again"))
     if run.score.passed:
         raise InputError(f"run {run.id} passed, so there is no failure to explain")
     refuse_outside(task, experiment.source, options.outside)
@@ -111,7 +111,7 @@ def _case(store: Store, run: Attempt, experiment: Experiment, options: Options) 
     start = start_step(run.score.diagnosis, trace)
     found = Candidates(spec.but(task=task, model=model), trace, start, experiment, options.edits)
     passed_by = _passed_by(store, task.id)
-    return Case(run, experiment, spec, trace, ending, start, found.changes, found.skipped, passed_by)
+    return FailedRun(run, experiment, spec, trace, ending, start, found.variants, found.skipped, passed_by)
 
 
 def _as_planned(attempt: Attempt, run: RunResult) -> Attempt:
@@ -136,7 +136,7 @@ def one_run(db: str | Path, run_id: str, options: Options, name: str | None = No
             experiment = Experiment(
                 name="", tasks=(spec.task,), models=(spec.model,), scaffolds=(spec.scaffold,)
             )
-        return _checked(Inquiry([_case(store, attempt, experiment, options)], options))
+        return _checked(Inquiry([_failed_run(store, attempt, experiment, options)], options))
 
 
 def all_failures(db: str | Path, name: str | None, options: Options) -> Inquiry:
@@ -147,27 +147,27 @@ def all_failures(db: str | Path, name: str | None, options: Options) -> Inquiry:
             if run.id and run.passed is False:
                 attempt = _as_planned(store.attempt(run.id), run)
                 try:
-                    inquiry.cases.append(_case(store, attempt, results.experiment, options))
+                    inquiry.failures.append(_failed_run(store, attempt, results.experiment, options))
                 except InputError as error:
                     inquiry.skipped[run.id] = " ".join(str(error).split())
-    random.Random(0).shuffle(inquiry.cases)  # so that a budget which runs out leaves a fair sample
+    random.Random(0).shuffle(inquiry.failures)  # so that a budget which runs out leaves a fair sample
     return _checked(inquiry)
 
 
 def _checked(inquiry: Inquiry) -> Inquiry:
     """Refuse a description that no run can use, and a budget too small for an answer."""
     for name in inquiry.options.edits.tool_descriptions:
-        reasons = [case.not_tried.get(f"your description of {name}") for case in inquiry.cases]
+        reasons = [failed.not_tried.get(str(description_label(name))) for failed in inquiry.failures]
         if reasons and all(reasons):
             raise InputError(f"--tool-description {name}: {reasons[0]}")
-    if inquiry.cases and inquiry.max_forks < (fewest := inquiry.fewest(inquiry.cases[0])):
+    if inquiry.failures and inquiry.max_forks < (fewest := inquiry.fewest(inquiry.failures[0])):
         message = f"{plural(inquiry.max_forks, 'fork')} cannot screen the changes and confirm one"
         raise InputError(Problem(message, fix=f"give --max-forks {fewest} or more"))
     return inquiry
 
 
 def _check_prices(inquiry: Inquiry, watcher: Watcher) -> None:
-    specs = [change.spec for case in inquiry.cases for change in case.changes]
+    specs = [variant.spec for failed in inquiry.failures for variant in failed.variants]
     if inquiry.max_cost_usd is not None or any(spec.limits.cost_usd is not None for spec in specs):
         check_prices([model for spec in specs for model in spec.models], watcher.say)
 
@@ -175,25 +175,25 @@ def _check_prices(inquiry: Inquiry, watcher: Watcher) -> None:
 async def answer(db: str | Path, inquiry: Inquiry, watcher: Watcher | None = None) -> Inquiry:
     """Fill in `answers`, one failure after another."""
     watcher, options, forks_left = watcher or Watcher(), inquiry.options, inquiry.max_forks
-    if not inquiry.cases:
+    if not inquiry.failures:
         return inquiry
     _check_prices(inquiry, watcher)
-    concurrency = options.concurrency or inquiry.cases[0].experiment.concurrency
+    concurrency = options.concurrency or inquiry.failures[0].experiment.concurrency
     async with (
         open_machines(options.cluster, watcher) as machines,
         open_runner(db, machines, watcher, concurrency, inquiry.max_cost_usd) as runner,
     ):
-        for number, case in enumerate(inquiry.cases, 1):
-            if number > 1 and (runner.budget.used_up or forks_left < inquiry.fewest(case)):
-                inquiry.skipped[case.run.id] = "the budget was used up"
+        for number, failed in enumerate(inquiry.failures, 1):
+            if number > 1 and (runner.budget.used_up or forks_left < inquiry.fewest(failed)):
+                inquiry.skipped[failed.run.id] = "the budget was used up"
                 continue
-            watcher.say(f"[{number}/{len(inquiry.cases)}] Forking {case.run.id} ({case.run.task})")
+            watcher.say(f"[{number}/{len(inquiry.failures)}] Forking {failed.run.id} ({failed.run.task})")
             try:
-                inquiry.answers.append(await investigate(runner, case, options.repeats, forks_left))
+                inquiry.answers.append(await investigate(runner, failed, options.repeats, forks_left))
             except InputError as error:
-                if len(inquiry.cases) == 1:
+                if len(inquiry.failures) == 1:
                     raise
-                inquiry.skipped[case.run.id] = " ".join(str(error).split())
+                inquiry.skipped[failed.run.id] = " ".join(str(error).split())
             else:
                 forks_left -= inquiry.answers[-1].forks
                 save_conclusion(runner.store, inquiry.answers[-1])

@@ -1,72 +1,37 @@
 """Finds what rescues one failed run. The search only nominates: one test, on fresh forks, decides."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Literal
 
 from rigsplit.agent.modules import MODULES
 from rigsplit.core.errors import InputError
-from rigsplit.core.score import Diagnosis
+from rigsplit.core.phrase import Phrase
 from rigsplit.run.replay import rewound
 from rigsplit.run.runner import Runner
 from rigsplit.stats.estimates import ALPHA, holm
 from rigsplit.stats.exact import passes_more
 from rigsplit.studies.replay import replay
-from rigsplit.studies.why.changes import CONTROL
-from rigsplit.studies.why.forks import Case, Forker, Tally
-from rigsplit.studies.why.ranking import cause_of, cheapest_first, separate_fixes
+from rigsplit.studies.why.conclusion import Why, cause_of, cheapest_first, conclusion_of, separate_fixes
+from rigsplit.studies.why.forks import FailedRun, Forker, Tally
+from rigsplit.studies.why.variants import CONTROL
 
 SCREEN = 2  # forks of each change at a step, and as many again where its lead over the control is unclear
 _LEAD = 0.5  # over the control's pass rate, for a change to be worth confirming
 # The confirmation looks once before it is complete, and spends this share of its error rate on that look.
 _EARLY_FORKS, _EARLY_SHARE = 5, 0.2
-Outcome = Literal["cause", "tie", "chance", "unconfirmed", "not_rescued", "different_start", "incomplete"]
-
-
-@dataclass(frozen=True)
-class Why:
-    run_id: str
-    task: str
-    model: str
-    scaffold: str
-    simulated: bool
-    diagnosis: Diagnosis | None
-    outcome: Outcome
-    cause: str | None  # of the cheapest fixes: a module's name, model, scaffold, instructions or user
-    fixes: list[Tally]  # the confirmed changes, cheapest first
-    saved_from: int | None  # the last step tried from which some change, or none, passed half its forks
-    drifted_at: int | None
-    same_start: bool
-    screening: list[Tally]
-    confirmation: list[Tally]
-    out_of_budget: bool
-    troubles: dict[str, str]  # by change: why a fork was unscored
-    forks: int
-    distinct_forks: int
-    not_tried: dict[str, str]  # by change: why it cannot matter
-    passed_by: str | None  # a stored run that passed the same task
-    reused: int
-    cost_usd: float  # of the new forks, as far as prices are known
-    unpriced: bool  # some of their calls had no price
-
-    @property
-    def complete(self) -> bool:
-        tallies = [*self.screening, *self.confirmation]
-        return not self.out_of_budget and not any(tally.unscored for tally in tallies)
 
 
 class _Search:
-    def __init__(self, case: Case, forker: Forker, repeats: int, max_forks: int) -> None:
+    def __init__(self, failed: FailedRun, forker: Forker, repeats: int, max_forks: int) -> None:
         self._forker, self._repeats, self._max_forks = forker, repeats, max_forks
-        self._changes = {change.label: change for change in case.changes}
-        self.screening: dict[tuple[int, str], Tally] = {}
+        self._variants = {variant.label: variant for variant in failed.variants}
+        self.screening: dict[tuple[int, Phrase], Tally] = {}
         self.short = False  # of forks
 
-    def _tally(self, step: int, label: str) -> Tally:
-        change = self._changes[label]
-        return Tally(label, change.cause, step, control=change.control)
+    def _tally(self, step: int, label: Phrase) -> Tally:
+        variant = self._variants[label]
+        return Tally(label, variant.cause, step, control=variant.control)
 
-    def _screened(self, step: int, label: str) -> Tally:
+    def _screened(self, step: int, label: Phrase) -> Tally:
         return self.screening.get((step, label)) or self._tally(step, label)
 
     def _acted(self, tally: Tally) -> bool:
@@ -76,7 +41,7 @@ class _Search:
             tally.cause not in MODULES.built_in or tally.cause in tally.modules_acted + control.modules_acted
         )
 
-    def _controls(self, tally: Tally) -> list[tuple[int, str]]:
+    def _controls(self, tally: Tally) -> list[tuple[int, Phrase]]:
         """An edit that beats only its neutral text has rescued nothing, so it faces both controls."""
         return [(tally.step, label) for label in dict.fromkeys([tally.control, CONTROL])]
 
@@ -88,7 +53,7 @@ class _Search:
 
     def _leaders(self) -> list[Tally]:
         """Each promising change at its best step, the best first."""
-        best: dict[str, Tally] = {}
+        best: dict[Phrase, Tally] = {}
         for tally in sorted(self.screening.values(), key=lambda one: (-self._lead(one), -one.step)):
             if self._lead(tally) >= _LEAD:
                 best.setdefault(tally.change, tally)
@@ -97,11 +62,11 @@ class _Search:
     def _confirmation_size(self, leaders: Sequence[Tally]) -> int:
         return self._repeats * (len(leaders) + len({(tally.step, tally.control) for tally in leaders}))
 
-    def savers(self, step: int) -> list[str]:
+    def savers(self, step: int) -> list[Phrase]:
         tallies = [tally for tally in self.screening.values() if tally.step == step]
         return [tally.change for tally in tallies if tally.rate >= 0.5 and self._acted(tally)]
 
-    async def _fill(self, keys: Sequence[tuple[int, str]], size: int = SCREEN) -> bool:
+    async def _fill(self, keys: Sequence[tuple[int, Phrase]], size: int = SCREEN) -> bool:
         """False if that would eat into the forks that the confirmation needs."""
         tallies = [self._screened(*key) for key in dict.fromkeys(keys)]
         reserve = max(2 * self._repeats, self._confirmation_size(self._leaders()))
@@ -115,10 +80,10 @@ class _Search:
         await self._forker.fill("screening", tallies, size)
         return True
 
-    def _saves(self, step: int, label: str) -> bool:
+    def _saves(self, step: int, label: Phrase) -> bool:
         return label in self.savers(step)
 
-    async def _last_saving_step(self, label: str, steps: Sequence[int]) -> int | None:
+    async def _last_saving_step(self, label: Phrase, steps: Sequence[int]) -> int | None:
         """Bisect between the first of the steps and the last, which have both been tried."""
         if self._saves(steps[-1], label):
             return steps[-1]
@@ -127,7 +92,7 @@ class _Search:
             return None
         lost = len(steps) - 1
         # One unlucky fork only moves a change to an earlier step. For the user, it would name another turn.
-        size = SCREEN if self._changes[label].cause == "user" else 1
+        size = SCREEN if self._variants[label].cause == "user" else 1
         while lost - saved > 1:
             middle = (saved + lost) // 2
             if not await self._fill([(steps[middle], label)], size):
@@ -138,9 +103,9 @@ class _Search:
     async def screen(self, start: int, latest: int) -> None:
         """Begin at `start`. No fork goes live after `latest`, since the replay drifts there."""
         ranges = {}
-        for label, change in self._changes.items():
-            steps = [step for step in change.steps if step <= latest]
-            if not steps and change.cause not in (None, "user"):  # The user needs a turn to draw again.
+        for label, variant in self._variants.items():
+            steps = [step for step in variant.steps if step <= latest]
+            if not steps and variant.cause not in (None, "user"):  # The user needs a turn to draw again.
                 steps = [latest]
             if steps:
                 ranges[label] = steps
@@ -192,40 +157,29 @@ class _Search:
         return tallies
 
 
-def _outcome(fixes: Sequence[Tally], tallies: Sequence[Tally], out_of_budget: bool) -> Outcome:
-    if fixes:
-        return "cause" if len(fixes) == 1 else "tie"
-    controls = [tally for tally in tallies if tally.change == CONTROL]
-    if out_of_budget or not any(tally.scored for tally in controls):
-        return "incomplete"
-    for step in {tally.step for tally in controls}:
-        same = [tally for tally in controls if tally.step == step]
-        if 2 * sum(one.passed for one in same) >= max(1, sum(one.scored for one in same)):
-            return "chance"
-    return "unconfirmed" if any(tally.passed for tally in tallies) else "not_rescued"
-
-
-async def investigate(runner: Runner, case: Case, repeats: int, max_forks: int) -> Why:
-    run, spec, spent = case.run, case.spec, runner.budget.new_usd
-    scaffolds = {change.spec.scaffold.name: change.spec.scaffold for change in case.changes}
-    alone = case.experiment.but(tasks=(spec.task,), scaffolds=tuple(scaffolds.values()), sandbox=spec.sandbox)
-    latest = max([case.suspect_step, *(step for change in case.changes for step in change.steps)])
+async def investigate(runner: Runner, failed: FailedRun, repeats: int, max_forks: int) -> Why:
+    run, spec, spent = failed.run, failed.spec, runner.budget.new_usd
+    scaffolds = {variant.spec.scaffold.name: variant.spec.scaffold for variant in failed.variants}
+    alone = failed.experiment.but(
+        tasks=(spec.task,), scaffolds=tuple(scaffolds.values()), sandbox=spec.sandbox
+    )
+    latest = max([failed.suspect_step, *(step for variant in failed.variants for step in variant.steps)])
     await runner.machines.prepare(alone)
     async with runner.place(spec.task, spec.sandbox):
-        up_to_latest = rewound(spec, case.made_with, case.trace, latest)
-        again = await replay(runner.machines, up_to_latest, case.ending, with_check=False)
+        up_to_latest = rewound(spec, failed.made_with, failed.trace, latest)
+        again = await replay(runner.machines, up_to_latest, failed.ending, with_check=False)
     if again.now.passed is None:
-        raise InputError(f"run {run.id} cannot be replayed: {again.now.stop_reason}: {again.now.detail}")
-    forker = Forker(runner, case, again.now.start_state if again.same_start else None)
-    search = _Search(case, forker, repeats, max_forks)
+        raise InputError(f"the run cannot be replayed: {again.now.stop_reason}: {again.now.detail}")
+    forker = Forker(runner, failed, again.now.start_state if again.same_start else None)
+    search = _Search(failed, forker, repeats, max_forks)
     # New ids count as drift here, since the model would go on with ids that the sandbox never gave.
     drifted_at = min(filter(None, [again.now.drifted_at, again.new_ids_at]), default=None)
     # A fork that goes live at the step that drifted has replayed only steps that did not.
-    await search.screen(case.suspect_step, (drifted_at or latest) if again.same_start else 1)
+    await search.screen(failed.suspect_step, (drifted_at or latest) if again.same_start else 1)
     confirmation = await search.confirm() if again.same_start else []
     screening, out_of_budget = list(search.screening.values()), search.short or forker.cut_off
     fixes = cheapest_first([tally for tally in confirmation if tally.confirmed])
-    separate = separate_fixes(case, fixes)
+    separate = separate_fixes(failed, fixes)
     return Why(
         run_id=run.id,
         task=run.task,
@@ -233,7 +187,7 @@ async def investigate(runner: Runner, case: Case, repeats: int, max_forks: int) 
         scaffold=spec.scaffold.name,
         simulated=spec.model.simulated,
         diagnosis=run.score.diagnosis if run.score else None,
-        outcome=_outcome(separate, screening + confirmation, out_of_budget)
+        outcome=conclusion_of(separate, screening + confirmation, out_of_budget)
         if again.same_start
         else "different_start",
         cause=cause_of(separate),
@@ -247,8 +201,8 @@ async def investigate(runner: Runner, case: Case, repeats: int, max_forks: int) 
         troubles=forker.troubles,
         forks=forker.forks,
         distinct_forks=len(forker.behaviours),
-        not_tried=case.not_tried,
-        passed_by=case.passed_by,
+        not_tried=failed.not_tried,
+        passed_by=failed.passed_by,
         reused=forker.reused,
         cost_usd=runner.budget.new_usd - spent,
         unpriced=forker.unpriced,
