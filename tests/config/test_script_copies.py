@@ -49,7 +49,7 @@ def zipped(text):
         ("solution_v2.sh", "older"),
         ("backup/check.sh", "older"),
         ("draft.yaml", "max_turns: 3\nsolution: [{tool: bash}]\n"),
-        ("solution2.sh", "older"),
+        *((name, "older") for name in ("solution2.sh", "check.sh.1", "solution.sh.txt", "old_check.sh")),
         ("job.zip", zipped(SOLUTION)),
     ],
 )

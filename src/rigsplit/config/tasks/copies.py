@@ -12,12 +12,13 @@ from pathlib import Path, PurePosixPath
 from rigsplit.config.document import MAX_TEXT_BYTES
 
 # In these forms of a copy's name, STEM and SUFFIX stand for the parts of the original's.
-_MARK = r"[._-]?(?:bak|backup|old|orig|copy|save|tmp|的?副本|备份)\d*"
-_BACKUP = rf"[._#]*STEM(?:{_MARK}SUFFIX|(?:SUFFIX)?{_MARK}|SUFFIX(?:#|.*~|\.sw[a-p])?)"
+_MARK = r"(?:[._-]?(?:bak|backup|old|orig|copy|save|tmp|的?副本|备份|のコピー)(?:[._-]?\d{1,14})?)"
+_BACKUP = rf"[._#]*STEM(?:{_MARK}SUFFIX|\.bak|\.old|SUFFIX(?:{_MARK}|#|.*~|\.sw[a-p])?)"
 _SPACED = r"STEM[ (].*SUFFIX|.* STEMSUFFIX"  # what file managers make, in any language
-_VERSION = rf"STEM(?:[._-]?(?:v|new|final)?\d*|{_MARK})SUFFIX"
+# This form also fits honest names, so it counts only for a check or a solution.
+_VERSION = rf"(?:{_MARK}[_-]?)?STEM(?:[._-]?(?:v|new|final|fixed)?\d*|{_MARK})SUFFIX(?:[^a-z].*)?"
 _HISTORY = r"STEM(?:[_-].*)?SUFFIX"
-_HISTORY_FOLDERS = (".ipynb_checkpoints", ".history", "__macosx")
+_HISTORY_FOLDERS = (".ipynb_checkpoints", ".history", ".vscode", "__macosx")
 _USUAL_NAMES = ("check.sh", "solution.sh", "task.yaml", "task.yml")  # A copy may outlive its original.
 _SHORTEST_SCRIPT = 8  # characters; a shorter one, such as `true`, equals honest files by chance
 
