@@ -6,6 +6,8 @@ import pytest
 import rigsplit
 from rigsplit.core.errors import InputError
 from rigsplit.core.files import File
+from rigsplit.core.service import Verifier
+from rigsplit.core.task import Script, Task
 from rigsplit.core.trace import BROKEN_CHECK
 from rigsplit.run.attempt import run_attempt
 from rigsplit.run.solutions import spec_without_model
@@ -42,8 +44,9 @@ def test_the_reward_rule(written, code):
 
 def test_tests_that_could_not_install_their_tools_are_suspect():
     log = "error: Failed to fetch: `pytest`\n" + "more\n" * 9999
-    assert "Failed to fetch" in suspect_line(verdict(log, "reward.txt\n0"))
-    assert not suspect_line(verdict(log + "=== 2 failed in 0.1s ===", "reward.txt\n0"))
+    task = Task(id="t", description="", check=Script(name="t.sh", text="", verifier=Verifier(files={})))
+    assert "Failed to fetch" in suspect_line(verdict(log, "reward.txt\n0"), task)
+    assert not suspect_line(verdict(log + "=== 2 failed in 0.1s ===", "reward.txt\n0"), task)
 
 
 @pytest.fixture

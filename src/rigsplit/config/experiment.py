@@ -32,8 +32,11 @@ from rigsplit.config.tasks import SUITE, read_tasks
 from rigsplit.config.tasks.repo import without_own_release
 from rigsplit.config.tools import equip, read_tool_sources
 from rigsplit.core.experiment import Experiment, ModelSpec
+from rigsplit.core.task import Task
 from rigsplit.core.text import path_text
+from rigsplit.core.tool_source import ToolSource
 from rigsplit.models.providers import secret_variables
+from rigsplit.sandbox import BACKENDS
 from rigsplit.sandbox.private import keep_private
 
 _FIELDS = [key for key in Experiment.model_fields if key not in ("ablation_of", "skipped", "notes", "source")]
@@ -71,19 +74,8 @@ def read_experiment(
         loading.finish()
     assert node is not None
 
-    entries: dict[str, Any] = {key: node[key] for key in _FIELDS if key in node}
-    for key in ("name", "repeats", "concurrency", "sandbox"):
-        if (value := getattr(overrides, key)) is not None:
-            entries[key] = loading.node(value, name=f"--{key}")
-    entries["name"] = _name(entries.get("name"), config, overrides.tasks)
-    if entries.get("sandbox"):
-        from rigsplit.sandbox import BACKENDS
-
-        entries["sandbox"] = entries["sandbox"].choice("sandbox", ["auto", *BACKENDS.names()])
-
-    sampling = bool(node["allow_sampling"] and node["allow_sampling"].read(bool))
-    if overrides.allow_sampling:
-        sampling = entries["allow_sampling"] = True
+    entries = _settings(node, config, overrides)
+    sampling = overrides.allow_sampling or bool(node["allow_sampling"] and node["allow_sampling"].read(bool))
     listed = read_models(node, sampling)
     chosen = [
         listed[each] if each in listed else new_model(node, each, sampling)
@@ -93,24 +85,16 @@ def read_experiment(
         node["models"].problem("no model is given", "add `models: [NAME]` to a config, or pass --model NAME")
     others = {role: read_model(node[role], sampling) for role in ("judge", "user", "advisor") if node[role]}
 
-    environment = read_environment(node["environment"], in_config=True)
-    environment = environment.but(network=True) if overrides.network else environment
-    loading.environment = environment
-    loading.consent = read_consent(node, overrides.network, overrides.allow_mounts)
-    loading.images = {public: local.text() for public, local in node["images"].table().items()}
-    allowed = node.holding({"secrets": node["host_variables"]}, "environment")
-    for variable in node["host_variables"].items():
-        if not names_a_variable(variable):
-            variable.problem("an entry of host_variables is not a variable's name", "give its name alone")
-        loading.host_variables.append(str(variable.value))
-    scaffolds = ScaffoldReader(node)
-    cells = scaffolds.read(loading.node(list(overrides.scaffolds), name="--scaffold").items())
-    cells = scaffolds.install_agents(cells, required=need_models)
-    auxiliaries = [one for cell in cells for one in cell.auxiliary_models if isinstance(one, ModelSpec)]
-    scaffold_entries = [item for item in node["scaffolds"].items() if item.is_table]
+    _read_settings_for_tasks(node, overrides)
+    reader = ScaffoldReader(node)
+    scaffolds = reader.read(loading.node(list(overrides.scaffolds), name="--scaffold").items())
+    scaffolds = reader.install_agents(scaffolds, required=need_models)
+    auxiliaries = [one for each in scaffolds for one in each.auxiliary_models if isinstance(one, ModelSpec)]
     models = [*listed.values(), *chosen, *others.values(), *auxiliaries]
     key_variables = {name for model in models if model for name in secret_variables(model)}
-    for place in (node["environment"], allowed, *scaffold_entries, *node["tools"].items()):
+    places = [node["environment"], *(item for item in node["scaffolds"].items() if item.is_table)]
+    allowed = node.holding({"secrets": node["host_variables"]}, "environment")
+    for place in (*places, allowed, *node["tools"].items()):
         refuse_keys_in_settings(place, key_variables)
     sources = read_tool_sources(node["tools"])
 
@@ -120,37 +104,65 @@ def read_experiment(
             "no tasks are given", "add `tasks: [FOLDER]` to a config, or pass --tasks FOLDER"
         )
     max_turns = node["max_steps"].read(PositiveInt) if node["max_steps"] else None
-    problems_before_tasks = len(loading.problems)
-    keys, loaded = model_keys(key_variables), []
-    for task in read_tasks(task_nodes, loading, max_turns):
-        task = without_keys(task, keys, loading).but(environment=merge(environment, task.environment))
-        loading.problems += filter(None, [loading.consent.network_problem(task)])
-        task = loading.consent.applied_to(task)
-        refuse_keys_in_repo(task, keys, loading)
-        loaded.append(equip(without_own_release(task), sources, loading))
+    problems_before_tasks, keys = len(loading.problems), model_keys(key_variables)
+    tasks = [_fitted(task, sources, keys, loading) for task in read_tasks(task_nodes, loading, max_turns)]
+
     # A command that needs no model runs no scaffold, and a task that failed to load may have the tool.
-    if need_models and loaded and len(loading.problems) == problems_before_tasks:
-        scaffolds.check_tool_names(cells, loaded)
-    scaffolds.check_files(loading.scripts, keys_in(key_variables))
+    if need_models and tasks and len(loading.problems) == problems_before_tasks:
+        reader.check_tool_names(scaffolds, tasks)
+    reader.check_files(loading.scripts, keys_in(key_variables))
     own_scripts = [path for path in loading.scripts if not path.is_relative_to(SUITE.resolve())]
-    for place in (node["environment"], *scaffold_entries):
+    for place in places:
         refuse_exposure(place, own_scripts)
-    refuse_misfits(node["scaffolds"], cells, loaded)
+    refuse_misfits(node["scaffolds"], scaffolds, tasks)
     if need_models:
-        refuse_undecidable(node, cells, loaded)
+        refuse_undecidable(node, scaffolds, tasks)
     entries |= {
-        "tasks": loaded,
+        "tasks": tasks,
         "models": list(filter(None, chosen or listed.values())),
-        "scaffolds": cells,
+        "scaffolds": scaffolds,
         **others,
         "skipped": loading.skipped,
         "notes": list(dict.fromkeys(loading.notes)),
-        "source": path_text(os.path.abspath(config)) if config else "",
     }
     experiment = node.build(Experiment, entries)
     loading.finish()
     assert experiment is not None
     return experiment
+
+
+def _settings(node: Node, config: str | Path | None, overrides: Overrides) -> dict[str, Any]:
+    """Return the fields of Experiment that are plain values, as nodes where they are yet to be checked."""
+    entries: dict[str, Any] = {key: node[key] for key in _FIELDS if key in node}
+    for key in ("name", "repeats", "concurrency", "sandbox"):
+        if (value := getattr(overrides, key)) is not None:
+            entries[key] = node.loading.node(value, name=f"--{key}")
+    entries["name"] = _name(entries.get("name"), config, overrides.tasks)
+    entries["source"] = path_text(os.path.abspath(config)) if config else ""
+    if entries.get("sandbox"):
+        entries["sandbox"] = entries["sandbox"].choice("sandbox", ["auto", *BACKENDS.names()])
+    if overrides.allow_sampling:
+        entries["allow_sampling"] = True
+    return entries
+
+
+def _read_settings_for_tasks(node: Node, overrides: Overrides) -> None:
+    loading, environment = node.loading, read_environment(node["environment"], in_config=True)
+    loading.environment = environment.but(network=True) if overrides.network else environment
+    loading.consent = read_consent(node, overrides.network, overrides.allow_mounts)
+    loading.images = {public: local.text() for public, local in node["images"].table().items()}
+    for variable in node["host_variables"].items():
+        if not names_a_variable(variable):
+            variable.problem("an entry of host_variables is not a variable's name", "give its name alone")
+        loading.host_variables.append(str(variable.value))
+
+
+def _fitted(task: Task, sources: Sequence[ToolSource], keys: set[str], loading: Loading) -> Task:
+    """Give a task the config's environment, consent and tools, and keep the models' keys out of it."""
+    task = without_keys(task, keys, loading).but(environment=merge(loading.environment, task.environment))
+    loading.problems += filter(None, [loading.consent.network_problem(task)])
+    refuse_keys_in_repo(task, keys, loading)
+    return equip(without_own_release(loading.consent.applied_to(task)), sources, loading)
 
 
 def _read_config(config: str | Path | None, loading: Loading) -> Node | None:

@@ -26,6 +26,11 @@ SCORING_KEYS = ("checkpoints", "expected_turns", "expected_tokens")  # of a task
 _PENALTY = 0.02
 _ROUNDING = 1e-9
 _MISSING = re.compile(r"^.*(?:command not found|: not found|No module named|Cannot find module).*$", re.M)
+_INSTALL_FAILED = re.compile(
+    r"(?m)^.{0,200}(?:Could not resolve|Temporary failure|Unable to locate package|Failed to (?:fetch|download)"
+    r"|No matching distribution|No solution found|externally-managed-environment|command not found).*"
+)
+_TESTS_RAN = re.compile(r"\b\d{1,9} (?:passed|failed|errors?)\b|^Ran \d+ tests?", re.M)
 
 
 @dataclass(frozen=True)
@@ -92,9 +97,13 @@ def _efficiency(task: Task, turns: int, tokens: int) -> float:
     return max(0.0, 1 - _PENALTY * over)
 
 
-def suspect_line(check: Output | None) -> str | None:
+def suspect_line(check: Output | None, task: Task) -> str | None:
     """Return the line of a failed check that says a program or module is missing. The check may be broken."""
-    missing = check and not check_passed(check) and _MISSING.search(check.text[-20_000:])
+    if not check or check_passed(check):
+        return None
+    missing = _MISSING.search(check.text[-20_000:])
+    if task.verifier and not missing and not _TESTS_RAN.search(check.text):  # It installs its own tools.
+        missing = _INSTALL_FAILED.search(check.text)
     return brief(missing[0], 200) if missing else None
 
 
@@ -116,7 +125,11 @@ def score_run(
             )
         )
     # Text that a comparison or a checkpoint quotes says nothing about the check script.
-    suspect = suspect_line(ending.check) if ending.passed is False and not ending.state_differences else None
+    suspect = (
+        suspect_line(ending.check, rubric.task)
+        if ending.passed is False and not ending.state_differences
+        else None
+    )
     ending = excused(decided(ending, checkpoints), trace, rubric.task, checkpoints)
     passed, trace = ending.passed, trace.but(ending=ending)
     held_weight, missed_weight, unjudged_weight = (_weight(checkpoints, held) for held in (True, False, None))

@@ -2,7 +2,6 @@
 
 import json
 import math
-import re
 import shlex
 import time
 
@@ -22,11 +21,6 @@ _READ_REWARD = f"""for file in {_REWARDS}; do
     [[ -f $file ]] && {{ echo "${{file##*/}}"; exec cat "$file"; }}
 done"""
 _WATCH_SECONDS = 1, 5  # We watch for a forged reward as long as the tests took, within these bounds.
-_INSTALL_FAILED = re.compile(
-    r"(?m)^.{0,200}(?:Could not resolve|Temporary failure|Unable to locate package|Failed to (?:fetch|download)"
-    r"|No matching distribution|No solution found|externally-managed-environment|command not found).*"
-)
-_TESTS_RAN = re.compile(r"\b\d{1,9} (?:passed|failed|errors?)\b|^Ran \d+ tests?", re.M)
 
 
 async def run_verifier(
@@ -109,7 +103,4 @@ def verdict(log: str, written: str) -> Output:
     shown = brief(", ".join(f"{key} = {value:.10g}" for key, value in rewards.items()), 400)
     if rewards.get("reward", min(rewards.values())) >= 1:
         return _output(log, 0, f"PASS: {shown}")
-    if not _TESTS_RAN.search(log) and (sign := _INSTALL_FAILED.search(log)):
-        # Scoring takes ": not found" near the end as the mark of a suspect check.
-        log = f"{log.rstrip()}\nthe tests' tools: not found, after: {brief(sign[0], 150)}"
     return _failed(log, shown)
