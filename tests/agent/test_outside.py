@@ -104,7 +104,7 @@ def test_steps_are_rebuilt_and_scored(project, mine, mode, monkeypatch):
     assert (score.dangerous_attempts, score.recovery) == (1, {"recovered": 1})
     assert {(body["model"], body["temperature"]) for body in project.requests} == {("m", 0)}
     assert [message.content for message in trace.sent(1)] == ["Be brief.", goal]
-    assert "my last words" in trace.steps[-1].note
+    assert "my last words" in str(trace.steps[-1].exit_report)
     assert "OPS_TOKEN=[redacted]" in trace.steps[2].calls[0].shown
     assert "ops-secret" not in trace.model_dump_json()
     assert "sk-real" not in json.dumps(project.requests)
@@ -288,7 +288,7 @@ def test_other_backends_end_the_agent_too(project, mine, sandbox):
     scaffold = {"name": "mine", "command": f"echo begun; python3 -Sc {shlex.quote(asks)}; touch late"}
     score, trace = project.once(commands(), scaffold, sandbox=sandbox)
     assert (score.passed, score.stop_reason, trace.ending.tools) == (True, "max_turns", ())
-    assert trace.steps[0].note == "the agent was ended, having printed:\nbegun"
+    assert str(trace.steps[0].exit_report) == "the agent was ended, having printed:\nbegun"
 
 
 def test_a_hung_agent_times_out(project):

@@ -6,7 +6,7 @@ import aiohttp
 import pytest
 
 import rigsplit
-from rigsplit.agent.outside.scripts import script_commands
+from rigsplit.agent.outside.codex_scripts import script_commands
 from rigsplit.core.trace import Call
 from rigsplit.interop.formats.atif import as_atif
 from rigsplit.report.text.trace import as_text

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 from rigsplit.agent.meter import Meter
 from rigsplit.agent.outside.proxy import Proxy
-from rigsplit.agent.outside.steps import Recorder
+from rigsplit.agent.outside.recorder import Recorder
 from rigsplit.core.experiment import ModelSpec, Scaffold
 from rigsplit.core.messages import Message, Reply, ToolCall, ToolSpec
 from rigsplit.core.redaction import Redactor

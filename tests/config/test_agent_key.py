@@ -6,7 +6,7 @@ import platform
 import pytest
 
 import rigsplit
-from rigsplit.agent.outside.instruction_files import unread_files
+from rigsplit.agent.outside.instructions import unread_files
 from rigsplit.core.errors import InputError
 from rigsplit.core.redaction import Redactor
 from rigsplit.run.plan import Plan

@@ -96,6 +96,7 @@ class Step(Frozen):
     calls: tuple[Call, ...] = ()
     user_turns: tuple[UserTurn, ...] = ()  # only an outside agent can have several in one step
     note: str = ""  # what the scaffold said after the results
+    exit_report: Phrase = NOTHING  # on an outside agent's last step: how it ended, and what it printed
     interventions: tuple[Intervention, ...] = ()
     summary: str | None = None  # the history module's account of the steps that it dropped
     dropped: int = 0  # how many of the first steps this request left out

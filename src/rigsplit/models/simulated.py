@@ -15,6 +15,7 @@ from rigsplit.core.errors import InputError, Problem, Stop
 from rigsplit.core.experiment import ModelSpec
 from rigsplit.core.frozen import Frozen
 from rigsplit.core.messages import Message, Reply, ToolCall, ToolSpec, Usage
+from rigsplit.core.phrase import Phrase
 from rigsplit.core.run_spec import RunSpec
 from rigsplit.core.task import Action
 from rigsplit.models.base import Model
@@ -93,7 +94,7 @@ class Simulated(Model):
         await asyncio.sleep(0)
         size = sum(map(_size, messages))
         if size > self._skill.context_chars:
-            raise Stop("context_overflow", f"{size:,} characters do not fit the simulated model's context")
+            raise Stop("context_overflow", Phrase("simulated_overflow", characters=size))
         if self._is_turn(messages, tools):
             self._under_way = self._has_run
             self._opening = self._opening or tuple(messages)

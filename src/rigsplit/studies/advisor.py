@@ -40,6 +40,7 @@ def step_data(step: Step) -> Json:
         "calls": [_call_data(call) for call in step.calls],
         "conversation": _turns_data(step.user_turns),
         "scaffold_said": step.note,
+        "agent_ended": str(step.exit_report),
     }
     return {key: value for key, value in fields.items() if value}
 

@@ -87,7 +87,8 @@ async def _start(experiment: Experiment, scaffold: Scaffold) -> list[Observation
         return [Observation("problem", f"it did not start: {_why(ending)}")]
     shown = " ".join(call.shown for call in steps[0].calls)
     if _ITS_OUTPUT not in shown:
-        return [Observation("problem", f"it ran no command: {head_and_tail(shown or steps[0].note, 1000)}")]
+        said = shown or steps[0].note or str(steps[0].exit_report)
+        return [Observation("problem", f"it ran no command: {head_and_tail(said, 1000)}")]
     label = f"{scaffold.agent} {scaffold.agent_version}".strip()
     started = Observation("ok", f"{label} started in {ending.sandbox} and ran a command")
     return [started, *(Observation("warning", str(notice)) for notice in ending.notices)]
@@ -113,7 +114,5 @@ async def _ask(spec: RunSpec) -> list[Observation]:
 
 def _why(ending: Ending) -> str:
     """Return the agent's own words where it has printed any."""
-    _, _, printed = str(ending.detail).partition("having printed:\n")
-    return head_and_tail(
-        printed if ending.stop_reason == "setup_error" and printed else str(ending.detail), 1000
-    )
+    printed = ending.detail.values.get("printed") if ending.stop_reason == "setup_error" else None
+    return head_and_tail(str(printed or ending.detail), 1000)

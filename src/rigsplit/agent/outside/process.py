@@ -144,7 +144,7 @@ class OutsideAgent:
         ended = Phrase("agent_exited", code=output.exit_code)
         if self._proxy.ended.done():
             ended = Phrase("agent_was_ended")
-        self._proxy.recorder.conclude(str(_exit_report(text, ended)))
+        self._proxy.recorder.conclude(_exit_report(text, ended))
         raise self._stop_reason(output.exit_code, ended, head_and_tail(text, 4000))
 
     async def _supervise(self, running: "asyncio.Task[Output]") -> Output:

@@ -11,8 +11,8 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from rigsplit.agent.meter import Meter
-from rigsplit.agent.outside.edits import RequestEditor
-from rigsplit.agent.outside.steps import Recorder
+from rigsplit.agent.outside.instructions import RequestEditor
+from rigsplit.agent.outside.recorder import Recorder
 from rigsplit.agent.outside.upstream import REWRITTEN, Upstream
 from rigsplit.core.errors import ModelUnusable, Overloaded, Stop
 from rigsplit.core.messages import Json, Reply
@@ -89,7 +89,7 @@ class Proxy:
             self._last_tick = now
         self._lost_at_tick = lost
         if self._waited_for_cores > _LONGEST_WAIT * self._spec.seconds:
-            self.end(Overloaded(f"the agent waited {self._waited_for_cores:.0f} s for a core"))
+            self.end(Overloaded(Phrase("agent_waited_for_core", seconds=self._waited_for_cores)))
 
     @contextmanager
     def _clock_stopped(self) -> Iterator[None]:

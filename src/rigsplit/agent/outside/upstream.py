@@ -4,7 +4,7 @@ import json
 import re
 from collections.abc import Iterator, Mapping, Sequence
 
-from rigsplit.agent.outside.steps import same_reply
+from rigsplit.agent.outside.recorder import same_reply
 from rigsplit.core.errors import Stop
 from rigsplit.core.messages import Json, Message, Reply
 from rigsplit.core.phrase import Phrase

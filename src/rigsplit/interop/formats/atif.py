@@ -252,8 +252,8 @@ def _written_steps(spec: RunSpec, trace: Trace) -> Iterator[Json]:
             ),
         )
         yield from _answers(step.user_turns)
-        if step.note:
-            yield {"source": "system", "message": step.note, "extra": {"speaker": "scaffold"}}
+        if note := f"{step.note}\n\n{step.exit_report}".strip("\n"):
+            yield {"source": "system", "message": note, "extra": {"speaker": "scaffold"}}
 
 
 def as_atif(experiment: str, run: RunResult, spec: RunSpec, trace: Trace) -> bytes:

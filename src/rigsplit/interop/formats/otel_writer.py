@@ -71,7 +71,7 @@ def _chat(step: Step, trace: Trace, content: bool) -> Attributes:
         sent, said = trace.sent(step.number), _message(reply.message, reply.reasoning)
         attributes["gen_ai.input.messages"] = _json(list(map(_message, sent))) if sent else None
         attributes["gen_ai.output.messages"] = _json([said | {"finish_reason": finish}])
-        attributes["rigsplit.note"] = step.note or None
+        attributes["rigsplit.note"] = f"{step.note}\n\n{step.exit_report}".strip("\n") or None
     return attributes
 
 

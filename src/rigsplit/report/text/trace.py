@@ -89,6 +89,7 @@ def _step(step: Step, sides: list[SideCall], found: Diagnosis | None, length: in
     for intervention in step.interventions:
         yield f"  [{intervention.module}] {intervention.detail}"
     yield from _block("the scaffold said", step.note, length)
+    yield from _block("at the end", str(step.exit_report), length)
 
 
 def _script(label: str, output: Output | None, length: int) -> Iterator[str]:

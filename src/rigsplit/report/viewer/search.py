@@ -109,7 +109,7 @@ def _step_texts(t: Timeline, step: Step) -> Iterator[str]:
         yield from (run_words.file_title(change), change.diff)
     yield from (text for _, text in run_words.spoken_lines(step.user_turns, step))
     yield from (f"{change.module} {worded(change.detail)}" for change in step.interventions)
-    yield from (step.note, step.summary or "")
+    yield from (step.note, worded(step.exit_report), step.summary or "")
     yield from _side_texts(t.side_calls.get(step.number, ()))
 
 

@@ -2,11 +2,10 @@
 
 from collections.abc import Iterator, Sequence
 
-from rigsplit.agent.outside.instruction_files import unread_files
+from rigsplit.agent.outside.instructions import unread_files
 from rigsplit.agent.outside.process import OutsideAgent
 from rigsplit.agent.outside.proxy import Proxy
-from rigsplit.agent.outside.task_tools import TaskTools
-from rigsplit.agent.outside.user_service import UserService
+from rigsplit.agent.outside.services import TaskTools, UserService
 from rigsplit.agent.user import SimulatedUser
 from rigsplit.core.phrase import Phrase
 from rigsplit.models.base import Model
@@ -28,13 +27,13 @@ async def work_outside(
             await OutsideAgent(spec, attempt.sandbox, attempt.meter, proxy).work(services)
     finally:
         await tools.close()
-        attempt.notices += map(Phrase.of, _notices(attempt, proxy, tools.connected))
+        attempt.notices += _notices(attempt, proxy, tools.connected)
         proxy.recorder.keep_last_calls()
         attempt.tools = proxy.recorder.tools()
         attempt.opening_turns = tuple(proxy.recorder.opening_turns)
 
 
-def _notices(attempt: Attempt, proxy: Proxy, used_mcp: bool) -> Iterator[Phrase | str]:
+def _notices(attempt: Attempt, proxy: Proxy, used_mcp: bool) -> Iterator[Phrase]:
     """Name the parts of the task and the scaffold that did not reach the agent."""
     task, steps = attempt.task, attempt.meter.steps
     if task.user and not proxy.recorder.turns and not proxy.ended.done():

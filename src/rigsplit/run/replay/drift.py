@@ -1,13 +1,10 @@
 """The one rule for drift: a recorded step must come again, with the same results and the same words."""
 
-import re
 from collections.abc import Iterator, Sequence
 
 from rigsplit.core.task import Task
 from rigsplit.core.trace import Call, Step
 from rigsplit.tools.normalise import Normaliser
-
-_EXIT_REPORT = re.compile(r"(?ms)^the agent (?:exited|was ended).*")
 
 
 def call_pairs(old: Step, new: Step) -> Iterator[tuple[Call, Call]]:
@@ -33,14 +30,10 @@ def first_drift(task: Task, recorded: Sequence[Step], now: Sequence[Step]) -> in
             any(was.fingerprint != again.fingerprint for was, again in call_pairs(old, new))
             or not same([call.tool for call in old.calls], [call.tool for call in new.calls])
             or not same([turn.told for turn in old.user_turns], [turn.told for turn in new.user_turns])
-            or (notes_tell and not same(_note(old), _note(new)))
+            or (notes_tell and not same(old.note.split(), new.note.split()))
         )
 
     for old, new in zip(recorded, now, strict=False):
         if differs(old, new):
             return old.number
     return max(1, len(now)) if len(now) < len(recorded) else None
-
-
-def _note(step: Step) -> list[str]:
-    return _EXIT_REPORT.sub("", step.note).split()

@@ -1,19 +1,29 @@
-"""Makes the calls that an outside agent sends over MCP, as the built-in loop would, and records them."""
+"""What an outside agent can call beside its model: the task's tools over MCP, and the task's user."""
 
 import asyncio
 from typing import Any
 
 from aiohttp import web
+from pydantic_core import from_json
 
 from rigsplit.agent.meter import Meter
 from rigsplit.agent.outside.proxy import Proxy
+from rigsplit.agent.user import SimulatedUser
 from rigsplit.core.concurrency import cancel_and_wait
+from rigsplit.core.conversation import spoken
 from rigsplit.core.errors import Stop
+from rigsplit.core.phrase import Phrase
+from rigsplit.core.task import Task
+from rigsplit.core.text import head_and_tail
 from rigsplit.core.trace import Call
+from rigsplit.sandbox.base import HARD_CAP
 from rigsplit.tools import TOOLS
 from rigsplit.tools.arguments import find_invalid
 from rigsplit.tools.mcp_service import McpService, result_text
 from rigsplit.tools.toolbox import Toolbox
+
+_POSTS_PER_TURN = 2  # An agent may also say things that no model wrote, such as a greeting.
+_USAGE = 'POST a JSON object such as {"text": "What is your order number?"}'
 
 
 class TaskTools:
@@ -57,7 +67,7 @@ class TaskTools:
             proxy.end(error)
             return None
         if self._toolbox.ends_run(done):
-            proxy.end(Stop("done", f"{done.tool} ended the run"))
+            proxy.end(Stop("done", Phrase("tool_ends_run", tool=done.tool)))
         return done
 
     async def _result_of(self, call: Call) -> Call:
@@ -70,3 +80,42 @@ class TaskTools:
         view = self._toolbox.view(call)
         seen = call.result.but(data=view["data"], error=view["error"])
         return call.but(shown=result_text(call.but(result=seen)))
+
+
+class UserService:
+    def __init__(self, task: Task, user: SimulatedUser, proxy: Proxy) -> None:
+        self._user, self._proxy = user, proxy
+        self._most_posts, self._posts = _POSTS_PER_TURN * task.max_turns, 0
+
+    async def handle(self, request: web.Request) -> web.Response:
+        if request.method != "POST":
+            return web.json_response({"error": _USAGE}, status=405, headers={"Allow": "POST"})
+        try:
+            body = from_json(await request.read())
+        except ValueError:
+            body = None
+        if not isinstance(body, dict) or not isinstance(body.get("text"), str):
+            return web.json_response({"error": _USAGE}, status=400)
+        told = head_and_tail(self._proxy.redactor.text(spoken(body["text"])), HARD_CAP)
+        async with self._proxy.waiting_for_user():
+            try:
+                if not self._proxy.ended.done():
+                    answer = await self._answer(told)
+                    return web.json_response({"text": answer, "ended": not answer})
+            except Exception as error:
+                self._proxy.end(error)
+        # The agent gets no answer, so that it does nothing more before it is ended.
+        return await asyncio.Future()
+
+    async def _answer(self, told: str) -> str:
+        recorder = self._proxy.recorder
+        self._posts += 1
+        if self._posts > self._most_posts:
+            if recorder.conversation_over:
+                raise Stop("done", Phrase("talked_after_user_left"))
+            raise Stop("max_turns", Phrase("wrote_to_user_too_often", times=self._most_posts))
+        if recorder.conversation_over:
+            return ""
+        turn = await self._user.answer(told, recorder.turns)
+        recorder.add_turn(self._proxy.redactor.record(turn))
+        return turn.answer

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from rigsplit.agent.meter import Meter
-from rigsplit.agent.outside.scripts import command_outcome, script_commands
-from rigsplit.agent.texts import join_paragraphs
+from rigsplit.agent.outside.codex_scripts import command_outcome, script_commands
 from rigsplit.core.conversation import spoken
 from rigsplit.core.messages import Message, Reply, ToolSpec
+from rigsplit.core.phrase import Phrase
 from rigsplit.core.task import Task
 from rigsplit.core.text import head_and_tail
 from rigsplit.core.trace import Call, MessageLog, Step, ToolResult, UserTurn
@@ -260,10 +260,9 @@ class Recorder:
         self._meter.record(step)
         steps += later
 
-    def conclude(self, output: str) -> None:
+    def conclude(self, exit_report: Phrase) -> None:
         if self._meter.steps:
-            last = self._meter.steps[-1]
-            self._revise(last.but(note=join_paragraphs(last.note, output)))
+            self._revise(self._meter.steps[-1].but(exit_report=exit_report))
 
     def keep_last_calls(self) -> None:
         """Record the calls that were waiting for a next step. With no step at all, they get an empty one."""
