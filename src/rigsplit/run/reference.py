@@ -88,7 +88,9 @@ async def _play(run: RunSpec) -> _Reference:
     spec = spec_without_model(task_for(solution, task).but(same_as_solution=False), run.seed, run.sandbox)
     spec = spec.but(limits=run.limits, key_variables=run.key_variables)
     try:
-        actions = run.solution or await actions_of(solution, spec)
+        # A simulated model's actions save a sandbox, but a verdict must rest on the task's own solution.
+        known = () if task.same_as_solution else run.solution
+        actions = known or await actions_of(solution, spec)
     except Stop as stop:
         return _Reference(stop)
     calls: list[Call] = []

@@ -90,9 +90,9 @@ def without_caches(files: Snapshot) -> Snapshot:
 def changes_between(before: Snapshot, now: Snapshot) -> dict[str, ChangeKind]:
     kinds: dict[str, ChangeKind] = dict.fromkeys(before.keys() - now.keys(), "removed")
     for path, entry in now.items():
-        if path not in before:
+        if (old := before.get(path)) is None:
             kinds[path] = "added"
-        elif entry.digest != before[path].digest:
+        elif old is not entry and old.digest != entry.digest:
             kinds[path] = "modified"
     return dict(sorted(kinds.items()))
 
@@ -190,7 +190,8 @@ class _Walk:
 
     def _visit(self, parent: int, name: str, path: str) -> None:
         key = _name_of(path)
-        if self._skips_caches and key not in self._earlier and is_cache(key):
+        earlier = self._earlier.get(key)
+        if self._skips_caches and not earlier and is_cache(key):
             return
         if self._on_event_loop and time.monotonic() > self._deadline:
             raise _TooSlow
@@ -199,7 +200,7 @@ class _Walk:
         except OSError:  # It has just gone.
             return
         try:
-            self._found[key] = entry = self._entry(parent, name, status, self._earlier.get(key))
+            self._found[key] = entry = self._entry(parent, name, status, earlier)
             self._room -= len(entry.content or b"")
             if stat.S_ISDIR(status.st_mode):
                 if path.count("/") > _MAX_DEPTH:
@@ -214,17 +215,19 @@ class _Walk:
             self._found[key] = Entry(status.st_mode, digest)
 
     def _entry(self, parent: int, name: str, status: os.stat_result, earlier: Entry | None) -> Entry:
-        mode, inode = status.st_mode, (status.st_dev, status.st_ino)
+        mode = status.st_mode
         stamp = mode, status.st_size, status.st_ino, status.st_mtime_ns, status.st_ctime_ns
         if earlier and earlier.stamp == stamp:
             return earlier
         if stat.S_ISLNK(mode):
             entry = entry_of(mode, os.fsencode(os.readlink(name, dir_fd=parent)))
         elif stat.S_ISREG(mode):
+            inode = status.st_dev, status.st_ino
             entry = self._by_inode[inode] = self._by_inode.get(inode) or self._read(parent, name, status)
         else:
             entry = Entry(mode, _fingerprint(mode))
-        return entry._replace(stamp=stamp) if status.st_ctime_ns < self._settled_before else entry
+        settled = status.st_ctime_ns < self._settled_before
+        return Entry(mode, entry.digest, entry.kept, stamp if settled else None)
 
     def _read(self, parent: int, name: str, status: os.stat_result) -> Entry:
         mode, size = status.st_mode, status.st_size

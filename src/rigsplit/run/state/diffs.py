@@ -7,7 +7,7 @@ import stat
 from collections import Counter
 from collections.abc import Mapping
 from contextlib import suppress
-from difflib import SequenceMatcher
+from difflib import unified_diff
 from posixpath import dirname
 
 from rigsplit.core.changes import MAX_CHANGES, FileChange, bounded_files
@@ -96,17 +96,12 @@ def text_diff(old_text: str, new_text: str) -> tuple[str, bool]:
         at_end = _shared_lines(old[::-1], new[::-1])
         old, new = old[: len(old) - at_end], new[: len(new) - at_end]
     cut = max(len(old), len(new)) > _MAX_COMPARED_LINES
-    matcher = SequenceMatcher(None, old[:_MAX_COMPARED_LINES], new[:_MAX_COMPARED_LINES])
-    hunks = list(matcher.get_grouped_opcodes(_CONTEXT))
-    if cut and len(hunks) > 1:  # The last one may come from the cut itself.
-        hunks.pop()
-    lines = []
-    for hunk in hunks:
-        (_, old_from, _, new_from, _), (_, _, old_to, _, new_to) = hunk[0], hunk[-1]
-        lines.append(f"@@ -{_span(old_from, old_to, skipped)} +{_span(new_from, new_to, skipped)} @@\n")
-        for tag, old_from, old_to, new_from, new_to in hunk:
-            lines += [(" " if tag == "equal" else "-") + line for line in old[old_from:old_to]]
-            lines += [f"+{line}" for line in new[new_from:new_to] if tag != "equal"]
+    lines = list(unified_diff(old[:_MAX_COMPARED_LINES], new[:_MAX_COMPARED_LINES], n=_CONTEXT))[2:]
+    heads = [number for number, line in enumerate(lines) if line.startswith("@@")]
+    for number in heads:
+        lines[number] = re.sub(r"(?<=[-+])\d+", lambda start: str(int(start[0]) + skipped), lines[number])
+    if cut and len(heads) > 1:  # The last hunk may come from the cut itself.
+        del lines[heads[-1] :]
     ended = (line if line.endswith("\n") else f"{line}\n\\ No newline at end of file\n" for line in lines)
     return "".join(ended), cut
 
@@ -115,8 +110,3 @@ def _shared_lines(old: list[str], new: list[str]) -> int:
     """Count the equal lines at the start, but for those that a hunk shows as its context."""
     differing = (number for number, (one, other) in enumerate(zip(old, new, strict=False)) if one != other)
     return max(0, next(differing, min(len(old), len(new))) - _CONTEXT)
-
-
-def _span(start: int, end: int, skipped: int) -> str:
-    first = skipped + start + (end > start)
-    return str(first) if end - start == 1 else f"{first},{end - start}"
