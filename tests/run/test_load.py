@@ -119,6 +119,15 @@ def test_calls_to_outside_services_are_not_replayed(project):
     assert "overloaded" in str(score.detail) and "outside the sandbox" in str(score.detail)
 
 
+@pytest.mark.slow
+def test_load_is_seen_in_time_where_sampling_is_costly(project, monkeypatch):
+    monkeypatch.setattr("rigsplit.run.attempt.cores._SAMPLING_SHARE", 1e-5)
+    project.task(check=f"{BURN} && echo PASS", script_timeout_seconds=1)
+    with one_core(), other_programs():
+        score, _ = project.once(commands("sleep 0.3"), "bare")
+    assert (score.passed, score.load_replays) == (True, 1)
+
+
 def test_a_check_that_timed_out_is_named(project):
     project.task(check="sleep 100", script_timeout_seconds=0.3)
     score, _ = project.once(commands(), "bare")

@@ -12,7 +12,8 @@ from rigsplit.sandbox.base import Sandbox
 from rigsplit.sandbox.usage import CpuUse, ProcessTable, runnable_threads, usable_cores
 
 SAMPLE_SECONDS = 0.1
-_SAMPLING_SHARE = 0.02  # Sampling takes at most this share of a core.
+_SAMPLING_SHARE = 0.02  # Sampling takes at most this share of a core, unless a short limit needs more.
+_SAMPLES_IN_LIMIT = 10  # With fewer, work could meet its limit before its loss was seen.
 _CALM_SECONDS = 10  # Commands start freely again once none was delayed or held back for this long.
 
 
@@ -59,11 +60,13 @@ class Cpus:
         self._short_at = -math.inf
         self._cores = usable_cores()
         self._timer: asyncio.TimerHandle | None = None
+        self._sampled_at = self._gap = 0.0
 
     @contextmanager
     def watching(self, sandbox: Sandbox) -> Iterator[CpuShare]:
         share = self._shares[sandbox] = CpuShare(sandbox)
         if not self._timer:
+            self._sampled_at, self._gap = time.monotonic(), math.inf
             self._sample_after(SAMPLE_SECONDS)
         try:
             yield share
@@ -100,21 +103,30 @@ class Cpus:
             if not turn.cancelled():
                 share.runnable = 1  # This holds until a sample shows what the command does.
                 self._working[share] = share.lost, limit
+                self._sample_after(limit / _SAMPLES_IN_LIMIT)
                 turn.set_result(None)
 
-    def _sample_after(self, seconds: float) -> None:
-        self._timer = asyncio.get_running_loop().call_later(seconds, self._sample, time.monotonic())
+    def _sample_after(self, gap: float) -> None:
+        """Take the next sample this long after the last one, unless it is due sooner."""
+        if (gap := max(gap, SAMPLE_SECONDS)) < self._gap:
+            if self._timer:
+                self._timer.cancel()
+            wait, self._gap = self._sampled_at + gap - time.monotonic(), gap
+            self._timer = asyncio.get_running_loop().call_later(wait, self._sample)
 
-    def _sample(self, last: float) -> None:
+    def _sample(self) -> None:
         cpu_before, table, now = time.thread_time(), ProcessTable(self._table), time.monotonic()
+        last, self._sampled_at, self._gap = self._sampled_at, now, math.inf
         self._table = table
         for share in self._shares.values():
             share.update(table, self._cores, now - last, has_company=len(self._working.keys() - {share}) > 0)
         for share, (lost_before, limit) in self._working.items():
             if share.runnable and is_notable(share.lost - lost_before, limit):
                 self._short_at = now
+        self._sample_after((time.thread_time() - cpu_before) / _SAMPLING_SHARE)
+        for _, limit in self._working.values():
+            self._sample_after(limit / _SAMPLES_IN_LIMIT)
         self._admit()
-        self._sample_after(max(SAMPLE_SECONDS, (time.thread_time() - cpu_before) / _SAMPLING_SHARE))
 
 
 _BY_LOOP: WeakKeyDictionary[asyncio.AbstractEventLoop, Cpus] = WeakKeyDictionary()
