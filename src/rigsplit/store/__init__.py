@@ -1,6 +1,6 @@
 """Experiments, runs and traces in one SQLite file."""
 
-from rigsplit.store.reader import Attempt, Revision, Slot, Store
+from rigsplit.store.reader import Revision, Slot, Store, StoredRun
 from rigsplit.store.writer import Purpose, Writer
 
-__all__ = ["Attempt", "Purpose", "Revision", "Slot", "Store", "Writer"]
+__all__ = ["Purpose", "Revision", "Slot", "Store", "StoredRun", "Writer"]

@@ -14,7 +14,7 @@ from rigsplit.core.messages import Usage
 from rigsplit.core.phrase import Phrase
 from rigsplit.core.score import Results, Score
 from rigsplit.store.explanations import read_opinions
-from rigsplit.store.reader import Attempt, Revision, Store
+from rigsplit.store.reader import Revision, Store, StoredRun
 from rigsplit.store.writer import is_alive
 
 _MOST_PAST_RUNS = 20_000  # the newest
@@ -217,7 +217,7 @@ def read_extras(store: Store, results: Results) -> Extras:
     return Extras(read_opinions(store, revision), offered)
 
 
-def opinion_of(store: Store, attempt: Attempt) -> Opinion | None:
+def opinion_of(store: Store, attempt: StoredRun) -> Opinion | None:
     """Return the run's newest opinion that stands. A pass has none: it would date from an earlier score."""
     if attempt.score is None or attempt.score.passed:
         return None
@@ -226,7 +226,7 @@ def opinion_of(store: Store, attempt: Attempt) -> Opinion | None:
     return next((opinion for opinion in opinions if opinion.stands), None)
 
 
-def as_planned(store: Store, revision: Revision, attempt: Attempt) -> Attempt:
+def as_planned(store: Store, revision: Revision, attempt: StoredRun) -> StoredRun:
     """A reused run goes by each revision's own names, and has the score of that revision's checkpoints."""
     rows = store.query(
         """SELECT task, model, scaffold, s.json FROM planned p INDEXED BY planned_by_run

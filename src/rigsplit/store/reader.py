@@ -55,7 +55,7 @@ class Revision:
 
 
 @dataclass(frozen=True)
-class Attempt:
+class StoredRun:
     """A stored run, under the names that it was made with."""
 
     id: str
@@ -221,7 +221,7 @@ class Store(Database):
         )
         return next(((run_id, when) for run_id, when, reason in rows if reason not in UNSCORED), None)
 
-    def _attempts(self, where: str, *values: Any) -> list[Attempt]:
+    def _attempts(self, where: str, *values: Any) -> list[StoredRun]:
         rows = self.query(
             f"""SELECT id, revision, task, model, scaffold, repeat, purpose, parent, started, finished,
                 harness_version, label_phrase, s.json, m.json
@@ -231,11 +231,11 @@ class Store(Database):
             *values,
         )
         return [
-            Attempt(*fields, PHRASE.validate_json(label), _load(Score, score), _load(Mark, mark))  # type: ignore[call-arg]
+            StoredRun(*fields, PHRASE.validate_json(label), _load(Score, score), _load(Mark, mark))  # type: ignore[call-arg]
             for *fields, label, score, mark in rows
         ]
 
-    def attempt(self, run_id: str) -> Attempt:
+    def attempt(self, run_id: str) -> StoredRun:
         """By its id, or by a start of it that no other shares."""
         found = self._attempts("id >= ? AND id < ?", run_id, run_id + "~")
         if len(found) != 1:
@@ -243,7 +243,7 @@ class Store(Database):
             raise InputError(Problem(message, str(self.path), fix="copy a run's id from `rigsplit report`"))
         return found[0]
 
-    def forks(self, run_id: str) -> list[Attempt]:
+    def forks(self, run_id: str) -> list[StoredRun]:
         return self._attempts("parent = ?", run_id)
 
     def run_spec(self, run_id: str) -> RunSpec:

@@ -17,12 +17,12 @@ from rigsplit.core.trace import Call, Role, Step, Trace
 from rigsplit.report.html.json_text import readable_json
 from rigsplit.report.wording.language import tr
 from rigsplit.report.wording.run import SideCall
-from rigsplit.store import Attempt
+from rigsplit.store import StoredRun
 
 
 @dataclass(frozen=True)
 class Timeline:
-    run: Attempt
+    run: StoredRun
     trace: Trace
     task: Task
     simulated: bool

@@ -23,7 +23,7 @@ from rigsplit.report.wording.run import (
     spoken_lines,
     state_differences,
 )
-from rigsplit.store import Attempt
+from rigsplit.store import StoredRun
 
 _SHOWN = 1500  # characters of each text, unless all is asked for
 _VERDICTS = {True: "passed", False: "failed", None: "unscored"}
@@ -165,7 +165,7 @@ def ending_as_text(ending: Ending) -> str:
 
 
 def as_text(
-    attempt: Attempt, spec: RunSpec, trace: Trace, opinion: Opinion | None = None, *, full: bool = False
+    attempt: StoredRun, spec: RunSpec, trace: Trace, opinion: Opinion | None = None, *, full: bool = False
 ) -> str:
     length, score, ending = 10**9 if full else _SHOWN, attempt.score, trace.ending
     model = f"{attempt.model} (simulated)" if spec.model.simulated else attempt.model

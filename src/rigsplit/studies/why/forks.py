@@ -20,7 +20,7 @@ from rigsplit.run.jobs import Job, Outcome
 from rigsplit.run.replay import rewound
 from rigsplit.run.runner import Runner
 from rigsplit.scoring.score import Rubric
-from rigsplit.store import Attempt
+from rigsplit.store import StoredRun
 from rigsplit.studies.why.variants import CONTROL, Variant
 
 _STAGES = {"screening": Phrase("fork_screening"), "confirmation": Phrase("fork_confirmation")}
@@ -39,7 +39,7 @@ _ASIDES = (
 class FailedRun:
     """A failed run, and all that forking it needs."""
 
-    run: Attempt  # under the names and with the score that its experiment gives it
+    run: StoredRun  # under the names and with the score that its experiment gives it
     experiment: Experiment
     made_with: RunSpec  # as stored; `spec` has the experiment's present task and model
     trace: Trace

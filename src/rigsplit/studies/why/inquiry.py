@@ -13,7 +13,7 @@ from rigsplit.run.budget import check_prices
 from rigsplit.run.machines import open_machines
 from rigsplit.run.runner import open_runner
 from rigsplit.run.watcher import Watcher
-from rigsplit.store import Attempt, Store
+from rigsplit.store import Store, StoredRun
 from rigsplit.studies.replay import finished_trace, refuse_imported, refuse_outside
 from rigsplit.studies.why.conclusion import Why, save_conclusion
 from rigsplit.studies.why.forks import FailedRun
@@ -94,7 +94,7 @@ def _passed_by(store: Store, task: str) -> str | None:
     return str(rows[0][0]) if rows else None
 
 
-def _failed_run(store: Store, run: Attempt, experiment: Experiment, options: Options) -> FailedRun:
+def _failed_run(store: Store, run: StoredRun, experiment: Experiment, options: Options) -> FailedRun:
     # The experiment's own task has the check that the verdict rests on, if that was edited since.
     task = next(task for task in experiment.tasks if task.id == run.task)
     refuse_imported(task)
@@ -114,7 +114,7 @@ def _failed_run(store: Store, run: Attempt, experiment: Experiment, options: Opt
     return FailedRun(run, experiment, spec, trace, ending, start, found.variants, found.skipped, passed_by)
 
 
-def _as_planned(attempt: Attempt, run: RunResult) -> Attempt:
+def _as_planned(attempt: StoredRun, run: RunResult) -> StoredRun:
     return replace(attempt, model=run.model, scaffold=run.scaffold, score=run.score)
 
 

@@ -19,7 +19,7 @@ from rigsplit.scoring.diagnosis.experiment import load_case
 from rigsplit.scoring.diagnosis.learning import Lessons, learn, writes
 from rigsplit.store import Store
 from rigsplit.store.browse import opinion_of
-from rigsplit.store.reader import Attempt
+from rigsplit.store.reader import StoredRun
 from rigsplit.tools.calls import only_looks
 
 _MOST_OTHER_RUNS = 200
@@ -28,7 +28,7 @@ _NO_RESULT = "(No result was recorded.)"
 
 @dataclass(frozen=True)
 class Source:
-    attempt: Attempt
+    attempt: StoredRun
     case: Case
     others: list[Case]  # The runs of the same task come first.
     lessons: Lessons
@@ -82,7 +82,7 @@ def load_source(store: Store, run_id: str) -> Source:
     return Source(attempt, case, others, learn([case, *others]), opinion_of(store, attempt))
 
 
-def _other_runs(store: Store, attempt: Attempt) -> list[Case]:
+def _other_runs(store: Store, attempt: StoredRun) -> list[Case]:
     revision = next((one for one in store.revisions() if one.id == attempt.revision), None)
     if revision is None:
         return []
