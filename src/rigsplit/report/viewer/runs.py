@@ -4,7 +4,7 @@ import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, fields, replace
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any
 from urllib.parse import quote, urlencode
 
@@ -102,10 +102,17 @@ def _has_mark(run: Entry, wanted: str) -> bool:
     return wanted in ("any", run.mark) if run.mark else wanted == "none"
 
 
+def _ending_texts(kind: str | None, cause: Phrase | None, stop_reason: str | None) -> list[str | None]:
+    """The page shows what stands in backticks as code, without them."""
+    words = worded(plain_cause(kind, cause)).replace("`", "") if kind else ""
+    return [kind, term(kind), words, stop_reason, term(stop_reason)]
+
+
 class RunList:
     def __init__(self, store: Browser, revision: Revision, filters: Filters) -> None:
         self._store, self._revision, self._filters = store, revision, filters
         self._query = Query(filters.q)
+        self._ending_texts = cache(_ending_texts)  # Thousands of runs end in a few ways.
         opinions = read_opinions(store, revision)
         self.planned = [_with_opinion(run, opinions.get(run.id or "")) for run in store.planned(revision)]
         self.queue = review_queue(self.planned)
@@ -116,7 +123,7 @@ class RunList:
 
     @cached_property
     def causes(self) -> list[Cause]:
-        return group_failures(blames(self.planned))
+        return group_failures(blames(run for run in self.planned if not run.passed))
 
     @cached_property
     def agreement(self) -> Agreement | None:
@@ -157,18 +164,8 @@ class RunList:
     def match(self, run: Entry) -> Match | None:
         if not self._filters.q:
             return Match()
-        cause = worded(plain_cause(run.kind, run.cause)).replace("`", "") if run.kind else ""
-        names = (
-            run.id,
-            run.task,
-            f"{run.model} / {run.scaffold}",
-            run.kind,
-            term(run.kind),
-            cause,
-            run.stop_reason,
-            term(run.stop_reason),
-            run.note,
-        )
+        ending = self._ending_texts(run.kind, run.cause, run.stop_reason)
+        names = (run.id, run.task, f"{run.model} / {run.scaffold}", *ending, run.note)
         if match := self._query.find(names):
             return match
         if run.id is None:
