@@ -21,7 +21,6 @@ from rigsplit.report.viewer.server import serving
 from rigsplit.report.wording.decision import ANSWERS
 from rigsplit.report.wording.language import catalogue, term, using_language
 from rigsplit.report.wording.phrases import FORMATS
-from rigsplit.scoring.diagnosis import KINDS
 from tests.support.endpoint import Endpoint
 from tests.support.messages import SOURCE, messages
 from tests.support.project import Project, commands
@@ -53,7 +52,6 @@ def test_each_translation_keeps_its_values():
 def test_every_fixed_name_is_translated():
     stops = [name for group in get_args(StopReason) for name in get_args(group)]
     names = [
-        *KINDS,
         *stops,
         *get_args(Culprit),
         *get_args(Invalid),

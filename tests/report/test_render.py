@@ -132,6 +132,12 @@ def test_any_ragged_grid_can_be_reported(grid, ablation_of):
     assert "None" not in texts["md"]
 
 
+def test_a_missed_checkpoint_is_told_with_its_steps():
+    point = checkpoint("rule", 1, False, "it ran rm").but(steps=(2, 5))
+    failure = results({"a/x": [[score(False, checkpoints=(point,))]]})
+    assert all("steps 2, 5: it ran rm" in render(failure, format) for format in ("md", "html", "junit"))
+
+
 def test_every_phrase_is_written_as_text_for_programs():
     said = Phrase("parted_model")
     found = Diagnosis(kind="loop", step=1, points_at="model", evidence=said, cause=said, safe_evidence=said)

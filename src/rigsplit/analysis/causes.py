@@ -51,7 +51,7 @@ def _blame(run_id: str, run: Run | Entry) -> Blame:
 
 def plain_cause(kind: str, cause: Phrase | None = None) -> Phrase:
     """Return what can follow "this run". A diagnosis from an older release has only its kind."""
-    return Phrase.of(cause or kind_named(kind).cause)
+    return cause or kind_named(kind).cause
 
 
 class _Key(NamedTuple):

@@ -15,6 +15,7 @@ from rigsplit.report.wording.causes import IF_UNKNOWN, group_title
 from rigsplit.report.wording.decision import first_screen
 from rigsplit.report.wording.language import joined, tr
 from rigsplit.report.wording.phrases import sentences, worded
+from rigsplit.report.wording.run import checkpoint_evidence
 
 FORMULA_STARTS = tuple("=+-@＝＋－＠")
 COLUMNS = (
@@ -126,7 +127,7 @@ def as_junit(report: Report, store: object = None) -> str:
 
 def _notes(run: Run) -> list[str]:
     notes = [f"rigsplit show {run.id}"] if run.id else []
-    notes += [f"missed {point.label}: {worded(point.evidence)}" for point in run.missed]
+    notes += [f"missed {point.label}: {checkpoint_evidence(point)}" for point in run.missed]
     if run.false_success:
         notes.append("false success")
     if run.suspect_check:

@@ -21,7 +21,8 @@ from rigsplit.report.html.figures import (
     Value,
     distinct,
 )
-from rigsplit.report.wording.language import later, term, tr
+from rigsplit.report.wording.causes import kind_title
+from rigsplit.report.wording.language import later, tr
 from rigsplit.report.wording.numbers import (
     SCORE,
     UNKNOWN,
@@ -190,7 +191,8 @@ def _failures(report: Report) -> Iterator[Chart]:
         return
     most = max(kinds.values())
     rows = [
-        Row(term(kind), [_bar(number(count), count, most)]) for kind, count in kinds.most_common(MOST_ROWS)
+        Row(kind_title(kind), [_bar(number(count), count, most)])
+        for kind, count in kinds.most_common(MOST_ROWS)
     ]
     notes = (
         [tr("The commonest {rows} of {kinds} kinds are drawn.", rows=len(rows), kinds=len(kinds))]

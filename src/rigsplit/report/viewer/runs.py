@@ -17,6 +17,7 @@ from rigsplit.core.text import printable
 from rigsplit.report.html.timeline import Timeline
 from rigsplit.report.viewer.forks import read_forks
 from rigsplit.report.viewer.search import Match, Query
+from rigsplit.report.wording.causes import kind_title
 from rigsplit.report.wording.language import term
 from rigsplit.report.wording.phrases import worded
 from rigsplit.report.wording.run import side_calls
@@ -105,7 +106,7 @@ def _has_mark(run: Entry, wanted: str) -> bool:
 def _ending_texts(kind: str | None, cause: Phrase | None, stop_reason: str | None) -> list[str | None]:
     """The page shows what stands in backticks as code, without them."""
     words = worded(plain_cause(kind, cause)).replace("`", "") if kind else ""
-    return [kind, term(kind), words, stop_reason, term(stop_reason)]
+    return [kind, kind_title(kind), words, stop_reason, term(stop_reason)]
 
 
 class RunList:

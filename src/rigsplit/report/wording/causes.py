@@ -8,6 +8,7 @@ from rigsplit.core.text import brief
 from rigsplit.report.wording.language import joined, later, plural, term, tr
 from rigsplit.report.wording.numbers import listed, percent
 from rigsplit.report.wording.phrases import worded
+from rigsplit.scoring.diagnosis import kind_named
 
 IF_UNKNOWN = later(
     "Next, try `rigsplit explain`, or `rigsplit why RUN_ID` on a run that was not imported. "
@@ -28,6 +29,10 @@ HOW_WE_KNOW = LABELS | {
     "contrast": later("by contrast with a solution or a passing run"),
     "advisor": later("the advisor's opinion, which nothing has tested"),
 }
+
+
+def kind_title(kind: str | None) -> str:
+    return worded(kind_named(kind).title) if kind else ""
 
 
 def step_flag(found: Diagnosis | None, number: int) -> str:
@@ -70,7 +75,7 @@ def facts(group: Cause) -> str:
         tr(
             "In {tasks}. Kind: {kind}. Points at: {points_at}.",
             tasks=plural(group.tasks, "task"),
-            kind=term(group.kind),
+            kind=kind_title(group.kind),
             points_at=_shares(group.points_at, {}),
         ),
         tr("How we know: {basis}.", basis=_shares(group.basis, HOW_WE_KNOW)),

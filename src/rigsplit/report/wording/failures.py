@@ -6,10 +6,11 @@ from collections.abc import Callable, Iterator, Sequence
 from rigsplit.analysis.types import Report, Run
 from rigsplit.core.text import brief
 from rigsplit.report.wording.blocks import Block, Cases, CauseGroup, Heading, Paragraph, Story, Table
-from rigsplit.report.wording.causes import agreement_text
+from rigsplit.report.wording.causes import agreement_text, kind_title
 from rigsplit.report.wording.language import later, plural, term, tr
 from rigsplit.report.wording.numbers import number
 from rigsplit.report.wording.phrases import worded
+from rigsplit.report.wording.run import checkpoint_evidence
 
 MOST_CASES, MOST_GROUPS = 20, 30
 CHECKPOINT = later("A checkpoint is a step that the task expects on the way.")
@@ -111,7 +112,7 @@ def story(run: Run) -> Story:
     claims = []
     if not run.passed:
         found = run.diagnosis
-        claim = term(found.kind if found else "failed")
+        claim = kind_title(found.kind) if found else term("failed")
         if found and found.step:
             claim += tr(" at step {step}", step=found.step)
         if found and found.origin_step:
@@ -120,7 +121,7 @@ def story(run: Run) -> Story:
             claim += tr(", ended with {stop_reason}", stop_reason=term(run.stop_reason))
         claims.append((claim, brief(worded(found.evidence if found else run.detail), 300)))
     claims += [
-        (tr('missed "{label}"', label=point.label), brief(worded(point.evidence)))
+        (tr('missed "{label}"', label=point.label), brief(checkpoint_evidence(point)))
         for point in run.missed[:MOST_MISSED]
     ]
     if len(run.missed) > MOST_MISSED:

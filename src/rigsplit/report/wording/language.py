@@ -66,7 +66,7 @@ def later(message: str) -> str:
 
 
 def term(name: str | None) -> str:
-    """Translate one of rigsplit's fixed names, such as a kind of failure or a stop reason."""
+    """Translate one of rigsplit's fixed names, such as a stop reason."""
     return _translations(_language.get()).pgettext("term", name) if name else ""
 
 

@@ -8,10 +8,13 @@ from pydantic_core import to_json
 
 from rigsplit.core.changes import Change, FileChange
 from rigsplit.core.messages import Message
+from rigsplit.core.score import Finding
 from rigsplit.core.task import Task
+from rigsplit.core.text import brief
 from rigsplit.core.trace import ModelCall, Step, Trace, UserTurn
 from rigsplit.report.wording.language import later, plural, term, tr
 from rigsplit.report.wording.numbers import short_cost
+from rigsplit.report.wording.phrases import worded
 
 ABSENT = later("(absent)")
 
@@ -74,6 +77,13 @@ def differences_title(changes: Sequence[Change]) -> str:
         "{differences} from the solution's end state", differences=plural(kept + omitted, "difference")
     )
     return title + (tr(", of which {kept:,} were kept", kept=kept) if omitted else "")
+
+
+def checkpoint_evidence(point: Finding) -> str:
+    """Give the evidence after its steps, for a text that cannot link to them."""
+    steps = brief(", ".join(map(str, point.steps)), 40)
+    where = tr("steps {numbers}", numbers=steps) if point.steps[1:] else tr("step {number}", number=steps)
+    return f"{where}: {worded(point.evidence)}" if steps else worded(point.evidence)
 
 
 def background(task: Task) -> Iterator[tuple[str, str]]:
