@@ -25,6 +25,7 @@ from tests.support.project import sql
 
 # Regexes for the old paths of values that now stand elsewhere in the same record.
 MOVED = [
+    r"^step_records\.note$",  # to `exit_report`, where it said how an outside agent ended
     r"^attempts\.recorded\b",  # to `recording.answers`
     r"\.(files|hidden_files|tests)\..*\.data$",  # to `content`
     r"\.harbor\b",  # to `service` and `check.verifier`
@@ -151,3 +152,10 @@ def test_every_released_stop_reason_is_still_known():
         ),
     }
     assert released <= {reason for kind in get_args(StopReason) for reason in get_args(kind) or [kind]}
+
+
+def test_an_exit_report_leaves_its_steps_note(tmp_path):
+    with Store(path := restore("format-2-varied", tmp_path / "eval.db")) as store:
+        steps = [step for (run,) in sql(path, "SELECT id FROM attempts") for step in store.trace(run).steps]
+    assert any(str(step.exit_report).startswith("the agent exited 1, having printed:\n") for step in steps)
+    assert not any("the agent exited" in step.note for step in steps)

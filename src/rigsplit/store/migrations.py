@@ -7,6 +7,7 @@ JSON, since today's types describe only today's format.
 import base64
 import hashlib
 import json
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -291,7 +292,13 @@ def _reshape_for_format_3(query: Query) -> None:
         for answer in record["recording"]["answers"]:
             answer.pop("response", None)
 
+    def exit_report(step: Json) -> None:
+        """How an outside agent ended stood at the end of its last step's note."""
+        if found := re.search(r"(?:\A|\n\n)(the agent (?:exited|was ended).*)", step.get("note", ""), re.S):
+            step |= {"note": step["note"][: found.start()], "exit_report": found[1]}
+
     _rewrite(query, "specs", spec)
+    _rewrite(query, "step_records", exit_report, holding="the agent ")
     _rewrite(query, "attempts", recording, "spec", holding='"recorded"')
     samples = "the model samples, since "
     for table in ("step_records", "endings", "scores"):
