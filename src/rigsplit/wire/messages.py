@@ -80,7 +80,10 @@ class Entry(NamedTuple):
 
 
 def first_of(record: Json, *names: str) -> Any:
-    return next((record[name] for name in names if record.get(name) is not None), None)
+    for name in names:
+        if (value := record.get(name)) is not None:
+            return value
+    return None
 
 
 def json_object(text: str) -> Json | None:
@@ -113,18 +116,26 @@ def _role(message: Json) -> Any:
 
 def parts_of(message: Json) -> list[Json]:
     """Return all that a message holds as typed parts, as Anthropic's API has them."""
+    return _parts(message, _role(message))
+
+
+def _parts(message: Json, role: str) -> list[Json]:
     if "role" not in message:
         if not message.get("type") or kind_of(message) == "text":
             raise BadMessage("a message has no role")
         return [message]
     content = first_of(message, "content", "parts")
-    if _role(message) == "tool":
+    if role == "tool":
         is_parts = isinstance(content, list) and all(isinstance(one, dict) for one in content)
         if is_parts and content and all(one.get("type") in RESULTS for one in content):
             return list(content)
         return [message | {"type": "tool_result", "content": content}]
     blocks = content if isinstance(content, list) else [content or message.get("refusal")]
-    parts = [{"text": one} if isinstance(one, str) else one for one in blocks if one not in (None, "")]
+    parts = [
+        {"type": "text", "text": one} if isinstance(one, str) else one
+        for one in blocks
+        if one not in (None, "")
+    ]
     if thought := message.get("reasoning_content") or message.get("reasoning"):
         parts.append({"type": "thinking", "thinking": thought})
     for call in message.get("tool_calls") or filter(None, [message.get("function_call")]):
@@ -136,12 +147,7 @@ def parts_of(message: Json) -> list[Json]:
 def read_entries(messages: Iterable[Json], tools: OfferedTools | None = None) -> Iterator[Entry]:
     """Read a history. Each result becomes a message of its own, and the items of one reply become one."""
     for role, fields, parts in _grouped(messages):
-        said = [part for part in parts if kind_of(part) != "result"]
-        beside_results = len(said) < len(parts)
-        if beside_results:
-            yield from (_result(part) for part in parts if kind_of(part) == "result")
-        if said or not beside_results:
-            yield _said(role, fields, said, tools)._replace(beside_results=beside_results)
+        yield from _entries(role, fields, parts, tools)
 
 
 def _grouped(messages: Iterable[Json]) -> Iterator[tuple[Any, Json, list[Json]]]:
@@ -151,7 +157,8 @@ def _grouped(messages: Iterable[Json]) -> Iterator[tuple[Any, Json, list[Json]]]
     for message in messages:
         if message.get("type") == "additional_tools":
             continue
-        role, parts = _role(message), parts_of(message)
+        role = _role(message)
+        parts = _parts(message, role)
         if "role" not in message and kind_of(message) == "unknown":
             pending += parts
             continue
@@ -175,21 +182,26 @@ def _continues(reply: Json, parts: Sequence[Json], message: Json) -> bool:
     return bool(are_items or (parts and all(kind_of(part) == "thought" for part in parts)))
 
 
-def _said(role: Any, fields: Json, parts: list[Json], tools: OfferedTools | None) -> Entry:
-    texts, calls, unknown = [], [], []
+def _entries(role: Any, fields: Json, parts: list[Json], tools: OfferedTools | None) -> Iterator[Entry]:
+    texts, calls, unknown, results = [], [], [], 0
     for part in parts:
         kind = kind_of(part)
         if kind == "text":
             texts.append(part_text(part))
         elif kind == "call":
             calls.append(_call(part, tools))
+        elif kind == "result":
+            results += 1
+            yield _result(part)
         elif kind == "unknown":
             unknown.append(part)
             if role != "assistant":  # A reply's text is only what the model wrote.
                 texts.append(f"[{part.get('type', 'part')}]")
+    if parts and results == len(parts):
+        return
     # A reply may be split in the middle of a sentence, as for a citation.
     content = ("" if role == "assistant" else "\n").join(texts)
-    return Entry(Message(role=role, content=content, calls=tuple(calls)), fields, parts, unknown)
+    yield Entry(Message(role=role, content=content, calls=tuple(calls)), fields, parts, unknown, results > 0)
 
 
 def part_text(part: Json) -> str:
@@ -293,6 +305,9 @@ def results_of(calls: Sequence[ToolCall], later: Iterable[Message]) -> list[Mess
 
 def read_usage(counts: Any, most: float = _MOST_TOKENS) -> Usage:
     """Read the token counts of any API. One that is absent, or over `most`, is 0."""
+
+    if not counts:
+        return Usage()
 
     def count(*paths: str) -> int:
         for path in paths:

@@ -25,6 +25,7 @@ class OfferedTools:
         self.server_tools: list[str] = []  # the names of those among `specs` that only the provider has
         self.untranslatable: list[str] = []  # the types of those that no function can stand for
         self.origins: dict[str, Origin] = {}  # by the function's name
+        self._names: dict[tuple[str, str], str] = {}  # the function's, by the tool's namespace and name
         for tool in tools:
             self._add(tool, "")
 
@@ -41,12 +42,12 @@ class OfferedTools:
             return
         inner = tool.get("function") or tool.get("custom") or tool
         origin = Origin(kind, namespace, inner.get("name") or kind)
-        if origin in self.origins.values():  # A search may find the same tool again.
+        if (namespace, origin.name) in self._names:  # A search may find the same tool again.
             return
         name = origin.name
         if name in self.origins:
             name = f"{namespace or 'functions'}__{name}"
-        self.origins[name] = origin
+        self.origins[name], self._names[namespace, origin.name] = origin, name
         description = inner.get("description") or ""
         self.specs.append(ToolSpec(name=name, description=description, parameters=_schema(kind, inner)))
         # Only the Responses API, which does not nest a definition, is given such calls back in their own form.
@@ -60,10 +61,7 @@ class OfferedTools:
 
     def function_name(self, namespace: str | None, name: str) -> str:
         """Return the name under which the model knows a tool that the agent's history names."""
-        for function, origin in self.origins.items():
-            if (origin.namespace, origin.name) == (namespace or "", name):
-                return function
-        return name
+        return self._names.get((namespace or "", name), name)
 
 
 def lists_tools(item: Json) -> bool:
