@@ -120,6 +120,12 @@ def test_a_reply_with_no_answer_gives_none(text):
     assert answer_in(reply(text), "step") is None
 
 
+@pytest.mark.parametrize("quote", ['{"a": 1,}', "a } b", "他说：“好，可以”"])
+def test_a_repair_changes_no_quote(quote):
+    written = json.dumps(quote, ensure_ascii=False)
+    assert answer_in(reply(f'{{"step"：1, "quote": {written},}}')) == {"step": 1, "quote": quote}
+
+
 @pytest.mark.parametrize("text", ['{"step": 2, "quote": "a"', '"step": 2, "quote": "a"', '{"step": [1, [2]'])
 def test_a_reply_that_was_cut_off_is_not_completed(text):
     assert answer_in(reply(text), "step")

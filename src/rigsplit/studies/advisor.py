@@ -10,7 +10,7 @@ from rigsplit.core.messages import Reply
 from rigsplit.core.task import Task
 from rigsplit.core.text import head_and_tail, map_text, printable
 from rigsplit.core.trace import Call, Step, Trace, UserTurn
-from rigsplit.parsing.arguments import end_of_object, repair
+from rigsplit.parsing.arguments import end_of_object, literal, repair
 
 Json = dict[str, Any]
 DATA_NOTICE = (
@@ -148,10 +148,7 @@ def answer_in(reply: Reply, *keys: str) -> Json | None:
     Nothing is repaired in a reply that was cut off, since it would then pass for whole.
     The last one counts, since the words before it may repeat an object that was planted in the run.
     """
-    text = spoken(reply.message.content)
-    if text.startswith("<think"):  # The reply was cut off before the thinking ended.
-        return None
-    text = text[-_LONGEST_REPLY:]
+    text = spoken(reply.message.content)[-_LONGEST_REPLY:]
     is_whole = reply.finish != "length"
     found = list(_objects(text, repairs=is_whole))
     if is_whole and not found:
@@ -179,9 +176,19 @@ def _objects(text: str, *, repairs: bool) -> Iterator[Json]:
         try:
             value, position = _DECODER.raw_decode(text, start)
         except (ValueError, RecursionError):
-            end = end_of_object(text, start)
-            narrow = _WIDE_MARKS.sub(lambda one: {"，": ",", "：": ":"}.get(one[0], one[0]), text[start:end])
-            value = repair(narrow) if repairs else None
-            position = end if value else start + 1
+            value, length = _repaired(text[start:]) if repairs else (None, 0)
+            position = start + (length if value else 1)
         if value is not None:
             yield value
+
+
+def _repaired(text: str) -> tuple[Json | None, int]:
+    """Return the object with which the text starts, and its length."""
+    text = _WIDE_MARKS.sub(lambda found: found[1] or _narrow(found[0]), text)
+    text = text[: end_of_object(text, 0)]
+    value = literal(text)  # This keeps every string as it is, which json-repair does not promise.
+    return value if isinstance(value, dict) else repair(text), len(text)
+
+
+def _narrow(token: str) -> str:
+    return {"，": ",", "：": ":"}.get(token) or f'"{token[1:-1]}"'
