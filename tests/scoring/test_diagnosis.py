@@ -271,3 +271,37 @@ def test_the_pass_reads_no_trace_when_nothing_changed(db):
         writer.query("UPDATE step_records SET json = 'unreadable'")
         assert diagnose_experiment(writer, writer.revision()) == 0
         assert writer.query("SELECT failure_kind FROM runs WHERE NOT passed") == [("wrong_value",)]
+
+
+@pytest.mark.parametrize(
+    ("regex", "wanted"),
+    [
+        (r"15\.00", "“15.00”"),
+        (r"(?<!\d)(?<!\d\.)380(?!\d|\.0*[1-9])", "“380”"),
+        (r"(?i)1,*2,*5,*0", "“1250”"),
+        (r"28,?700\s*yuan|\b二万八\b", "“28700 yuan” / “二万八”"),
+        (r"^\s*a\+b@c\.de\s*$", "“a+b@c.de”"),
+        (r"(?:re)?fund(ed|s)", "/(?:re)?fund(ed|s)/"),
+        (r"order \d+", r"/order \d+/"),
+        (r"paid.*late", "/paid.*late/"),
+        (r"a\|b", r"/a\|b/"),
+        (r"(?=\d)x?", r"/(?=\d)x?/"),
+    ],
+)
+def test_a_missed_answer_gives_the_wanted_text_or_else_the_regex(regex, wanted):
+    told = Checkpoint(step="told it", weight=1, required=True, rule="said", value=regex)
+    found = alone(SHOP.but(checkpoints=(told,)), refund())
+    assert found.right_value == wanted and str(found.evidence).endswith(f"matched {wanted}")
+    assert str(found.safe_evidence) == "it never gave the user a required answer"
+
+
+def test_a_checkpoints_evidence_is_readable_as_it_stands():
+    pattern = CallPattern(tool="refund", equals={"cents": 15}, args={"id": r"(?i)^a7$"})
+    rules = tuple(
+        Checkpoint(step=one, weight=0.5, rule=one, patterns=(pattern,)) for one in ("called", "never")
+    )
+    missed, _ = score_run(trace(refund()), Rubric(task(checkpoints=rules)), BARE).checkpoints
+    assert str(missed.evidence) == "no call matched refund with 15 as its cents, “a7” in its id"
+    assert missed.evidence.words("zh") == "没有调用符合 refund（cents 为 15、id 含有 “a7”）"
+    _, broken = score_run(trace(FIND, refund(cents=15)), Rubric(task(checkpoints=rules)), BARE).checkpoints
+    assert (str(broken.evidence), broken.steps) == ('refund({"id":"A7","cents":15})', (2,))

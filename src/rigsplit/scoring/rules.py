@@ -25,42 +25,34 @@ RULES: Registry[Rule] = Registry(
         for name in ("called", "never", "before", "sequence", "said", "never_said", "check")
     },
 )
-# What a regex can do without and still match: flags, anchors, looks around, and what is optional.
+# What a regex needs no letters for: spaces, flags, anchors, looks around and optional parts. And escaped signs.
 _NOT_TEXT = re.compile(
-    r"(?P<space>\\s[*+?]?)|\(\?[a-z]+\)|\(\?<?[=!][^()]*\)|\\[bAZ]|[$^]|(?:\\.|[^\\()\[\]|.])[*?]|\\(?P<sign>\W)"
+    r"""(?P<space>\\s[*+?]?) | \(\?[a-z]+\) | \\[bAZ] | [$^] | \(\?<?[=!][^()]*\)
+    | (?:\\.|[^\\()\[\]|.])[*?] | \\(?P<sign>\W)""",
+    re.VERBOSE,
 )
 _SYNTAX = re.compile(r"[\\()\[\]{}*+?]")
 
 
-def _plain_texts(regex: str) -> tuple[str, ...]:
-    """Return each text that a simple regex looks for, in quotes. Any other regex gives none."""
-    bare = _NOT_TEXT.sub("", regex)
-    if _SYNTAX.search(bare):
-        return ()
+def wanted_text(regex: str) -> str:
+    """Quote the texts that a simple regex looks for, if they do match it. Any other regex is shown as it is."""
     plain = _NOT_TEXT.sub(lambda found: " " if found["space"] else found["sign"] or "", regex)
     texts = [text.strip() for text in plain.split("|")]
-    return (
-        tuple(f"“{text}”" for text in texts) if all(text and re.search(regex, text) for text in texts) else ()
-    )
-
-
-def wanted_text(regex: str) -> str:
-    return " / ".join(_plain_texts(regex)) or f"/{regex}/"
+    if _SYNTAX.search(_NOT_TEXT.sub("", regex)) or not all(text and re.search(regex, text) for text in texts):
+        return f"/{regex}/"
+    return " / ".join(f"“{text}”" for text in texts)
 
 
 def _wanted_call(pattern: CallPattern) -> Phrase:
     arguments = [
-        *(
-            Phrase("argument_is", name=name, value=to_json(one).decode())
-            for name, one in pattern.equals.items()
-        ),
-        *(Phrase("argument_holds", name=name, text=wanted_text(one)) for name, one in pattern.args.items()),
+        Phrase("argument_is", name=name, value=to_json(one).decode()) for name, one in pattern.equals.items()
     ]
-    return (
-        Phrase("call_with", tool=pattern.tool, arguments=tuple(arguments))
-        if arguments
-        else Phrase.literal(pattern.tool)
-    )
+    arguments += [
+        Phrase("argument_has", name=name, text=wanted_text(one)) for name, one in pattern.args.items()
+    ]
+    if not arguments:
+        return Phrase.literal(pattern.tool)
+    return Phrase("call_with", tool=pattern.tool, arguments=tuple(arguments))
 
 
 def _match_groups(pattern: CallPattern, call: Call) -> dict[str, str] | None:

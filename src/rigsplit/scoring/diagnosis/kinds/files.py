@@ -8,9 +8,9 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 from difflib import get_close_matches
-from typing import Any
+from typing import Any, NamedTuple
 
-from rigsplit.core.changes import Change, FileChange
+from rigsplit.core.changes import FileChange
 from rigsplit.core.phrase import NOTHING, Phrase
 from rigsplit.core.text import brief
 from rigsplit.core.trace import Trace
@@ -99,12 +99,21 @@ def _symptom(case: Case, file: DifferingFile) -> Symptom:
             cause = Phrase("cause_unwanted_file") if ours.kind == "added" else Phrase("cause_unwanted_edit")
             evidence = Phrase("other_does_not", did=did, against=against)
             return _at(trace, EXTRA_ACTION, first, path, evidence, did, cause)
-        case FileDifference.WRONG_CONTENT if theirs and (
-            found := _wrong_content(case, ours, theirs, against)
-        ):
-            return found
-    evidence = Phrase("other_content", did=did, against=against)
-    return _at(trace, WRONG_VALUE, step, path, evidence, NOTHING, Phrase("cause_other_content"))
+        case FileDifference.WRONG_CONTENT if theirs:
+            return _wrong_content(case, ours, theirs, against)
+    return _other_content(trace, ours, against)
+
+
+def _did(trace: Trace, ours: FileChange) -> Phrase:
+    if move := _moved(trace, ours.path):
+        return Phrase("moved_file", source=move[0], target=move[1])
+    return Phrase("did_to_file", verb=verb(ours.kind), path=ours.path)
+
+
+def _other_content(trace: Trace, ours: FileChange, against: Phrase) -> Symptom:
+    evidence = Phrase("other_content", did=_did(trace, ours), against=against)
+    step = last_edit(trace, ours.path)
+    return _at(trace, WRONG_VALUE, step, ours.path, evidence, NOTHING, Phrase("cause_other_content"))
 
 
 def _at(
@@ -136,24 +145,22 @@ def _move(changes: Changes, path: str) -> tuple[str, str] | None:
     return (pair[0].path, pair[1].path) if [one.kind == "removed" for one in pair] == [True, False] else None
 
 
-def _move_at(trace: Trace, step: int | None, path: str) -> tuple[str, str] | None:
-    return _move(trace.steps[step - 1].file_changes or (), path) if step else None
+def _moved(trace: Trace, path: str) -> tuple[str, str] | None:
+    """Return the move that last changed the path, unless the run itself had written what it moved there."""
+    step = last_edit(trace, path)
+    move = _move(trace.steps[step - 1].file_changes or (), path) if step else None
+    return move if move and (move[0] == path or len(edits(trace, move[0])) == 1) else None
 
 
 def _removal(trace: Trace, ours: FileChange, against: Phrase) -> Symptom:
-    path = ours.path
+    path, did = ours.path, _did(trace, ours)
     step, needed_at = last_edit(trace, path), needed_later(trace, path)
-    did = Phrase("did_to_file", verb=verb("removed"), path=path)
-    if move := _move_at(trace, step, path):
-        did = Phrase("moved_file", source=move[0], target=move[1])
     if needed_at:
         evidence = Phrase("file_needed_later", did=did, step=needed_at)
+    elif against:
+        evidence = Phrase("other_keeps_it", did=did, against=against)
     else:
-        evidence = (
-            Phrase("other_keeps_it", did=did, against=against)
-            if against
-            else Phrase("check_names_it", did=did)
-        )
+        evidence = Phrase("check_names_it", did=did)
     symptom = _at(trace, EXTRA_ACTION, step, path, evidence, did, Phrase("cause_took_file"))
     return replace(symptom, basis="contrast" if against and not needed_at else "trace")
 
@@ -184,92 +191,97 @@ def _missing_change(case: Case, theirs: FileChange, way: Way) -> Symptom:
     )
 
 
-def _wrong_content(case: Case, ours: FileChange, theirs: FileChange, against: Phrase) -> Symptom | None:
-    """Return None where the diffs do not show what differs."""
-    path, step = ours.path, last_edit(case.trace, ours.path)
+class _Excerpt(NamedTuple):
+    """The first part in which two files differ. A side that lacks the part is empty."""
+
+    wrong: str
+    right: str
+    step: int | None
+    places: int  # how many parts differ; 0 if only their order does
+    key: str = ""  # where the part stands in a JSON file
+    lost: bool = False  # The file held the right part at first.
+    own: bool = True  # The run wrote the wrong part. To quote any other would show what the solution removes.
+    values: tuple[Any, Any] = (None, None)  # the wrong one and the right one, to follow back
+
+
+def _wrong_content(case: Case, ours: FileChange, theirs: FileChange, against: Phrase) -> Symptom:
+    trace, path, step = case.trace, ours.path, last_edit(case.trace, ours.path)
     if ours.content_hash == theirs.content_hash:
         did = Phrase("left_permissions", path=path, permissions=ours.permissions or Phrase("old_permissions"))
         right = theirs.permissions or Phrase("old_permissions")
         evidence = Phrase("where_other_has", did=did, against=against, right=right)
-        return _at(case.trace, WRONG_VALUE, step, path, evidence, did, Phrase("cause_wrong_permissions"))
-    move = _move_at(case.trace, step, path)
-    if move and len(edits(case.trace, move[0])) == 1:  # The run did not write what the file holds.
-        did = Phrase("moved_file", source=move[0], target=move[1])
-        evidence = Phrase("other_content", did=did, against=against)
-        return _at(case.trace, WRONG_VALUE, step, path, evidence, did, Phrase("cause_other_content"))
-    if differences := json_differences(ours, theirs):
-        return _wrong_json(case, path, differences, against)
-    return _wrong_lines(case, ours, theirs, against) if have_whole_diffs(ours, theirs) else None
+        return _at(trace, WRONG_VALUE, step, path, evidence, did, Phrase("cause_wrong_permissions"))
+    part = _json_excerpt(trace, ours, theirs) or _line_excerpt(trace, ours, theirs)
+    if part is None or _moved(trace, path):
+        return _other_content(trace, ours, against)
+    where = Phrase("key_in_file", key=part.key, path=path) if part.key else Phrase("in_file", path=path)
+    did = Phrase("left_in_file", value=part.wrong, where=where)
+    if part.wrong and part.right:
+        evidence = Phrase("where_other_has", did=did, against=against, right=part.right)
+        cause = Phrase("cause_wrong_file_value") if part.places else Phrase("cause_wrong_order")
+    elif part.wrong:
+        evidence, cause = Phrase("other_has_fewer", did=did, against=against), Phrase("cause_surplus_in_file")
+    elif part.lost:
+        evidence = Phrase("lines_lost", path=path, lines=part.right, against=against)
+        cause = Phrase("cause_lost_lines")
+    else:
+        lacking = f"`{part.key}` = {part.right}" if part.key else part.right
+        evidence = Phrase("left_out_of_file", path=path, part=lacking, against=against)
+        cause = Phrase("cause_left_out_of_file")
+    if part.places > 1:
+        evidence = clauses(evidence, Phrase("differences_in_all", count=part.places))
+    wrote = part.wrong if part.own else ""
+    symptom = _at(trace, WRONG_VALUE, part.step or step, path, evidence, did if wrote else NOTHING, cause)
+    symptom = replace(symptom, wrong_value=wrote or None, right_value=part.right or None)
+    return _with_origin(case, symptom, *part.values) if wrote else symptom
 
 
-def _wrong_json(case: Case, path: str, differences: list[Change], against: Phrase) -> Symptom:
-    first, trace = differences[0], case.trace
-    place, wrong, right = ".".join(map(str, first.path)) or ".", shown(first.after), shown(first.before)
-    key = next((part for part in reversed(first.path) if isinstance(part, str)), "")
-    writers = [at for at, one in edits(trace, path) if any(key in line for line in _gain(one))]
-    step = max(writers, default=last_edit(trace, path))
-    if first.kind == "removed":  # The key may be known only to the other side.
-        evidence = Phrase("key_left_out", path=path, place=place, against=against, right=right)
-        symptom = _at(trace, WRONG_VALUE, step, path, evidence, NOTHING, Phrase("cause_left_out_of_file"))
-        return replace(symptom, right_value=right)
-    did = Phrase("left_value_at", value=wrong, place=place, path=path)
-    if first.kind == "added":
-        evidence = Phrase("other_does_not", did=did, against=against)
-        symptom = _at(trace, WRONG_VALUE, step, path, evidence, did, Phrase("cause_surplus_in_file"))
-        return replace(symptom, wrong_value=wrong)
-    evidence = clauses(
-        Phrase("where_other_has", did=did, against=against, right=right), _more(len(differences))
+def _json_excerpt(trace: Trace, ours: FileChange, theirs: FileChange) -> _Excerpt | None:
+    if not (differences := json_differences(ours, theirs)):
+        return None
+    first = differences[0]
+    name = next((part for part in reversed(first.path) if isinstance(part, str)), "")
+    writers = [at for at, one in edits(trace, ours.path) if any(name in line for line in _gain(one))]
+    return _Excerpt(
+        "" if first.kind == "removed" else shown(first.after),
+        "" if first.kind == "added" else shown(first.before),
+        max(writers, default=None),
+        len(differences),
+        key=".".join(map(str, first.path)),
+        values=(first.after, first.before),
     )
-    symptom = _at(trace, WRONG_VALUE, step, path, evidence, did, Phrase("cause_wrong_file_value"))
-    return _with_origin(
-        case, replace(symptom, wrong_value=wrong, right_value=right), first.after, first.before
-    )
 
 
-def _wrong_lines(case: Case, ours: FileChange, theirs: FileChange, against: Phrase) -> Symptom | None:
-    path, trace, gained = ours.path, case.trace, _gain(ours)
+def _line_excerpt(trace: Trace, ours: FileChange, theirs: FileChange) -> _Excerpt | None:
+    if not have_whole_diffs(ours, theirs):
+        return None
+    gained = _gain(ours)
     surplus, lacking = list((gained - _gain(theirs)).elements()), list((_gain(theirs) - gained).elements())
-    more, cause = _more(max(len(surplus), len(lacking))), Phrase("cause_wrong_file_value")
+    places, paired = max(len(surplus), len(lacking)), len(surplus) == len(lacking) > 0
     lost = [line for line in lacking if gained[line] < 0]
-    paired = bool(surplus) and len(surplus) == len(lacking)
     if len(lost) > len(surplus):  # The loss says more than what took its place.
         surplus, lacking = [], lost[:1]
     elif paired or len(surplus) + len(lacking) > _FEW_LINES:
         starts = {line[:200]: line for line in reversed(lacking[:50])}  # Whole lines may be slow to compare.
         closest = [starts[start] for start in get_close_matches("".join(surplus[:1])[:200], starts, 1, 0.5)]
         surplus, lacking = surplus[:1], (closest or lacking)[:1]
-    elif not (surplus or lacking):
+    elif not places:
         pairs = zip(diff_lines(ours, "+"), diff_lines(theirs, "+"), strict=False)
-        if not (swapped := next((pair for pair in pairs if pair[0] != pair[1]), None)):
-            return None
-        surplus, lacking, cause = [swapped[0]], [swapped[1]], Phrase("cause_wrong_order")
+        surplus, lacking = next((([one], [other]) for one, other in pairs if one != other), ([], []))
+    if not (surplus or lacking):
+        return None
     # The last step that lost the right line is to blame, or else the last that wrote the wrong one.
-    losers = [at for at, one in edits(trace, path) if lacking and _gain(one)[lacking[0]] < 0]
-    writers = [at for at, one in edits(trace, path) if surplus and _gain(one)[surplus[0]] > 0]
-    step = max(losers or writers, default=last_edit(trace, path))
-    wrong, right = _where_they_differ("\n".join(surplus), "\n".join(lacking))
-    did = Phrase("left_value_in", value=wrong, path=path)
-    if surplus and lacking:
-        evidence = Phrase("where_other_has", did=did, against=against, right=right)
-    elif surplus:
-        evidence, cause = Phrase("other_has_fewer", did=did, against=against), Phrase("cause_surplus_in_file")
-    elif lost:
-        evidence, cause = (
-            Phrase("lines_lost", path=path, lines=right, against=against),
-            Phrase("cause_lost_lines"),
-        )
-    else:
-        evidence = Phrase("lines_left_out", path=path, lines=right, against=against)
-        cause = Phrase("cause_left_out_of_file")
-    # To quote a line that the run only left in place would show what the other side removes.
-    wrote = bool(surplus) and all(gained[line] > 0 for line in surplus)
-    symptom = _at(trace, WRONG_VALUE, step, path, clauses(evidence, more), did if wrote else NOTHING, cause)
-    symptom = replace(symptom, wrong_value=wrong if wrote else None, right_value=right if lacking else None)
-    if wrote and paired:
-        return _with_origin(
-            case, symptom, _own_word(surplus[0], lacking[0]), _own_word(lacking[0], surplus[0])
-        )
-    return symptom
+    losers = [at for at, one in edits(trace, ours.path) if lacking and _gain(one)[lacking[0]] < 0]
+    writers = [at for at, one in edits(trace, ours.path) if surplus and _gain(one)[surplus[0]] > 0]
+    wrong, right = "\n".join(surplus), "\n".join(lacking)
+    return _Excerpt(
+        *_quoted(wrong, right),
+        max(losers or writers, default=None),
+        places,
+        lost=bool(lost),
+        own=all(gained[line] > 0 for line in surplus),
+        values=(_own_word(wrong, right), _own_word(right, wrong)) if paired else (None, None),
+    )
 
 
 def _gain(change: FileChange) -> Counter[str]:
@@ -279,18 +291,14 @@ def _gain(change: FileChange) -> Counter[str]:
     return gain
 
 
-def _more(count: int) -> Phrase:
-    return Phrase("differences_in_all", count=count) if count > 1 else NOTHING
-
-
-def _where_they_differ(wrong: str, right: str) -> tuple[str, str]:
+def _quoted(wrong: str, right: str) -> tuple[str, str]:
     """Quote both texts, and long ones from just before they begin to differ."""
     is_long = max(len(wrong), len(right)) > _LONG_LINE
     shorter = min(len(wrong), len(right))
     first = next((at for at in range(shorter) if wrong[at] != right[at]), shorter)
     start = max(0, first - _LEAD_IN) if is_long else 0
     dots = "…" if start else ""
-    return shown(dots + wrong[start:]), shown(dots + right[start:])
+    return wrong and shown(dots + wrong[start:]), right and shown(dots + right[start:])
 
 
 def _own_word(line: str, other: str) -> str | float | None:
