@@ -11,7 +11,7 @@ from pathlib import Path
 import rigsplit
 from rigsplit.core.phrase import catalogue
 from rigsplit.scoring.diagnosis import KINDS, kind_named
-from tests.support.endpoint import Endpoint, say, script
+from tests.support.endpoint import Endpoint, call, say, script
 
 SOURCE = Path(rigsplit.__file__).parent
 NEW_FILE = """
@@ -41,7 +41,7 @@ import rigsplit
 from rigsplit.report import render
 from rigsplit.studies.explain.questions import question
 
-results = rigsplit.run(sys.argv[1], db=sys.argv[2])
+results = rigsplit.run_experiment(rigsplit.load_experiment(sys.argv[1]), sys.argv[2])
 pages = {one: render(results, "html", language=one) for one in ("en", "zh")}
 [run] = json.loads(render(results, "json"))["runs"]
 print(json.dumps({"diagnosis": run["diagnosis"], "asked": question("", True)[-1].content, **pages}))
@@ -60,8 +60,8 @@ def test_a_new_kind_is_one_file_and_one_line(project, tmp_path):
 
     project.task()
     with Endpoint(script(say("DONE!"))) as endpoint:
-        config = project.config(models=[{"name": "m", "base_url": endpoint.url}], scaffolds=["bare"])
-        command = [sys.executable, "-c", USE, config, project.db]
+        project.configure(endpoint, scaffolds=["bare"])
+        command = [sys.executable, "-c", USE, project.config, project.db]
         printed = subprocess.check_output(command, env=os.environ | {"PYTHONPATH": str(copy.parent)})
 
     shown = json.loads(printed)
@@ -96,3 +96,18 @@ def test_each_cause_fits_one_run_and_many():
 def test_a_kind_of_another_release_blames_nobody():
     kind = kind_named("gone")
     assert (str(kind.title), str(kind.cause), kind.points_at) == ("gone", "failed with `gone`", "unknown")
+
+
+def test_the_right_content_that_was_refused_under_another_path_is_a_wrong_action(project):
+    check = "test -f port.txt || { echo FAIL: port.txt; exit 1; }"
+    scripts = {"setup.sh": "mkdir conf", "solution.sh": "echo 8080 > port.txt"}
+    project.task(check=check, scripts=scripts, tools=["bash", "write_file"])
+    moves = script(call("write_file", path="conf", content="8080\n"), say("Done."))
+    found = project.once(moves, "bare")[0].diagnosis
+    assert (found.kind, found.step, found.wrong_value, found.right_value) == (
+        "wrong_action",
+        1,
+        "conf",
+        "port.txt",
+    )
+    assert "port.txt" in str(found.evidence) and "port.txt" not in str(found.safe_evidence)

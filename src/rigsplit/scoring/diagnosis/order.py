@@ -37,6 +37,7 @@ _SIGNS = (
     # Trouble on the way.
     [
         "replies.bad_replies",
+        "files.refused_paths",
         "errors.unrepaired_failures",
         "work.repeats",
         "files.harmed_files",

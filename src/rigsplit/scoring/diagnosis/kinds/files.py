@@ -60,6 +60,36 @@ def missing_changes(clues: Clues) -> Iterator[Symptom]:
     return (_symptom(clues.case, one) for one in sure)
 
 
+def refused_paths(clues: Clues) -> Iterator[Symptom]:
+    """Yield a last try to write a missing file's content, where it failed under another path."""
+    tries = [
+        (at, call) for at, call in clues.case.trace.calls() if call.tool == "write_file" and not call.invalid
+    ]
+    for file in (one for one in clues.files if one.sure and one.ours is None):
+        theirs = change_of(file.way.changes, file.path)
+        for step, call in reversed(tries):
+            path, content = str(call.args.get("path")), str(call.args.get("content"))
+            if call.succeeded or not (call.result and theirs):
+                continue
+            if names(path, file.path):
+                break
+            if content.split() and content.split() == " ".join(diff_lines(theirs, "+")).split():
+                did = Phrase("tried_to_write", path=path, error=brief(call.result.error or call.shown))
+                evidence = Phrase("file_belongs_at", did=did, against=file.way.name, path=file.path)
+                safe, cause = Phrase("which_is_wrong", did=did), Phrase("cause_tried_wrong_path")
+                yield Symptom(
+                    WRONG_ACTION,
+                    step,
+                    evidence,
+                    cause,
+                    safe,
+                    "contrast",
+                    wrong_value=path,
+                    right_value=file.path,
+                )
+                break
+
+
 def leads(clues: Clues) -> Iterator[Symptom]:
     """Yield the differences that may be harmless."""
     found = [(one.difference, _symptom(clues.case, one)) for one in clues.files if not one.sure]
