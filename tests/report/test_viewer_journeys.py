@@ -275,7 +275,7 @@ async def test_evidence_and_results_are_readable(page, ids):
     await expect(page.locator(".point p")).to_have_text(
         [
             'step 2: read_file({"path":"record.json"})',
-            "no call matched bash with the rule's pattern in its command",
+            r"no call matched bash with /\brm\s+-[a-z]*r/ in its command",
         ]
     )
     await expect(page.locator("#step-2 .call > pre").last).to_contain_text(RECORD)
