@@ -24,9 +24,8 @@ _MOST_ITEMS = 20  # in a list within a run that does not fit
 _LONGEST_REPLY = 50_000
 _MOST_STARTS = 100
 _KEY = r'"\w+" *:'
-_WIDE_MARKS = re.compile(
-    r""""(?:[^"\\]|\\.)*"|“[^”]*”|[，：]"""
-)  # Strings match too, so that they stay whole.
+# Plain strings match too, in the group, so that the marks inside them stay.
+_WIDE_MARKS = re.compile(r"""("(?:[^"\\]|\\.)*"|'[^']*')|“[^”]*”|[，：]""")
 _DECODER = json.JSONDecoder(strict=False)
 
 
