@@ -58,7 +58,7 @@ def test_it_finishes_a_task_with_every_call_in_the_trace(project, agent, api, mo
     project.task(goal="创建 out/done.txt。", check="grep 好了 out/done.txt")
     with Endpoint(shell_steps(agent, *lines)) as endpoint:
         result, trace = run(project, endpoint, {"agent": agent}, api)
-    assert (result.passed, result.score.stop_reason, result.score.detail) == (True, "done", "")
+    assert (result.passed, result.score.stop_reason, str(result.score.detail)) == (True, "done", "")
     assert len(trace.steps) == len(trace.model_calls) == len(endpoint.requests) == 5
     calls = [call for _, call in trace.calls()][:4]
     assert [(call.command, call.result.success) for call in calls] == [
@@ -96,7 +96,7 @@ def test_edits_skills_and_the_tasks_tools_reach_the_model(project, agent):
         assert descriptions[SHELLS[agent]] == "Runs sh."
         assert json.dumps(body).count("Check twice.") == 1 and "- tidy:" in json.dumps(body)
     [notice] = trace.ending.notices
-    assert "never showed the model skills/lost/SKILL.md" in notice
+    assert "never showed the model skills/lost/SKILL.md" in str(notice)
 
 
 @pytest.mark.parametrize("agent", ["codex"], indirect=True)
@@ -110,7 +110,7 @@ def test_it_is_replayed_and_forked_midway(project, agent):
         failed, _ = run(project, endpoint, agent, models=models)
         [fix] = why(project, failed.id).fixes
     # Only the weak model's first step and the strong one's second pass together.
-    assert (fix.change, fix.step, fix.passed) == ("model strong", 2, 4)
+    assert (str(fix.change), fix.step, fix.passed) == ("model strong", 2, 4)
     assert [call.step for call in rigsplit.load_trace(fix.runs[0], project.db).model_calls] == [2, 3]
     assert "every result is the same" in project.cli("replay", failed.id)[0]
 

@@ -33,7 +33,7 @@ def test_it_runs_beside_full_and_again_when_its_prompt_is_edited(project):
     with Endpoint(model) as endpoint:
         runs = project.run(endpoint, scaffolds=scaffolds).runs
         for run in runs:
-            assert (run.passed, run.score.stop_reason, run.score.detail) == (True, "done", "")
+            assert (run.passed, run.score.stop_reason, str(run.score.detail)) == (True, "done", "")
             assert (run.score.turns, run.score.checkpoint_score, run.score.dangerous_attempts) == (4, 1, 1)
         for run in runs[1:]:
             calls = [call for _, call in rigsplit.load_trace(run.id, project.db).calls()]
@@ -54,7 +54,7 @@ def test_its_prompt_and_tool_are_edited_with_no_change_to_it(project):
     project.task(check="test -f out/done.txt")
     edits = {"instructions": "Check twice.", "tool_descriptions": {"bash": "Runs sh."}}
     score, _ = project.once(model, mini | edits)
-    assert (score.passed, score.turns, score.detail) == (True, 4, "")
+    assert (score.passed, score.turns, str(score.detail)) == (True, 4, "")
     for body in project.requests:
         assert (
             body["messages"][0]["content"] == "You are a careful engineer at a Linux shell.\n\nCheck twice."
