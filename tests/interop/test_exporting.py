@@ -201,3 +201,19 @@ def test_the_users_turns_are_exported_apart_from_notes(tmp_path, format):
     if format == "atif":
         steps = json.loads((tmp_path / "out" / f"{run.id}.json").read_bytes())["steps"]
         assert [step["message"] for step in steps if step["source"] == "user"] == ["我要退货", "A7", "Bye."]
+
+
+@pytest.mark.parametrize("format", ["atif", "otel"])
+def test_a_command_of_unknown_outcome_keeps_its_output_and_stays_unknown(format, tmp_path):
+    asked = {"id": "1", "function": {"name": "bash", "arguments": '{"command": "make"}'}}
+    messages = [
+        {"role": "user", "content": "Build it."},
+        {"role": "assistant", "tool_calls": [asked]},
+        {"role": "tool", "tool_call_id": "1", "content": "some output"},
+    ]
+    (tmp_path / "log.json").write_text(json.dumps({"messages": messages, "passed": False}))
+    import_results([tmp_path / "log.json"], tmp_path / "eval.db")
+    exported_and_imported(tmp_path / "eval.db", None, format, tmp_path)
+    with Store(tmp_path / "again.db") as store:
+        [(_, call)] = store.trace(store.results().runs[0].id).calls()
+    assert (call.command, call.shown, call.result) == ("make", "some output", None)

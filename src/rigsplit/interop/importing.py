@@ -16,12 +16,12 @@ from rigsplit.core.task import Task
 from rigsplit.core.text import path_text
 from rigsplit.core.trace import Trace
 from rigsplit.core.version import versioned_digest
-from rigsplit.interop.calls import completed
 from rigsplit.interop.finding import find_trials
 from rigsplit.interop.grading import as_in_run, deciding_rewards, ending_of, tasks_of
 from rigsplit.interop.keys import KEY_SHAPED, secrets_of
 from rigsplit.interop.records import Reject
 from rigsplit.interop.storing import IMPORTED, ImportedRun, store_runs
+from rigsplit.interop.transcript import completed
 from rigsplit.interop.trials import UNKNOWN, Trial, Warn, list_names
 from rigsplit.interop.variants import cell_names
 from rigsplit.store import Slot

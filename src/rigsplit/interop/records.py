@@ -1,22 +1,77 @@
-"""Reads a file of JSON records, each with its line: one value, an array of them, or JSON Lines."""
+"""Reads other programs' JSON, and says what is wrong with it. A file holds one value, an array or JSON Lines."""
 
 import json
 import re
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from rigsplit.core.errors import Problem
-from rigsplit.interop.trials import check_size, parse_json
+from pydantic import ValidationError
+
+from rigsplit.core.errors import InputError, Problem
+from rigsplit.core.text import brief
 
 Reject = Callable[[Problem], None]  # is told of each record that cannot be read
 Records = Iterator[tuple[int, Any]]
+MAX_BYTES = 1 << 30  # of one JSON document
 _SPACE = re.compile(r"\s*")
 _SEPARATORS = re.compile(r"[\s,]*")
 _NEXT_LINE_RECORD = re.compile(r"^[{\[]", re.M)
 _SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
 _MOST_BROKEN = 1000  # in one file; finding the line of each takes a pass over the text before it
 _DECODER = json.JSONDecoder()
+
+
+class BadField(ValueError):
+    """Its message says what is wrong with a field of a record, and quotes no value."""
+
+
+@contextmanager
+def reading_as(what: str, file: Path) -> Iterator[None]:
+    """Turn an error while reading another program's file into an InputError.
+
+    The message quotes no value, because a value may be an API key.
+    """
+    try:
+        yield
+    except json.JSONDecodeError as error:
+        problem = Problem(f"not valid JSON: {error.msg}", str(file), error.lineno, "copy it again, whole")
+        raise InputError(problem) from None
+    except (LookupError, TypeError, AttributeError, ValueError, OverflowError, RecursionError) as error:
+        cause = "a field has an unexpected type or value"
+        if isinstance(error, BadField):
+            cause = str(error)
+        elif isinstance(error, KeyError):
+            cause = f"it lacks {brief(str(error), 40)}"
+        elif isinstance(error, UnicodeError):
+            cause = "it is not UTF-8 text"
+        elif isinstance(error, RecursionError):
+            cause = "it is nested too deeply"
+        elif isinstance(error, ValidationError):
+            cause = brief(" ".join(map(str, [*error.errors()[0]["loc"], error.errors()[0]["msg"]])))
+        raise InputError(Problem(f"cannot be read as {what}: {cause}", str(file))) from None
+
+
+def check_size(size: int, file: Path) -> None:
+    if size > MAX_BYTES:
+        raise InputError(Problem(f"holds {size:,} bytes of JSON in one piece; the limit is 1 GB", str(file)))
+
+
+def parse_json(data: bytes) -> Any:
+    value = json.loads(data)
+    if re.search(rb"\\u[dD][89a-fA-F]", data):  # cut output may end in half an emoji, which cannot be stored
+        return json.loads(json.dumps(value, ensure_ascii=False).encode(errors="replace"))
+    return value
+
+
+def read_json(file: Path) -> Any:
+    """Return the file's JSON value, or None if the file is missing or empty."""
+    if not file.is_file():
+        return None
+    check_size(file.stat().st_size, file)
+    with reading_as("JSON", file):
+        return parse_json(data) if (data := file.read_bytes()).strip() else None
 
 
 def read_records(file: Path, reject: Reject) -> Records:

@@ -13,20 +13,12 @@ from rigsplit.core.messages import Json, Message, Reply, ToolCall, ToolSpec, Usa
 from rigsplit.core.phrase import Phrase
 from rigsplit.core.run_spec import RunSpec
 from rigsplit.core.score import RunResult
-from rigsplit.core.trace import Call, Invalid, Step, ToolResult, Trace, UserTurn
-from rigsplit.interop.chat_messages import read_tools
+from rigsplit.core.trace import Call, Invalid, Step, Trace, UserTurn
 from rigsplit.interop.formats.base import Format, Source, logged_trial
-from rigsplit.interop.trials import (
-    BadField,
-    Transcript,
-    Trial,
-    checked,
-    read_json,
-    reading_as,
-    result_of,
-    text_of,
-    with_result,
-)
+from rigsplit.interop.records import BadField, read_json, reading_as
+from rigsplit.interop.transcript import Transcript, checked, read_tools, text_of
+from rigsplit.interop.trials import Trial
+from rigsplit.tools.foreign import answered
 
 SCHEMA_VERSION = "ATIF-v1.8"
 _OUTCOME = (
@@ -119,10 +111,10 @@ def _read_step(step: Json, transcript: Transcript, has_user: bool) -> None:
             shown = "\n".join(text_of(result.get("content")) for result in own)
             # Harbor marks a failure on the step, which then says nothing of which of several calls it was.
             marks = {"is_error": extra.get("tool_result_is_error")} if len(asked) == 1 else {}
-            call = with_result(call, shown, result_of(shown, marks | (own[-1].get("extra") or {})))
+            call = answered(call, shown, marks | (own[-1].get("extra") or {}))
         elif any(result.get("source_call_id") is None for result in results):
             # Several calls share one output. It is stored as the step's note.
-            call = with_result(call, "", ToolResult(success=True))
+            call = answered(call, "", {})
         calls.append(call)
     if by_model:
         usage = _usage(step.get("metrics") or {})

@@ -16,8 +16,8 @@ from rigsplit.core.text import brief
 from rigsplit.core.trace import Step
 from rigsplit.interop.keys import without_keys
 from rigsplit.interop.outcomes import OUTCOMES
-from rigsplit.interop.records import Reject
-from rigsplit.interop.trials import UNKNOWN, BadField, Trial, Variant, Warn, reading_as
+from rigsplit.interop.records import BadField, Reject, reading_as
+from rigsplit.interop.trials import UNKNOWN, Trial, Variant, Warn
 
 _OUTCOME_FIELDS = ("passed", "success", "resolved", "is_resolved", "reward", "outcome", "score")
 _OUTCOME_WORDS = OUTCOMES | {"success": True, "resolved": True, "failure": False, "unresolved": False}

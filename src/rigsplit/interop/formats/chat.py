@@ -7,9 +7,10 @@ from typing import Any
 from rigsplit.core.frozen import digest
 from rigsplit.core.messages import Json, Message
 from rigsplit.core.trace import Step
-from rigsplit.interop.chat_messages import read_messages, read_tools, read_usage
 from rigsplit.interop.formats.base import Format, Source, logged_trial
-from rigsplit.interop.trials import BadField, Trial
+from rigsplit.interop.records import BadField
+from rigsplit.interop.transcript import read_messages, read_tools, read_usage
+from rigsplit.interop.trials import Trial
 from rigsplit.wire import reply_message
 from rigsplit.wire.messages import first_of, is_message
 

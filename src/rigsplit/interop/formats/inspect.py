@@ -11,24 +11,15 @@ from pydantic_core import to_json
 
 from rigsplit.core.errors import InputError, Problem, StopReason
 from rigsplit.core.frozen import digest
-from rigsplit.core.messages import Message, Reply, ToolCall, ToolSpec, Usage
+from rigsplit.core.messages import Json, Message, Reply, ToolCall, ToolSpec, Usage
 from rigsplit.core.phrase import NOTHING, Phrase
-from rigsplit.core.trace import Call, Step, ToolResult
-from rigsplit.interop.chat_messages import read_tools
+from rigsplit.core.trace import Call, Step
 from rigsplit.interop.formats.base import Format
-from rigsplit.interop.trials import (
-    Transcript,
-    Trial,
-    Variant,
-    check_size,
-    parse_json,
-    reading_as,
-    split_settings,
-    text_of,
-    with_result,
-)
+from rigsplit.interop.records import check_size, parse_json, reading_as
+from rigsplit.interop.transcript import Transcript, read_tools, text_of
+from rigsplit.interop.trials import Trial, Variant, split_settings
 from rigsplit.interop.variants import flatten
-from rigsplit.tools.foreign import looks_failed
+from rigsplit.tools.foreign import answered
 
 if sys.version_info >= (3, 14):
     import zipfile
@@ -37,7 +28,6 @@ if sys.version_info >= (3, 14):
 else:
     from backports.zstd import ZstdError, zipfile
 
-Json = dict[str, Any]
 _LIMITS: dict[str, StopReason] = {
     "context": "context_overflow",
     "time": "timeout",
@@ -290,13 +280,12 @@ def _calls(message: Json, later: list[Json], sample: Json) -> list[Call]:
         if found := next((result for result in results if result.get("tool_call_id") == call.id), None):
             results.remove(found)
             error = found.get("error") or {}
-            text = _text(found["content"], sample)
-            result = ToolResult(
-                success=not (error or looks_failed(text)),
-                error=error.get("message"),
-                timed_out=error.get("type") == "timeout",
-                blocked=error.get("type") == "approval",
-            )
-            call = with_result(call, result.error or text, result)
+            # Inspect marks only exceptions, so the lack of one leaves it to the text.
+            marks = {
+                "is_error": bool(error) or None,
+                "timed_out": error.get("type") == "timeout",
+                "blocked": error.get("type") == "approval",
+            }
+            call = answered(call, error.get("message") or _text(found["content"], sample), marks)
         calls.append(call)
     return calls

@@ -14,12 +14,14 @@ from rigsplit.core.messages import Json
 from rigsplit.core.nesting import check_depth
 from rigsplit.core.phrase import Phrase
 from rigsplit.core.trace import UserTurn
-from rigsplit.interop.chat_messages import read_messages, read_tools
 from rigsplit.interop.formats.base import Format, Source, logged_trial
 from rigsplit.interop.formats.chat import news_in
-from rigsplit.interop.trials import BadField, Trial, parse_json
+from rigsplit.interop.records import BadField, parse_json
+from rigsplit.interop.transcript import read_messages, read_tools
+from rigsplit.interop.trials import Trial
 from rigsplit.wire.messages import CALLS, RESULTS, first_of, parts_of
 
+UNKNOWN_OUTCOME = "rigsplit.outcome_unknown"  # on a call in our own export that may have worked or failed
 USER_TURN = "rigsplit.user_turn"  # the name of an event in our own export
 _CHATS = ("chat", "text_completion", "generate_content", "completion")
 _DETAILS = ("gen_ai.client.inference.operation.details", "gen_ai.content.prompt", "gen_ai.content.completion")
@@ -385,7 +387,8 @@ def _results(parts: list[Json], tools: list[Span], news: list[Json], ours: bool)
                 "role": "tool",
                 "tool_call_id": call["id"],
                 "content": content,
-                "is_error": bool(span.failed) if ours else span.failed,
+                "is_error": span.failed,
+                "success": not span.failed if ours and UNKNOWN_OUTCOME not in attributes else None,
                 "exit_code": attributes.get("process.exit.code"),
                 "timed_out": attributes.get("error.type") == "timeout",
                 "blocked": attributes.get("error.type") == "blocked",

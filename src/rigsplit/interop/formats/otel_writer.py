@@ -21,13 +21,14 @@ from rigsplit.core.frozen import digest
 from rigsplit.core.messages import Message, Usage
 from rigsplit.core.run_spec import RunSpec
 from rigsplit.core.score import RunResult
-from rigsplit.core.trace import Call, ModelCall, Step, Trace, UserTurn
-from rigsplit.interop.formats.otel import USER_TURN
+from rigsplit.core.trace import Call, ModelCall, Step, ToolResult, Trace, UserTurn
+from rigsplit.interop.formats.otel import UNKNOWN_OUTCOME, USER_TURN
+from rigsplit.wire import CODECS
 
 Attributes = dict[str, Any]
 _RESOURCE = Resource({"service.name": "rigsplit", "service.version": version("rigsplit")})
 _SCOPE = InstrumentationScope("rigsplit", version("rigsplit"))
-_PROVIDERS = {"openai-responses": "openai", "imported": "unknown"}
+_PROVIDERS = {name: codec.vendor for name, codec in CODECS.items()} | {"imported": "unknown"}
 _FINISHES = {"refusal": "content_filter"}
 _BATCH = 32  # spans in one request; with their content, more could exceed a collector's size limit
 
@@ -95,8 +96,7 @@ def _turns(turns: Sequence[UserTurn], when: float, content: bool) -> list[Event]
 
 
 def _tool(call: Call, content: bool) -> Attributes:
-    assert call.result
-    result = call.result
+    result = call.result or ToolResult(success=True)
     if call.invalid:
         failure: str = call.invalid
     elif result.blocked:
@@ -113,6 +113,7 @@ def _tool(call: Call, content: bool) -> Attributes:
         "gen_ai.tool.call.result": call.shown if content else None,
         "process.exit.code": result.exit_code,
         "error.type": None if result.success else failure,
+        UNKNOWN_OUTCOME: None if call.result else True,
     }
 
 
@@ -167,7 +168,7 @@ def as_spans(
         start, now = now, now + step.reply.waited + step.reply.seconds
         chat, turns = model | _chat(step, trace, content), _turns(step.user_turns, now, content)
         spans.append(span(len(spans) + 1, f"chat {spec.model.model}", start, now, chat, turns))
-        for call in (call for call in step.calls if call.result):
+        for call in (call for call in step.calls if call.result or call.shown):
             start, now = now, now + call.seconds
             spans.append(span(len(spans) + 1, f"execute_tool {call.tool}", start, now, _tool(call, content)))
         now = add_chats([call for call in others if call.step == step.number], now)

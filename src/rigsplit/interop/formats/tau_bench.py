@@ -8,8 +8,8 @@ from rigsplit.core.messages import Json
 from rigsplit.core.phrase import Phrase
 from rigsplit.core.task import Action, Checkpoint, Solution, User
 from rigsplit.core.trace import Step
-from rigsplit.interop.chat_messages import read_messages
 from rigsplit.interop.formats.base import Format, Source, logged_trial
+from rigsplit.interop.transcript import read_messages
 from rigsplit.interop.trials import Trial
 
 _MOST_REPLIES = 30  # tau-bench stops a conversation here

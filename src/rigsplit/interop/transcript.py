@@ -1,0 +1,194 @@
+"""Turns what a log says, in the shape of any API, into steps like those of our own runs."""
+
+from collections.abc import Iterator, Sequence
+from math import inf
+from typing import Any
+
+from rigsplit.core.conversation import spoken, user_turn
+from rigsplit.core.messages import Json, Message, Reply, ToolSpec, Usage
+from rigsplit.core.nesting import check_depth
+from rigsplit.core.task import Task
+from rigsplit.core.trace import Call, MessageLog, Step, ToolResult, Trace, UserTurn
+from rigsplit.interop.records import BadField
+from rigsplit.parsing.exact import read_exactly, shell_call
+from rigsplit.tools.arguments import find_invalid
+from rigsplit.tools.foreign import answered, as_shell, shell_outcome, tool_name, written_commands
+from rigsplit.tools.toolbox import Fingerprints
+from rigsplit.wire import messages as wire
+from rigsplit.wire.messages import BadMessage, Entry, read_entries, results_of
+from rigsplit.wire.tools import OfferedTools
+
+
+class Transcript:
+    """Builds steps from a list of messages.
+
+    Such a list does not show what each request held, so only the first request is recorded.
+    """
+
+    def __init__(self) -> None:
+        self.opening: list[Message] = []
+        self._steps: list[Step] = []
+        self._user_spoke = False
+
+    def context(self, message: Message) -> None:
+        """Add a message that the model received. Results of calls are not added here."""
+        if not self._steps:
+            self.opening.append(message)
+        elif message.content:
+            last = self._steps[-1]
+            self._steps[-1] = last.but(note="\n\n".join(filter(None, [last.note, message.content])))
+
+    def user(self, text: str) -> None:
+        """Add what a person said."""
+        if not self._steps:
+            self.opening.append(Message(role="user", content=text))
+            return
+        last = self._steps[-1]
+        self._user_spoke = True
+        if last.user_turns:  # The person wrote twice in a row.
+            turn = user_turn(last.user_turns[-1].told, f"{last.user_turns[-1].answer}\n\n{text}")
+        else:
+            turn = user_turn("" if last.calls else spoken(last.reply.message.content), text)
+        self._steps[-1] = last.but(user_turns=(turn,))
+
+    @property
+    def awaits_user(self) -> bool:
+        return not (self._steps and self._steps[-1].calls)
+
+    def reply(self, reply: Reply, calls: list[Call], **fields: Any) -> None:
+        """Add a step, with any more `fields` of it that the log states."""
+        request = MessageLog().record([] if self._steps else self.opening)
+        self._steps.append(
+            Step(number=len(self._steps) + 1, request=request, reply=reply, calls=tuple(calls), **fields)
+        )
+
+    def steps(self) -> tuple[Step, ...]:
+        steps = map(_told_user, self._steps) if self._user_spoke else self._steps
+        # The round trip refuses now what the database could not give back later, such as very deep nesting.
+        return tuple(Step.model_validate_json(step.model_dump_json()) for step in steps)
+
+
+def _told_user(step: Step) -> Step:
+    """In a conversation, a reply with no call went to the user even if no answer came."""
+    told = spoken(step.reply.message.content)
+    return step if step.calls or step.user_turns or not told else step.but(user_turns=(UserTurn(told=told),))
+
+
+def text_of(content: str | list[dict[str, Any]] | None) -> str:
+    """A message's text, with a mark for each image or the like."""
+    if not isinstance(content, list):
+        return content or ""
+    parts = [part for part in content if part["type"] != "reasoning"]
+    return "\n".join(part["text"] if part["type"] == "text" else f"[{part['type']}]" for part in parts)
+
+
+def checked(usage: Usage) -> Usage:
+    """Return the usage, or raise ValueError if it has a count that no model call can have."""
+    if not all(0 <= count < 10**12 for count in (usage.input, usage.output, usage.cached, usage.cache_write)):
+        raise ValueError
+    return usage
+
+
+def read_tools(definitions: list[Json] | None) -> tuple[ToolSpec, ...]:
+    return tuple(
+        OfferedTools(one for one in definitions or () if one.keys() & {"name", "type", "function"}).specs
+    )
+
+
+def read_usage(counts: Json | None) -> Usage:
+    """A log may give the sum of many calls, and their cost."""
+    cost = Usage(cost_usd=(counts or {}).get("cost_usd")).cost_usd
+    return checked(wire.read_usage(counts, most=inf).but(cost_usd=cost))
+
+
+def read_messages(messages: list[Json]) -> tuple[list[Message], tuple[Step, ...]]:
+    """Return the messages before the model's first reply, and the steps."""
+    transcript = Transcript()
+    for reply, after in _turns(messages):
+        if reply:
+            after = _add_step(transcript, reply, after)
+        for entry in after:
+            # Text that comes in one message with results is the scaffold's reminder, not a person's words.
+            if entry.message.role == "user" and not entry.beside_results:
+                transcript.user(entry.message.content)
+            elif entry.message.role != "tool":
+                transcript.context(entry.message)
+    return transcript.opening, transcript.steps()
+
+
+def _turns(messages: list[Json]) -> Iterator[tuple[Entry | None, Sequence[Entry]]]:
+    """Yield each reply with the messages that follow it. Those before the first reply come with None."""
+    reply, after = None, list[Entry]()
+    try:
+        for entry in read_entries(messages):
+            if entry.message.role == "assistant":
+                yield reply, after
+                reply, after = entry, []
+            else:
+                after.append(entry)
+    except BadMessage as error:
+        raise BadField(str(error)) from None
+    yield reply, after
+
+
+def _add_step(transcript: Transcript, entry: Entry, after: Sequence[Entry]) -> Sequence[Entry]:
+    """Return the messages that are still to be added."""
+    said, fields = entry.message, entry.fields
+    if not all(call.name for call in said.calls):
+        raise BadField("a call of a tool has no name")
+    reply = entry.reply().but(
+        usage=read_usage(fields.get("usage")),
+        seconds=float(fields.get("seconds") or 0),
+        raw={"content": list(entry.unknown)} if entry.unknown else None,
+    )
+    reading = read_exactly(reply, "native", ())
+    calls = [
+        answered(call, result.content, result.native) if result else call
+        for call, result in zip(
+            reading.calls, results_of(said.calls, (one.message for one in after)), strict=True
+        )
+    ]
+    check_depth([call.args for call in calls])
+    if after and not calls and (command := _written_command(said, after[0].message)):
+        calls, after = [command], after[1:]
+    transcript.reply(reply, calls, unreadable=reading.unreadable, user_turns=fields.get("user_turns") or ())
+    return after
+
+
+def _written_command(said: Message, answer: Message) -> Call | None:
+    """Some agents write a command in a code fence, and get its exit code and output as the user's message."""
+    has_exit_code = answer.role == "user" and shell_outcome(answer.content)
+    commands = written_commands(said.content) if has_exit_code else []
+    return answered(shell_call(commands[0]), answer.content, {}) if len(commands) == 1 else None
+
+
+def completed(trace: Trace, task: Task, tools: Sequence[ToolSpec], has_content: bool) -> Trace:
+    """Give imported calls what our own calls have, so that scoring and diagnosis treat them alike."""
+    assert trace.ending
+    fingerprints, steps = Fingerprints(task), []
+    for step in trace.steps:
+        calls = [_stamped(as_shell(_validated(call, tools)), fingerprints) for call in step.calls]
+        for index, call in enumerate(calls):
+            # What is unknown gets a hash of its own, so that it does not look like a repeat.
+            unseen = f"unseen {step.number}.{index}"
+            if not has_content:
+                calls[index] = call.but(signature=unseen, fingerprint=unseen)
+            elif not call.shown and (call.result is None or step.note):
+                calls[index] = call.but(fingerprint=unseen)
+        steps.append(step.but(calls=tuple(calls)))
+    named = {tool_name(tool): tool.but(name=tool_name(tool)) for tool in tools}
+    return trace.but(steps=tuple(steps), ending=trace.ending.but(tools=tuple(named.values())))
+
+
+def _validated(call: Call, tools: Sequence[ToolSpec]) -> Call:
+    """A log may list only some tools, or later versions of them. So only a call that failed can be invalid."""
+    if tools and call.result and not (call.succeeded or call.invalid) and not call.command:
+        given = {name: value for name, value in call.args.items() if value is not None}
+        if invalid := find_invalid(call.tool, given, tools):
+            return call.but(invalid=invalid[0])
+    return call
+
+
+def _stamped(call: Call, fingerprints: Fingerprints) -> Call:
+    unknown = ToolResult(success=False, data=call.shown)
+    return fingerprints.stamp(call, call.result or unknown).but(result=call.result)
