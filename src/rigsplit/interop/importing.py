@@ -65,15 +65,19 @@ def import_results(
         models.setdefault(model_name, _model_spec(model_name, trial))
         scaffolds.setdefault(scaffold_name, Scaffold(name=scaffold_name, imported_from=trial.harness))
         ending = trial.stop_reason and ending_of(trial, deciding[trial.group], pass_at)
-        trace = redactor.record(Trace(steps=trial.steps, ending=ending)) if ending else None
+        # A log's run has lost its own keys already.
+        redact = (redactor if secrets or not trial.line else Redactor(())).record
+        trace = redact(Trace(steps=trial.steps, ending=redactor.record(ending))) if ending else None
         content = versioned_digest(trial.identity, trace and trace.digest())
         place = safe_tasks[task.id].id, model_name, scaffold_name
         slot = Slot(*place, repeats[place], f"{IMPORTED}:{content}", IMPORTED)
         runs[slot] = None
         if trace:
-            own_task = redactor.record(as_in_run(safe_tasks[task.id], trial))
-            tools = [redactor.record(one) for one in trial.tools]
-            runs[slot] = own_task, completed(trace, own_task, tools, trial.has_content)
+            own_task = redact(as_in_run(safe_tasks[task.id], trial))
+            runs[slot] = (
+                own_task,
+                completed(trace, own_task, list(map(redact, trial.tools)), trial.has_content),
+            )
         repeats[place] += 1
     experiment = Experiment(
         name=name or _default_name(paths),

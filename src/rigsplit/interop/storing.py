@@ -12,6 +12,7 @@ from rigsplit.core.score import Results, Score
 from rigsplit.core.task import Task
 from rigsplit.core.text import brief, plural
 from rigsplit.core.trace import Output, Trace
+from rigsplit.interop.transcript import texts_of
 from rigsplit.interop.trials import Warn
 from rigsplit.scoring.diagnosis.experiment import diagnose_experiment
 from rigsplit.scoring.score import Rubric, score_run
@@ -75,13 +76,8 @@ def _read_by_other_versions(store: Store, experiment: str) -> dict[str, list[str
 
 
 def _likeness(slot: Slot, trace: Trace) -> str:
-    """Hash what a run's source says in so many words, and nothing that depends on how it is read."""
     assert trace.ending
-    texts = [message.content for message in trace.sent(1)] if trace.steps else [slot.task]
-    for step in trace.steps:
-        said = step.reply.message
-        texts += [said.content, *(call.name + call.arguments for call in said.calls)]
-        texts += [call.shown for call in step.calls]
+    texts = texts_of(trace.sent(1), trace.steps) if trace.steps else [slot.task]
     words = "".join("".join(texts).split())
     return digest(slot.model, slot.scaffold, words, trace.ending.passed, trace.ending.seconds)
 

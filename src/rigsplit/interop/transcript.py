@@ -162,6 +162,16 @@ def _written_command(said: Message, answer: Message) -> Call | None:
     return answered(shell_call(commands[0]), answer.content, {}) if len(commands) == 1 else None
 
 
+def texts_of(opening: Sequence[Message], steps: Sequence[Step]) -> list[str]:
+    """Return what the source says in so many words, and nothing that depends on how we judge or store it."""
+    texts = [message.content for message in opening]
+    for step in steps:
+        said = step.reply.message
+        texts += [said.content, *(call.name + call.arguments for call in said.calls)]
+        texts += [*(call.shown for call in step.calls), *(turn.answer for turn in step.user_turns), step.note]
+    return texts
+
+
 def completed(trace: Trace, task: Task, tools: Sequence[ToolSpec], has_content: bool) -> Trace:
     """Give imported calls what our own calls have, so that scoring and diagnosis treat them alike."""
     assert trace.ending

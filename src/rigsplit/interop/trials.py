@@ -26,7 +26,7 @@ class Trial(Frozen):
     harness: str
     id: str
     file: str
-    line: int | None = None  # in a file of records
+    line: int | None = None  # in a log
     time: str = ""
     order: int = 0  # among the repeats of its task
     task: str

@@ -17,6 +17,7 @@ from rigsplit.core.trace import Step
 from rigsplit.interop.keys import without_keys
 from rigsplit.interop.outcomes import OUTCOMES
 from rigsplit.interop.records import BadField, Reject, reading_as
+from rigsplit.interop.transcript import texts_of
 from rigsplit.interop.trials import UNKNOWN, Trial, Variant, Warn
 
 _OUTCOME_FIELDS = ("passed", "success", "resolved", "is_resolved", "reward", "outcome", "score")
@@ -88,7 +89,7 @@ def logged_trial(
         for name, value in one.items()
         if value is not None
     }
-    content = digest([message.digest() for message in opening], [step.digest() for step in steps])
+    content = digest(texts_of(opening, steps))
     named_task = _name(fields, "task_id", "task", "task_name", "instance_id")
     own_id = _name(fields, "conversation_id", "session_id", "id")
     task = named_task or own_id or f"chat-{content[:8]}"
@@ -97,9 +98,10 @@ def logged_trial(
     if source.outcome_fields:
         fields |= {name.lower(): value for name, value in evaluations.items()}
     rewards = _rewards(fields, source.outcome_fields)
+    replies = [(step.reply.reasoning, step.reply.usage.tokens, step.reply.seconds) for step in steps]
     trial = Trial(
         harness=harness,
-        id=digest(own_id, order, content, rewards),
+        id=digest(own_id, order, content, rewards, replies),
         file=str(source.path),
         order=order,
         task=task,
