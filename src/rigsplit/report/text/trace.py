@@ -17,6 +17,7 @@ from rigsplit.report.wording.run import (
     SideCall,
     background,
     changes_text,
+    checkpoint_evidence,
     differences_title,
     file_title,
     side_calls,
@@ -100,8 +101,7 @@ def _script(label: str, output: Output | None, length: int) -> Iterator[str]:
 
 def _scores(score: Score) -> Iterator[str]:
     for one in score.checkpoints:
-        where = f" (step {', '.join(map(str, one.steps))})" if one.steps else ""
-        yield f"Checkpoint {_HELD[one.held]} ({one.weight:g}): {one.label}\n  {one.evidence}{where}"
+        yield f"Checkpoint {_HELD[one.held]} ({one.weight:g}): {one.label}\n  {checkpoint_evidence(one)}"
     if score.score is not None:
         earned = (
             "no checkpoint judged"
