@@ -289,8 +289,9 @@ async def test_the_proxy_and_the_importer_agree(tmp_path, api, case):
         for one in log:
             async with http.post(f"{url}/v1/{route}", json=one["request"]) as answer:
                 assert await answer.json() | {"id": ""} == one["response"] | {"id": ""}
-    [(_, _, trace)], rejected = imported(tmp_path, log)
+    [(run, _, trace)], rejected = imported(tmp_path, log)
     live = [facts(step) for step in meter.steps]
     assert ([facts(step) for step in trace.steps], rejected) == (live, [])
     assert (len(live), live[0]["worked"], live[0]["tokens"]) == (len(log), worked, tokens)
     assert live[0]["keeps unknown parts"] == (case == "unknown parts")
+    assert any("hologram" in str(notice) for notice in run.score.notices) == (case == "unknown parts")

@@ -7,15 +7,17 @@ from typing import Any
 from rigsplit.core.conversation import spoken, user_turn
 from rigsplit.core.messages import Json, Message, Reply, ToolSpec, Usage
 from rigsplit.core.nesting import check_depth
+from rigsplit.core.phrase import Phrase
 from rigsplit.core.task import Task
+from rigsplit.core.text import brief
 from rigsplit.core.trace import Call, MessageLog, Step, ToolResult, Trace, UserTurn
 from rigsplit.interop.records import BadField
 from rigsplit.parsing.exact import read_exactly, shell_call
 from rigsplit.tools.arguments import find_invalid
 from rigsplit.tools.foreign import answered, as_shell, shell_outcome, tool_name, written_commands
 from rigsplit.tools.toolbox import Fingerprints
-from rigsplit.wire import messages as wire
 from rigsplit.wire.messages import BadMessage, Entry, read_entries, results_of
+from rigsplit.wire.messages import read_usage as read_counts
 from rigsplit.wire.tools import OfferedTools
 
 
@@ -98,7 +100,7 @@ def read_tools(definitions: list[Json] | None) -> tuple[ToolSpec, ...]:
 def read_usage(counts: Json | None) -> Usage:
     """A log may give the sum of many calls, and their cost."""
     cost = Usage(cost_usd=(counts or {}).get("cost_usd")).cost_usd
-    return checked(wire.read_usage(counts, most=inf).but(cost_usd=cost))
+    return checked(read_counts(counts, most=inf).but(cost_usd=cost))
 
 
 def read_messages(messages: list[Json]) -> tuple[list[Message], tuple[Step, ...]]:
@@ -139,8 +141,11 @@ def _add_step(transcript: Transcript, entry: Entry, after: Sequence[Entry]) -> S
     reply = entry.reply().but(
         usage=read_usage(fields.get("usage")),
         seconds=float(fields.get("seconds") or 0),
-        raw={"content": list(entry.unknown)} if entry.unknown else None,
     )
+    if entry.unknown:  # Such a part may be a call, so the report must say that it is in no step.
+        kinds = sorted({brief(str(part.get("type") or next(iter(part), "")), 40) for part in entry.unknown})
+        notice = Phrase("parts_not_read", kinds=tuple(kinds))
+        reply = reply.but(raw={"content": list(entry.unknown)}, notices=(notice,))
     reading = read_exactly(reply, "native", ())
     calls = [
         answered(call, result.content, result.native) if result else call
