@@ -1,12 +1,13 @@
 from typing import Annotated
 
-from typer import Option
+from typer import Context, Option
 
 from rigsplit.cli import shared
 from rigsplit.cli.run import Cluster, DryRun, Fresh, run_or_preview
 
 
 def command(
+    context: Context,
     config: shared.Config = None,
     tasks: shared.Tasks = None,
     db: shared.Db = shared.DEFAULT_DB,
@@ -27,21 +28,8 @@ def command(
     cluster: Cluster = None,
 ) -> None:
     """Measure what each scaffold module is worth."""
-    from rigsplit.run.load import load_experiment
     from rigsplit.studies.ablate import ablation
 
-    experiment = load_experiment(
-        config,
-        tasks=tasks or (),
-        name=name,
-        models=model or (),
-        scaffolds=[scaffold] if scaffold else (),
-        repeats=repeats,
-        concurrency=concurrency,
-        sandbox=sandbox,
-        network=network,
-        allow_mounts=allow_mount or (),
-        allow_sampling=allow_sampling,
-    )
+    experiment = shared.experiment_from(context)
     experiment = ablation(experiment, module or ()).but(name=name or f"{experiment.name}-ablation")
     run_or_preview(experiment, db, fresh=fresh, dry_run=dry_run, cluster=cluster)

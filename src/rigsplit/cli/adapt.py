@@ -1,7 +1,7 @@
 from pathlib import Path
 from typing import Annotated
 
-from typer import Exit, Option
+from typer import Context, Exit, Option
 
 from rigsplit.cli import shared
 from rigsplit.cli.replay import Format
@@ -10,6 +10,7 @@ from rigsplit.cli.run import Cluster, DryRun, Fresh
 
 
 def command(
+    context: Context,
     config: shared.Config = None,
     tasks: shared.Tasks = None,
     db: shared.Db = shared.DEFAULT_DB,
@@ -41,23 +42,10 @@ def command(
 
     from rigsplit.report.text import adapt as report
     from rigsplit.report.text.progress import Progress
-    from rigsplit.run.load import load_experiment
     from rigsplit.run.skips import with_images
     from rigsplit.studies.adapt.adaptation import Adaptation
 
-    experiment = load_experiment(
-        config,
-        tasks=tasks or (),
-        name=name,
-        models=model or (),
-        scaffolds=scaffold or (),
-        repeats=repeats,
-        concurrency=concurrency,
-        sandbox=sandbox,
-        network=network,
-        allow_mounts=allow_mount or (),
-        allow_sampling=allow_sampling,
-    )
+    experiment = shared.experiment_from(context)
     if cluster is None:
         experiment = asyncio.run(with_images(experiment, shared.say))
     adaptation = Adaptation(

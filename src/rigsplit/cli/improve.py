@@ -2,7 +2,7 @@ import re
 from pathlib import Path
 from typing import Annotated
 
-from typer import Exit, Option
+from typer import Context, Exit, Option
 
 from rigsplit.cli import shared
 from rigsplit.cli.replay import Format
@@ -25,6 +25,7 @@ def _check_output(output: Path, *inputs: Path | None) -> None:
 
 
 def command(
+    context: Context,
     config: shared.Config = None,
     tasks: shared.Tasks = None,
     db: shared.Db = shared.DEFAULT_DB,
@@ -62,7 +63,6 @@ def command(
     from rigsplit.report.data import as_json
     from rigsplit.report.text import improve as report
     from rigsplit.report.text.progress import Progress
-    from rigsplit.run.load import load_experiment
     from rigsplit.run.machines import open_machines
     from rigsplit.run.skips import with_images
     from rigsplit.studies.improve.entry import config_entry, write_files
@@ -71,17 +71,7 @@ def command(
 
     if output:
         _check_output(output, config, db)
-    experiment = load_experiment(
-        config,
-        tasks=tasks or (),
-        models=[model] if model else (),
-        scaffolds=[scaffold] if scaffold else (),
-        concurrency=concurrency,
-        sandbox=sandbox,
-        network=network,
-        allow_mounts=allow_mount or (),
-        allow_sampling=allow_sampling,
-    )
+    experiment = shared.experiment_from(context, repeats=None)  # Here --repeats is the confirmation's.
     if cluster is None:
         experiment = asyncio.run(with_images(experiment, shared.say))
     options = Options(max_runs, max_cost, repeats)

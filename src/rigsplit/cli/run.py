@@ -2,7 +2,7 @@ import shlex
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-from typer import Exit, Option
+from typer import Context, Exit, Option
 
 from rigsplit.cli import shared
 from rigsplit.cli.shared import DEFAULT_DB, INCOMPLETE, emit, say
@@ -78,6 +78,7 @@ def run_or_preview(
 
 
 def command(
+    context: Context,
     config: shared.Config = None,
     tasks: shared.Tasks = None,
     db: shared.Db = DEFAULT_DB,
@@ -95,19 +96,6 @@ def command(
     cluster: Cluster = None,
 ) -> None:
     """Run an experiment, or resume it."""
-    from rigsplit.run.load import load_experiment
 
-    experiment = load_experiment(
-        config,
-        tasks=tasks or (),
-        name=name,
-        models=model or (),
-        scaffolds=scaffold or (),
-        repeats=repeats,
-        concurrency=concurrency,
-        sandbox=sandbox,
-        network=network,
-        allow_mounts=allow_mount or (),
-        allow_sampling=allow_sampling,
-    )
+    experiment = shared.experiment_from(context)
     run_or_preview(experiment, db, fresh=fresh, dry_run=dry_run, cluster=cluster)

@@ -6,15 +6,26 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
-from typer import BadParameter, Exit, Option
+from typer import BadParameter, Context, Exit, Option
 
 from rigsplit.core.text import printable
+
+if TYPE_CHECKING:
+    from rigsplit.core.experiment import Experiment
 
 FAILED, BAD_INPUT, INCOMPLETE, INTERRUPTED = 1, 2, 3, 130
 DEFAULT_DB = Path("eval.db")
 Subject = TypeVar("Subject")
+# The options that `load_experiment` takes. It takes those of the second kind as lists, under these names.
+_SINGLE_OVERRIDES = ("config", "name", "repeats", "concurrency", "sandbox", "network", "allow_sampling")
+_LISTED_OVERRIDES = {
+    "tasks": "tasks",
+    "model": "models",
+    "scaffold": "scaffolds",
+    "allow_mount": "allow_mounts",
+}
 
 Db = Annotated[Path, Option("--db", metavar="FILE", help="The database of runs.")]
 ExperimentName = Annotated[
@@ -57,6 +68,18 @@ def max_cost_option(scope: str) -> Any:
     return Option(
         min=0, metavar="DOLLARS", callback=_finite, help=f"{scope} Default: the config's max_cost_usd."
     )
+
+
+def experiment_from(context: Context, **given: Any) -> "Experiment":
+    """Load the config with the command's own options on top of it. `given` takes the place of an option."""
+    from rigsplit.run.load import load_experiment
+
+    options = {name: value for name, value in context.params.items() if value is not None}
+    overrides = {name: options[name] for name in _SINGLE_OVERRIDES if name in options}
+    for name, argument in _LISTED_OVERRIDES.items():
+        value = options.get(name, ())
+        overrides[argument] = [value] if isinstance(value, str) else value
+    return load_experiment(**overrides | given)
 
 
 @contextmanager

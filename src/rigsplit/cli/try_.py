@@ -1,12 +1,13 @@
 from typing import Annotated
 
-from typer import Argument, Exit
+from typer import Argument, Context, Exit
 
 from rigsplit.cli import shared
 from rigsplit.cli.validate import Seed
 
 
 def command(
+    context: Context,
     task: Annotated[str, Argument(metavar="TASK", help="A task's file or folder, or builtin:ID.")],
     config: shared.Config = None,
     seed: Seed = None,
@@ -18,17 +19,9 @@ def command(
     import asyncio
 
     from rigsplit.report.text.trace import ending_as_text
-    from rigsplit.run.load import load_experiment
     from rigsplit.studies.by_hand import by_hand
 
-    loaded = load_experiment(
-        config,
-        tasks=[task],
-        sandbox=sandbox,
-        network=network,
-        allow_mounts=allow_mount or (),
-        need_models=False,
-    )
+    loaded = shared.experiment_from(context, tasks=[task], need_models=False)
     ending = asyncio.run(by_hand(loaded if seed is None else loaded.but(seed=seed), shared.say))
     shared.emit(ending_as_text(ending))
     raise Exit({True: 0, False: shared.FAILED, None: shared.INCOMPLETE}[ending.passed])

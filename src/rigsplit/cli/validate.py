@@ -1,6 +1,6 @@
 from typing import Annotated
 
-from typer import Argument, Exit, Option
+from typer import Argument, Context, Exit, Option
 
 from rigsplit.cli import shared
 from rigsplit.cli.shared import emit
@@ -10,6 +10,7 @@ Seed = Annotated[int | None, Option("--seed", help="Default: the config's, or 0.
 
 
 def command(
+    context: Context,
     paths: Annotated[
         list[str] | None, Argument(metavar="PATH...", help="Task files, folders or `builtin`.")
     ] = None,
@@ -23,18 +24,9 @@ def command(
     """Prove tasks sound before paying for runs."""
     import asyncio
 
-    from rigsplit.run.load import load_experiment
     from rigsplit.studies.validate import validate
 
-    loaded = load_experiment(
-        config,
-        tasks=paths or (),
-        concurrency=concurrency,
-        sandbox=sandbox,
-        network=network,
-        allow_mounts=allow_mount or (),
-        need_models=False,
-    )
+    loaded = shared.experiment_from(context, tasks=paths or (), need_models=False)
     loaded = loaded if seed is None else loaded.but(seed=seed)
     results = asyncio.run(validate(loaded, each=lambda proofs: emit(str(proofs)), warn=shared.say))
     unsound, partial = (
