@@ -15,7 +15,6 @@ from typing import NamedTuple
 from rigsplit.config.tasks import load_tasks
 from rigsplit.core.experiment import Scaffold
 from rigsplit.core.score import Diagnosis
-from rigsplit.core.text import brief
 from rigsplit.core.trace import Step, Trace
 from rigsplit.run.attempt import run_attempt
 from rigsplit.run.reference import solution_state, with_solution_effects
@@ -27,6 +26,7 @@ from rigsplit.scoring.diagnosis.learning import passing_by_task
 from rigsplit.scoring.diagnosis.order import diagnose_case
 from rigsplit.scoring.score import Rubric, score_run
 from rigsplit.store import Store
+from rigsplit.util.text import brief
 
 SETS = {"main": "builtin", "basic": "builtin:set=basic", "support": "builtin:set=support"}
 

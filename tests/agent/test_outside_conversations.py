@@ -5,8 +5,8 @@ import json
 
 import pytest
 
-from rigsplit.core.conversation import told_user
 from rigsplit.core.trace import Step, Trace
+from rigsplit.parsing.speech import told_user
 from rigsplit.run.replay import continued
 from rigsplit.run.worker import Worker
 from rigsplit.store import Store

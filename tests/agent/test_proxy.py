@@ -16,12 +16,12 @@ from rigsplit.agent.outside.proxy import Proxy
 from rigsplit.agent.outside.recorder import Recorder
 from rigsplit.core.experiment import ModelSpec, Scaffold
 from rigsplit.core.messages import Message, Reply, ToolCall, ToolSpec
-from rigsplit.core.redaction import Redactor
 from rigsplit.core.run_spec import RunSpec
 from rigsplit.core.task import Task
 from rigsplit.core.trace import Trace
 from rigsplit.models import APIS
 from rigsplit.tools.foreign import shell_outcome, written_commands
+from rigsplit.util.redaction import Redactor
 from tests.support.endpoint import Endpoint, call, error, in_order, say, script, think
 
 KINDS = ["openai", "openai-responses", "anthropic"]

@@ -8,8 +8,8 @@ import pytest
 import rigsplit
 from rigsplit.agent.outside.instructions import unread_files
 from rigsplit.core.errors import InputError
-from rigsplit.core.redaction import Redactor
 from rigsplit.run.plan import Plan
+from rigsplit.util.redaction import Redactor
 
 ELF = "\x7fELF"
 LINUX = "linux-" + {"x86_64": "x64", "aarch64": "arm64"}.get(platform.machine(), "")

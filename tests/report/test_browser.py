@@ -6,11 +6,11 @@ import pytest
 import pytest_asyncio
 from playwright.async_api import expect
 
-from rigsplit.core.text import printable
 from rigsplit.report import render
 from rigsplit.report.viewer import runs
 from rigsplit.report.viewer.server import serving
 from rigsplit.store import Store, Writer
+from rigsplit.util.text import printable
 from tests.support.chromium import IN_BROWSER, chromium, press_and_load, watched_page
 from tests.support.results import begin_planned, score
 from tests.support.traces import HOSTILE, eventful, steps, write_run

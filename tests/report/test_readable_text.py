@@ -5,8 +5,8 @@ import random
 
 import pytest
 
-from rigsplit.core.text import brief, brief_end
 from rigsplit.report.html.json_text import readable_json
+from rigsplit.util.text import brief, brief_end
 
 
 def test_json_within_json_is_opened_and_its_numbers_stay_as_written():

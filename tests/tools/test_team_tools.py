@@ -8,9 +8,9 @@ from contextlib import asynccontextmanager
 import pytest
 
 import rigsplit
-from rigsplit.core.redaction import Redactor
 from rigsplit.core.trace import Call
 from rigsplit.tools.toolbox import Toolbox
+from rigsplit.util.redaction import Redactor
 from tests.support.endpoint import call, say, script
 
 SHOP = """

@@ -8,9 +8,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import rigsplit
-from rigsplit.core.conversation import spoken
 from rigsplit.core.experiment import ModelSpec
 from rigsplit.core.messages import Message, Reply, ToolCall
+from rigsplit.parsing.speech import spoken
 from rigsplit.wire import CODECS
 from rigsplit.wire.codec import ANY_OUTPUT, Server, stream_events
 from rigsplit.wire.request import AgentRequest

@@ -11,16 +11,16 @@ from rigsplit.agent.modules.base import RunState, Window
 from rigsplit.agent.prompts import described_tools, goal_of, opening_messages, system_prompt
 from rigsplit.agent.texts import fill_text, join_paragraphs
 from rigsplit.agent.user import SimulatedUser
-from rigsplit.core.conversation import turns_so_far
 from rigsplit.core.errors import Stop
 from rigsplit.core.messages import Message, Reply, ToolCall
 from rigsplit.core.phrase import Phrase
 from rigsplit.core.run_spec import RunSpec
-from rigsplit.core.text import head_and_tail
 from rigsplit.core.trace import Call, MessageLog, Step
 from rigsplit.models.base import Model
 from rigsplit.parsing.exact import Reading, read_exactly, read_in_conversation
+from rigsplit.parsing.speech import turns_so_far
 from rigsplit.tools.toolbox import Toolbox, render
+from rigsplit.util.text import head_and_tail
 
 _OLD_SPEECH_CHARACTERS = 600  # of each thing that the agent said in a step that was dropped
 

@@ -5,13 +5,13 @@ from collections.abc import Iterator, Sequence
 from pydantic_core import to_json
 
 from rigsplit.agent.texts import fill_text, join_paragraphs
-from rigsplit.core.conversation import turns_so_far
 from rigsplit.core.experiment import Scaffold
 from rigsplit.core.messages import Message, ToolCall, ToolSpec
 from rigsplit.core.task import Task
 from rigsplit.core.trace import Step
 from rigsplit.parsing.exact import shell_only
-from rigsplit.wire.messages import json_object
+from rigsplit.parsing.speech import turns_so_far
+from rigsplit.wire.reading import json_object
 
 
 def described_tools(scaffold: Scaffold, tools: Sequence[ToolSpec]) -> tuple[ToolSpec, ...]:

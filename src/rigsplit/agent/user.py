@@ -7,13 +7,13 @@ from typing import NamedTuple
 
 from rigsplit.agent.meter import Meter
 from rigsplit.agent.texts import join_paragraphs
-from rigsplit.core.conversation import STOP_MARK, spoken, user_turn
 from rigsplit.core.errors import ModelUnusable, Stop
 from rigsplit.core.messages import Message, Reply
 from rigsplit.core.phrase import Phrase
 from rigsplit.core.task import Task
 from rigsplit.core.trace import Ending, UserTurn
 from rigsplit.models.base import Model
+from rigsplit.parsing.speech import STOP_MARK, spoken, user_turn
 
 
 class _Wording(NamedTuple):

@@ -14,11 +14,11 @@ from rigsplit.analysis.types import Cell, CellName
 from rigsplit.core.errors import InputError, Problem
 from rigsplit.core.phrase import NOTHING, Phrase
 from rigsplit.core.score import Results, Score
-from rigsplit.core.text import brief, plural
 from rigsplit.stats.estimates import ALPHA, Estimate, holm
 from rigsplit.stats.gate import GateOutcome, decide
 from rigsplit.stats.shift import Pair, outcome_of, shift
 from rigsplit.store import Store
+from rigsplit.util.text import brief, plural
 
 _GRAVEST_FIRST: tuple[GateOutcome, ...] = ("regression", "inconclusive", "within_margin")
 

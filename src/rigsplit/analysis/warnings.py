@@ -8,8 +8,8 @@ from rigsplit.analysis.types import Report, Run
 from rigsplit.core.phrase import Phrase
 from rigsplit.core.score import Results
 from rigsplit.core.task import DRAFT_TAG
-from rigsplit.core.text import brief
 from rigsplit.sandbox import isolates
+from rigsplit.util.text import brief
 
 LIMITS = ("max_turns", "timeout", "budget", "resource_limit")
 LIMITS_SHARE = 0.1  # limits get a warning if they end more than this share of a cell's failures

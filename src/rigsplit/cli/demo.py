@@ -20,10 +20,10 @@ def command(
     import shlex
 
     from rigsplit.config.tasks import SUITE
-    from rigsplit.core.output import write_file
     from rigsplit.report import render
     from rigsplit.run.load import load_experiment
     from rigsplit.store import Store
+    from rigsplit.util.saving import write_file
 
     results = execute(
         load_experiment(SUITE.with_name("demo.yaml"), tasks=tasks or (), sandbox=sandbox), db, fresh=fresh

@@ -28,9 +28,9 @@ def command(
     experiment: ExperimentName = None,
 ) -> None:
     """Write an experiment's traces for other tools."""
-    from rigsplit.core.text import plural
     from rigsplit.interop.exporting import export_atif, export_otel
     from rigsplit.store import Store
+    from rigsplit.util.text import plural
 
     format = format.lower()
     if format not in ("atif", "otel"):

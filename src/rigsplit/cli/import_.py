@@ -50,8 +50,8 @@ def command(
     Exits with 3 if some records of a log could not be read. The rest are stored.
     """
     from rigsplit.core.errors import Problem
-    from rigsplit.core.text import plural
     from rigsplit.interop.importing import import_results
+    from rigsplit.util.text import plural
 
     def warn(text: str) -> None:
         say(f"warning: {text}")

@@ -59,7 +59,6 @@ def command(
     """Search for a better scaffold, and test it on sealed tasks."""
     import asyncio
 
-    from rigsplit.core.output import write_file
     from rigsplit.report.data import as_json
     from rigsplit.report.text import improve as report
     from rigsplit.report.text.progress import Progress
@@ -68,6 +67,7 @@ def command(
     from rigsplit.studies.improve.entry import config_entry, write_files
     from rigsplit.studies.improve.improvement import Result, improve
     from rigsplit.studies.improve.outline import Options, check_cost_limit, outline_of
+    from rigsplit.util.saving import write_file
 
     if output:
         _check_output(output, config, db)

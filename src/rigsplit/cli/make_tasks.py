@@ -7,7 +7,7 @@ from typer import Exit, Option
 
 from rigsplit.cli.shared import DEFAULT_DB, FAILED, Db, emit, say
 from rigsplit.core.errors import InputError, Problem
-from rigsplit.core.text import plural
+from rigsplit.util.text import plural
 
 Git = Annotated[
     Path | None, Option("--git", metavar="REPO", help="Make a task of each suitable commit of this clone.")

@@ -4,7 +4,7 @@ from typing import Annotated
 from typer import BadParameter, Option
 
 from rigsplit.cli.shared import DEFAULT_DB, Db, ExperimentName, emit, say
-from rigsplit.core.output import write_file
+from rigsplit.util.saving import write_file
 
 
 def points(text: str) -> float:

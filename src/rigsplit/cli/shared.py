@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 from typer import BadParameter, Context, Exit, Option
 
-from rigsplit.core.text import printable
+from rigsplit.util.text import printable
 
 if TYPE_CHECKING:
     from rigsplit.core.experiment import Experiment

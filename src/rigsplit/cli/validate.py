@@ -4,7 +4,7 @@ from typer import Argument, Context, Exit, Option
 
 from rigsplit.cli import shared
 from rigsplit.cli.shared import emit
-from rigsplit.core.text import plural
+from rigsplit.util.text import plural
 
 Seed = Annotated[int | None, Option("--seed", help="Default: the config's, or 0.")]
 

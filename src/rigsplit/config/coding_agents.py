@@ -17,7 +17,7 @@ from typing import NamedTuple
 from rigsplit.config.node import Node
 from rigsplit.core.errors import InputError, Problem
 from rigsplit.core.experiment import Scaffold
-from rigsplit.core.text import path_text
+from rigsplit.util.text import path_text
 
 INSIDE = "/opt/coding-agent"
 _VERSION = re.compile(r"\d+\.\d+\.\d+")

@@ -11,7 +11,7 @@ from ruamel.yaml.error import MarkedYAMLError, YAMLError
 from ruamel.yaml.reader import ReaderError
 
 from rigsplit.config.node import Loading, Node
-from rigsplit.core.text import brief
+from rigsplit.util.text import brief
 
 MAX_TEXT_BYTES = 1 << 20
 MAX_DEPTH = 40

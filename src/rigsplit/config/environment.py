@@ -12,7 +12,7 @@ from rigsplit.config.consent import ALLOW_MOUNTS, Consent, folder_of
 from rigsplit.config.document import read_document, read_text
 from rigsplit.config.node import Loading, Node
 from rigsplit.core.task import Environment, Task
-from rigsplit.core.text import brief
+from rigsplit.util.text import brief
 
 _VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 _FROM_INDEX = re.compile(r"\w(?:[\w.,;<>=!~*+'\"()\[\]-]| (?!-)| --hash=\w+:)*", re.ASCII)

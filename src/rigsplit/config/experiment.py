@@ -33,11 +33,11 @@ from rigsplit.config.tasks.repo import without_own_release
 from rigsplit.config.tools import equip, read_tool_sources
 from rigsplit.core.experiment import Experiment, ModelSpec
 from rigsplit.core.task import Task
-from rigsplit.core.text import path_text
 from rigsplit.core.tool_source import ToolSource
 from rigsplit.models.providers import secret_variables
 from rigsplit.sandbox import BACKENDS
 from rigsplit.sandbox.private import keep_private
+from rigsplit.util.text import path_text
 
 _FIELDS = [key for key in Experiment.model_fields if key not in ("ablation_of", "skipped", "notes", "source")]
 _FOR_TASKS = ("environment", "tools", "images", "host_variables", "allow_network", "allow_mounts")

@@ -8,7 +8,7 @@ from pathlib import Path, PurePosixPath
 from rigsplit.config.node import Node, suggest
 from rigsplit.core.files import File
 from rigsplit.core.task import WORKSPACE
-from rigsplit.core.text import path_text
+from rigsplit.util.text import path_text
 
 MAX_BYTES, MAX_FILES = 64 << 20, 10_000
 

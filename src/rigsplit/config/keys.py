@@ -7,11 +7,11 @@ from pathlib import Path
 
 from rigsplit.config.node import Loading, Node
 from rigsplit.core.files import File
-from rigsplit.core.git import GitError, lines
 from rigsplit.core.phrase import Phrase
-from rigsplit.core.redaction import MARK
 from rigsplit.core.task import Task
 from rigsplit.models.providers import PROVIDERS, is_placeholder
+from rigsplit.util.git import GitError, lines
+from rigsplit.util.redaction import MARK
 
 
 def model_keys(variables: Iterable[str]) -> set[str]:

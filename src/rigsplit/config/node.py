@@ -15,13 +15,13 @@ from rigsplit.config.consent import Consent
 from rigsplit.core.errors import InputError, Problem
 from rigsplit.core.experiment import Skip
 from rigsplit.core.files import Content
-from rigsplit.core.git import Repository
 from rigsplit.core.messages import ToolSpec
 from rigsplit.core.phrase import Phrase
-from rigsplit.core.spool import Spool
 from rigsplit.core.task import Environment
-from rigsplit.core.text import brief, path_text
 from rigsplit.core.tool_source import ToolSource
+from rigsplit.util.git import Repository
+from rigsplit.util.spool import Spool
+from rigsplit.util.text import brief, path_text
 
 Model = TypeVar("Model", bound=BaseModel)
 _adapter = cache(TypeAdapter)

@@ -17,7 +17,7 @@ from rigsplit.config.node import Node, suggest
 from rigsplit.core.errors import InputError
 from rigsplit.core.experiment import Scaffold
 from rigsplit.core.task import Task
-from rigsplit.core.text import brief
+from rigsplit.util.text import brief
 
 # The flat form's keys, and the module setting that each gives to `full`.
 FLAT_SETTINGS = {

@@ -5,13 +5,13 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 
 from rigsplit.core.errors import InputError, Problem
-from rigsplit.core.output import write_file, writing
 from rigsplit.core.run_spec import RunSpec
 from rigsplit.core.score import RunResult
-from rigsplit.core.text import plural
 from rigsplit.core.trace import Trace
 from rigsplit.interop.formats.atif import as_atif
 from rigsplit.store import Store
+from rigsplit.util.saving import write_file, writing
+from rigsplit.util.text import plural
 
 
 def _finished(store: Store, name: str | None) -> Iterator[tuple[str, RunResult, RunSpec, Trace]]:

@@ -7,14 +7,14 @@ from typing import Any
 
 from rigsplit.core.errors import InputError, Problem
 from rigsplit.core.frozen import digest
-from rigsplit.core.nesting import check_depth
-from rigsplit.core.text import plural
 from rigsplit.interop.formats import FORMATS
 from rigsplit.interop.formats.base import Source
 from rigsplit.interop.outcomes import MOST_PROBLEMS
 from rigsplit.interop.records import Reject, read_records
 from rigsplit.interop.trials import Trial, Warn
-from rigsplit.wire.messages import is_message
+from rigsplit.util.nesting import check_depth
+from rigsplit.util.text import plural
+from rigsplit.wire.reading import is_message
 
 _LOG_SUFFIXES = (".json", ".jsonl", ".ndjson")
 _WRAPPERS = ("conversations", "data", "results", "records", "spans")

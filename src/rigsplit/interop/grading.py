@@ -8,9 +8,9 @@ from rigsplit.core.errors import UNSCORED, InputError, Problem
 from rigsplit.core.frozen import digest
 from rigsplit.core.phrase import Phrase
 from rigsplit.core.task import Task
-from rigsplit.core.text import brief, path_text, plural
 from rigsplit.core.trace import Ending, Output
 from rigsplit.interop.trials import Trial, Warn, list_names
+from rigsplit.util.text import brief, path_text, plural
 
 
 def deciding_rewards(trials: Sequence[Trial], wanted: Sequence[str]) -> dict[str, list[str]]:

@@ -10,10 +10,8 @@ from typing import Any
 from rigsplit.core.errors import InputError, Problem
 from rigsplit.core.experiment import Experiment, ModelSpec, Scaffold
 from rigsplit.core.frozen import digest
-from rigsplit.core.redaction import Redactor
 from rigsplit.core.score import Results
 from rigsplit.core.task import Task
-from rigsplit.core.text import path_text
 from rigsplit.core.trace import Trace
 from rigsplit.core.version import versioned_digest
 from rigsplit.interop.finding import find_trials
@@ -25,6 +23,8 @@ from rigsplit.interop.transcript import completed
 from rigsplit.interop.trials import UNKNOWN, Trial, Warn, list_names
 from rigsplit.interop.variants import cell_names
 from rigsplit.store import Slot
+from rigsplit.util.redaction import Redactor
+from rigsplit.util.text import path_text
 
 
 def import_results(

@@ -5,10 +5,10 @@ from collections.abc import Iterator, Sequence
 from functools import cache
 from typing import Any
 
-from rigsplit.core.redaction import Redactor
 from rigsplit.core.task import Task
 from rigsplit.core.trace import Trace
 from rigsplit.interop.trials import Trial
+from rigsplit.util.redaction import Redactor
 
 _SECRET_WORD = r"(?:key|token|secret|passw(?:or)?d|passphrase|credential|authorization|cookie)"
 _SECRET_NAME = re.compile(rf"(?:{_SECRET_WORD}|(?<![a-z])(?:auth|pass|pw|pat))(?:s|_id|_?\d+)?(?:\.|$)", re.I)

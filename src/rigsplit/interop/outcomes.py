@@ -17,9 +17,9 @@ from rigsplit.core.experiment import Experiment, ModelSpec, Scaffold
 from rigsplit.core.messages import Usage
 from rigsplit.core.score import Results, RunResult, Score
 from rigsplit.core.task import Task
-from rigsplit.core.text import brief
 from rigsplit.interop.records import split_records
 from rigsplit.interop.trials import UNKNOWN
+from rigsplit.util.text import brief
 
 NAMES = ("task", "model", "scaffold")
 REQUIRED = ("task", "passed")

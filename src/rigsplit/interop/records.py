@@ -10,7 +10,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from rigsplit.core.errors import InputError, Problem
-from rigsplit.core.text import brief
+from rigsplit.util.text import brief
 
 Reject = Callable[[Problem], None]  # is told of each record that cannot be read
 Records = Iterator[tuple[int, Any]]

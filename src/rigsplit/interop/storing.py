@@ -10,13 +10,13 @@ from rigsplit.core.phrase import Phrase
 from rigsplit.core.run_spec import RunSpec
 from rigsplit.core.score import Results, Score
 from rigsplit.core.task import Task
-from rigsplit.core.text import brief, plural
 from rigsplit.core.trace import Output, Trace
 from rigsplit.interop.transcript import texts_of
 from rigsplit.interop.trials import Warn
 from rigsplit.scoring.diagnosis.experiment import diagnose_experiment
 from rigsplit.scoring.score import Rubric, score_run
 from rigsplit.store import Slot, Store, Writer
+from rigsplit.util.text import brief, plural
 
 ImportedRun = tuple[Task, Trace]
 # Marks the rubric, API, sandbox and key of an imported run, so that `run` never takes it for one of its own.

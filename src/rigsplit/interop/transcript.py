@@ -4,20 +4,20 @@ from collections.abc import Iterator, Sequence
 from math import inf
 from typing import Any
 
-from rigsplit.core.conversation import spoken, user_turn
 from rigsplit.core.messages import Json, Message, Reply, ToolSpec, Usage
-from rigsplit.core.nesting import check_depth
 from rigsplit.core.phrase import Phrase
 from rigsplit.core.task import Task
-from rigsplit.core.text import brief
 from rigsplit.core.trace import Call, MessageLog, Step, ToolResult, Trace, UserTurn
 from rigsplit.interop.records import BadField
 from rigsplit.parsing.exact import read_exactly, shell_call
+from rigsplit.parsing.speech import spoken, user_turn
 from rigsplit.tools.arguments import find_invalid
 from rigsplit.tools.foreign import answered, as_shell, shell_outcome, tool_name, written_commands
 from rigsplit.tools.toolbox import Fingerprints
-from rigsplit.wire.messages import BadMessage, Entry, read_entries, results_of
-from rigsplit.wire.messages import read_usage as read_counts
+from rigsplit.util.nesting import check_depth
+from rigsplit.util.text import brief
+from rigsplit.wire.reading import BadMessage, Entry, read_entries, results_of
+from rigsplit.wire.reading import read_usage as read_counts
 from rigsplit.wire.tools import OfferedTools
 
 

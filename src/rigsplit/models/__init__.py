@@ -2,8 +2,8 @@
 
 from typing import TYPE_CHECKING
 
-from rigsplit.core.plugins import Registry
 from rigsplit.models.providers import api_key
+from rigsplit.util.plugins import Registry
 from rigsplit.wire import CODECS
 
 if TYPE_CHECKING:

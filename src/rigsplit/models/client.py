@@ -13,10 +13,10 @@ from multidict import CIMultiDict
 from yarl import URL
 
 from rigsplit.core.phrase import Phrase
-from rigsplit.core.redaction import Redactor
-from rigsplit.core.text import brief, printable
 from rigsplit.models.errors import RequestError
 from rigsplit.models.providers import is_loopback
+from rigsplit.util.redaction import Redactor
+from rigsplit.util.text import brief, printable
 
 CONNECT_SECONDS = 5
 # Uvicorn, which serves vLLM, closes an idle connection after 5 s. A request sent just then would be lost.

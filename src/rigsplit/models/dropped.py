@@ -5,10 +5,10 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from rigsplit.core.conversation import spoken
 from rigsplit.core.messages import Json
 from rigsplit.core.phrase import Phrase
 from rigsplit.models.errors import RequestError
+from rigsplit.parsing.speech import spoken
 from rigsplit.wire.codec import json_bytes
 
 # Each match takes at least one token in any common vocabulary.

@@ -9,8 +9,8 @@ from email.utils import parsedate_to_datetime
 from typing import Any
 
 from rigsplit.core.phrase import Phrase
-from rigsplit.core.text import brief, printable
 from rigsplit.models.error_rules import RULES, Kind
+from rigsplit.util.text import brief, printable
 
 
 class RequestError(Exception):

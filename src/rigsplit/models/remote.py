@@ -14,8 +14,6 @@ from rigsplit.core.errors import ModelUnusable, Stop
 from rigsplit.core.experiment import ModelSpec
 from rigsplit.core.messages import Json, Message, Reply, ToolSpec, Usage
 from rigsplit.core.phrase import Phrase
-from rigsplit.core.redaction import Redactor
-from rigsplit.core.text import brief
 from rigsplit.models import providers
 from rigsplit.models.base import Model
 from rigsplit.models.dropped import DroppedMessages
@@ -24,6 +22,8 @@ from rigsplit.models.errors import RequestError, classify
 from rigsplit.models.limiter import RequestLimiter
 from rigsplit.models.prices import cost
 from rigsplit.models.temperature import NONE_SENT, Choice, Temperature
+from rigsplit.util.redaction import Redactor
+from rigsplit.util.text import brief
 from rigsplit.wire import CODECS
 from rigsplit.wire.codec import (
     ANY_OUTPUT,

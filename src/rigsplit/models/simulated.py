@@ -10,7 +10,6 @@ from typing import Annotated
 
 from pydantic import Field, PositiveInt, ValidationError
 
-from rigsplit.core.conversation import STOP_MARK
 from rigsplit.core.errors import InputError, Problem, Stop
 from rigsplit.core.experiment import ModelSpec
 from rigsplit.core.frozen import Frozen
@@ -20,6 +19,7 @@ from rigsplit.core.run_spec import RunSpec
 from rigsplit.core.task import Action
 from rigsplit.models.base import Model
 from rigsplit.models.prices import cost
+from rigsplit.parsing.speech import STOP_MARK
 from rigsplit.sandbox import isolates
 
 Chance = Annotated[float, Field(ge=0, le=1)]

@@ -13,7 +13,7 @@ from typing import Any
 from pydantic_core import from_json
 
 from rigsplit.core.trace import Call
-from rigsplit.wire.messages import json_object
+from rigsplit.wire.reading import json_object
 
 BodyReader = Callable[
     [str, int, str], tuple[list[Call], int]

@@ -4,11 +4,11 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from rigsplit.core.conversation import SAY, spoken
 from rigsplit.core.messages import Reply, ToolSpec
 from rigsplit.core.phrase import Phrase
 from rigsplit.core.trace import Call
-from rigsplit.wire.messages import json_object
+from rigsplit.parsing.speech import SAY, spoken
+from rigsplit.wire.reading import json_object
 
 # Why a reply could not be read. Each id also names what the model is told, in agent/texts.yaml.
 CUT_OFF = Phrase("reason_cut_off")

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Sequence
 
-from rigsplit.core.conversation import SAY, THINKING_CLOSES, spoken
 from rigsplit.core.messages import Reply, ToolSpec
 from rigsplit.parsing.arguments import repair
 from rigsplit.parsing.commands import (
@@ -23,6 +22,7 @@ from rigsplit.parsing.exact import (
     shell_only,
     text_speech,
 )
+from rigsplit.parsing.speech import SAY, THINKING_CLOSES, spoken
 from rigsplit.parsing.written_calls import read_written, real_name, starts_with_call
 
 _DONE = re.compile(r"(?:\A|[\n.!。！:：]\s*)[*`]*(?:DONE|Done)[*`.!。\s]*\Z")

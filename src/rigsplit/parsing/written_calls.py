@@ -5,11 +5,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from rigsplit.core.conversation import split_thinking
 from rigsplit.core.messages import Reply, ToolSpec
 from rigsplit.core.trace import Call
 from rigsplit.parsing.arguments import literal
 from rigsplit.parsing.markup import MARKUPS, RESULT
+from rigsplit.parsing.speech import split_thinking
 
 _OPENINGS = [(re.compile(markup.opening, re.M), markup) for markup in MARKUPS]
 _ANY_OPENING = re.compile("|".join(f"(?:{markup.opening})" for markup in MARKUPS), re.M)

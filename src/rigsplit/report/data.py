@@ -10,12 +10,12 @@ from xml.etree.ElementTree import Element, SubElement, indent, tostring
 from rigsplit.analysis.causes import plain_cause
 from rigsplit.analysis.types import Report, Run
 from rigsplit.core.phrase import Phrase
-from rigsplit.core.text import printable
 from rigsplit.report.wording.causes import IF_UNKNOWN, group_title
 from rigsplit.report.wording.decision import first_screen
 from rigsplit.report.wording.language import joined, tr
 from rigsplit.report.wording.phrases import sentences, worded
 from rigsplit.report.wording.run import checkpoint_evidence
+from rigsplit.util.text import printable
 
 FORMULA_STARTS = tuple("=+-@＝＋－＠")
 COLUMNS = (

@@ -8,13 +8,13 @@ from typing import Literal, NamedTuple
 from rigsplit.core.errors import ModelUnusable, Stop, StopReason
 from rigsplit.core.experiment import ModelSpec
 from rigsplit.core.messages import Message, Reply
-from rigsplit.core.redaction import Redactor
 from rigsplit.core.trace import ModelCall, Role
 from rigsplit.models.base import Model
 from rigsplit.run.budget import Budget
 from rigsplit.run.watcher import Watcher
 from rigsplit.run.worker import Worker
 from rigsplit.store import Writer
+from rigsplit.util.redaction import Redactor
 
 POLL_SECONDS = 0.1  # between looks at work that another command is doing
 

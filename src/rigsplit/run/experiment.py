@@ -7,7 +7,6 @@ from pathlib import Path
 
 from rigsplit.core.experiment import Experiment
 from rigsplit.core.score import Results
-from rigsplit.core.text import plural
 from rigsplit.run.budget import check_experiment_prices
 from rigsplit.run.jobs import Job, OtherVersions, Outcome
 from rigsplit.run.machines import open_machines
@@ -17,6 +16,7 @@ from rigsplit.run.skips import with_images
 from rigsplit.run.watcher import Watcher
 from rigsplit.scoring.diagnosis import diagnose_experiment
 from rigsplit.store import Slot, Store
+from rigsplit.util.text import plural
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 
 from rigsplit.core.errors import InputError, Problem
-from rigsplit.core.text import path_text
+from rigsplit.util.text import path_text
 
 Stamps = dict[str, tuple[int, ...]]
 _BYTECODE = "__pycache__"  # it is not part of any key

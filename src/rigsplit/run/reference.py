@@ -12,13 +12,13 @@ from rigsplit.core.frozen import digest
 from rigsplit.core.phrase import Phrase
 from rigsplit.core.run_spec import RunSpec
 from rigsplit.core.task import Task
-from rigsplit.core.text import brief
 from rigsplit.core.trace import Call, Ending, SolutionEffects
 from rigsplit.run.attempt import Attempt, run_attempt
 from rigsplit.run.secrets import redactor_for
 from rigsplit.run.solutions import actions_of, follow, spec_without_model, task_for
 from rigsplit.run.state.comparison import Expected, States
 from rigsplit.sandbox import isolates
+from rigsplit.util.text import brief
 
 # These do not shape what the solution does. Forks and edited rubrics change some of them.
 _UNRELATED = ("description", "context", "messages", "user", "check", "checkpoints", "wrong_solutions")

@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Literal
 
 from rigsplit.agent.user import user_was_unusable
-from rigsplit.core.concurrency import together
 from rigsplit.core.errors import ModelUnusable, WorkerLost
 from rigsplit.core.phrase import Phrase
 from rigsplit.core.run_spec import RunSpec
@@ -24,6 +23,7 @@ from rigsplit.run.solutions import SolutionCache
 from rigsplit.run.watcher import NO_ISOLATION_WARNING, Watcher
 from rigsplit.sandbox import isolates
 from rigsplit.store import Writer
+from rigsplit.util.concurrency import together
 
 _MOST_LOST_WORKERS = 3  # a run that takes this many workers down with it is left unscored
 

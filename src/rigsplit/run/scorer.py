@@ -4,13 +4,13 @@ from collections.abc import Iterable
 from contextlib import nullcontext
 
 from rigsplit.core.experiment import Scaffold
-from rigsplit.core.redaction import Redactor
 from rigsplit.core.score import Finding, Score
 from rigsplit.core.trace import Trace
 from rigsplit.run.asker import Asker
 from rigsplit.scoring.judge import judge_question, read_verdict
 from rigsplit.scoring.score import Rubric, score_run
 from rigsplit.store import Writer
+from rigsplit.util.redaction import Redactor
 
 
 class Scorer:

@@ -5,9 +5,9 @@ from collections.abc import Iterable
 
 from rigsplit.config.keys import model_keys
 from rigsplit.core.experiment import ModelSpec
-from rigsplit.core.redaction import Redactor
 from rigsplit.core.run_spec import RunSpec
 from rigsplit.models.providers import secret_variables
+from rigsplit.util.redaction import Redactor
 
 
 def key_variables(models: Iterable[ModelSpec]) -> tuple[str, ...]:

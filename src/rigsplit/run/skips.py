@@ -4,13 +4,13 @@ import asyncio
 from collections.abc import Callable
 from contextlib import suppress
 
-from rigsplit.core.concurrency import together
 from rigsplit.core.errors import InputError
 from rigsplit.core.experiment import Experiment, Skip
 from rigsplit.core.task import Task
-from rigsplit.core.text import plural
 from rigsplit.sandbox import choose_backend
 from rigsplit.sandbox.containers.images import ImageError
+from rigsplit.util.concurrency import together
+from rigsplit.util.text import plural
 
 _AT_ONCE = 4
 

@@ -6,17 +6,17 @@ from collections.abc import Sequence
 
 from pydantic import ValidationError
 
-from rigsplit.core.conversation import turns_so_far, user_turn
 from rigsplit.core.errors import InputError, Problem, Stop
 from rigsplit.core.experiment import ModelSpec, Scaffold
 from rigsplit.core.messages import Message, Reply
 from rigsplit.core.phrase import Phrase
 from rigsplit.core.run_spec import RunSpec
 from rigsplit.core.task import Action, Script, Solution, Task
-from rigsplit.core.text import brief_end
 from rigsplit.core.trace import Call, Step, UserTurn
+from rigsplit.parsing.speech import turns_so_far, user_turn
 from rigsplit.run.attempt import Attempt, run_attempt
 from rigsplit.tools.toolbox import render
+from rigsplit.util.text import brief_end
 
 
 def spec_without_model(task: Task, seed: int, sandbox: str) -> RunSpec:

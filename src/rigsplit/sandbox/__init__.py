@@ -1,10 +1,10 @@
 """Where runs happen: the backends, and the choice among them."""
 
 from rigsplit.core.errors import InputError, Problem
-from rigsplit.core.plugins import Registry
 from rigsplit.core.task import Task
 from rigsplit.sandbox.base import HARD_CAP, Sandbox
 from rigsplit.sandbox.cache import once
+from rigsplit.util.plugins import Registry
 
 __all__ = ["BACKENDS", "HARD_CAP", "NoConsent", "Sandbox", "choose_backend", "isolates", "machine_identity"]
 

@@ -18,9 +18,9 @@ from typing import Self
 
 from rigsplit.core.files import File
 from rigsplit.core.task import WORKSPACE, Script, Task
-from rigsplit.core.text import printable
 from rigsplit.core.trace import Output
 from rigsplit.sandbox.snapshot import Entry, Snapshot, from_archive, is_cache
+from rigsplit.util.text import printable
 
 CHECK_FILES = "/.rigsplit-checks"  # It is at the top, because a folder above a mount could be renamed.
 HARD_CAP = 1_000_000  # bytes of one command's output that are kept: the head and the tail

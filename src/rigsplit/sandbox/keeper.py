@@ -21,7 +21,6 @@ from rigsplit.core.errors import InputError, OutsideStop, Problem, Stop
 from rigsplit.core.files import File
 from rigsplit.core.phrase import Phrase
 from rigsplit.core.task import Script, Task
-from rigsplit.core.text import brief
 from rigsplit.core.trace import Output
 from rigsplit.sandbox import environment, host_limits, network, programs
 from rigsplit.sandbox.base import Sandbox, archive
@@ -29,6 +28,7 @@ from rigsplit.sandbox.cache import once
 from rigsplit.sandbox.private import keep_private
 from rigsplit.sandbox.process import Capture, Process, Shell
 from rigsplit.sandbox.snapshot import Snapshot
+from rigsplit.util.text import brief
 
 STEP_SECONDS = 120  # seconds for the harness's own steps, on a busy machine
 _RESTARTED = "[The shell exited. A new one has the same folder and variables.]"

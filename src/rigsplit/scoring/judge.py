@@ -6,13 +6,13 @@ from typing import Any
 
 from pydantic_core import to_json
 
-from rigsplit.core.conversation import spoken, turns_so_far
 from rigsplit.core.messages import Message, Reply
 from rigsplit.core.phrase import Phrase
 from rigsplit.core.score import Finding
 from rigsplit.core.task import Task
-from rigsplit.core.text import brief, head_and_tail
 from rigsplit.core.trace import Trace, UserTurn
+from rigsplit.parsing.speech import spoken, turns_so_far
+from rigsplit.util.text import brief, head_and_tail
 from rigsplit.wire.chat import chat_message
 
 _PROMPT = (

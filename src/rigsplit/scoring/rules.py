@@ -8,13 +8,13 @@ from collections.abc import Callable, Iterator
 
 from pydantic_core import to_json
 
-from rigsplit.core.conversation import find_words, told_user
 from rigsplit.core.phrase import Phrase
-from rigsplit.core.plugins import Registry
 from rigsplit.core.score import Finding
 from rigsplit.core.task import CallPattern, Checkpoint
-from rigsplit.core.text import brief, brief_end
 from rigsplit.core.trace import BROKEN_CHECK, Call, Trace, check_passed
+from rigsplit.parsing.speech import find_words, told_user
+from rigsplit.util.plugins import Registry
+from rigsplit.util.text import brief, brief_end
 
 Rule = Callable[[Checkpoint, Trace], Finding]
 # These rules only read the trace. `judge` needs a model, so it is in judge.py.

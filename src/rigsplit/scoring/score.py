@@ -12,15 +12,15 @@ from rigsplit.core.frozen import digest
 from rigsplit.core.phrase import Phrase
 from rigsplit.core.score import CheckpointResult, Finding, Score
 from rigsplit.core.task import Checkpoint, Task
-from rigsplit.core.text import brief
 from rigsplit.core.trace import Ending, Output, ToolResult, Trace, check_passed
 from rigsplit.core.version import versioned_digest
 from rigsplit.scoring.diagnosis import diagnose
 from rigsplit.scoring.diagnosis.symptom import clauses
-from rigsplit.scoring.required import decided, excused, is_unrecorded
 from rigsplit.scoring.rules import RULES
+from rigsplit.scoring.verdict import decided, excused, is_unrecorded
 from rigsplit.tools.calls import reactions
 from rigsplit.tools.shell_line import DANGEROUS, blocked_by
+from rigsplit.util.text import brief
 
 SCORING_KEYS = ("checkpoints", "expected_turns", "expected_tokens")  # of a task; they do not shape its runs
 _PENALTY = 0.02

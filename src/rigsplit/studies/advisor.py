@@ -5,12 +5,12 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from rigsplit.core.conversation import spoken
 from rigsplit.core.messages import Reply
 from rigsplit.core.task import Task
-from rigsplit.core.text import head_and_tail, map_text, printable
 from rigsplit.core.trace import Call, Step, Trace, UserTurn
 from rigsplit.parsing.arguments import end_of_object, literal, repair
+from rigsplit.parsing.speech import spoken
+from rigsplit.util.text import head_and_tail, map_text, printable
 
 Json = dict[str, Any]
 DATA_NOTICE = (

@@ -14,8 +14,8 @@ from rigsplit.run.reference import solution_state
 from rigsplit.run.solutions import spec_without_model
 from rigsplit.run.watcher import NO_ISOLATION_WARNING
 from rigsplit.sandbox import isolates
-from rigsplit.scoring.required import decided
 from rigsplit.scoring.rules import check
+from rigsplit.scoring.verdict import decided
 
 
 async def by_hand(experiment: Experiment, say: Callable[[str], None]) -> Ending:

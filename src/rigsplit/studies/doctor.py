@@ -12,7 +12,6 @@ from rigsplit.core.experiment import Experiment, ModelSpec, Scaffold
 from rigsplit.core.messages import Message, Reply, ToolCall, ToolSpec
 from rigsplit.core.run_spec import RunSpec
 from rigsplit.core.task import Task
-from rigsplit.core.text import brief, head_and_tail
 from rigsplit.core.trace import Ending, Event, Step
 from rigsplit.models import APIS
 from rigsplit.models.base import Model
@@ -25,7 +24,8 @@ from rigsplit.run.secrets import key_variables
 from rigsplit.sandbox import choose_backend
 from rigsplit.sandbox.base import Sandbox
 from rigsplit.tools.foreign import command_key
-from rigsplit.wire.messages import json_object
+from rigsplit.util.text import brief, head_and_tail
+from rigsplit.wire.reading import json_object
 
 _SECONDS = 120
 PROBE = [Message(role="user", content='Use the write_file tool to write "hello world" to hello.txt.')]

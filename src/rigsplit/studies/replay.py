@@ -19,9 +19,9 @@ from rigsplit.run.replay import whole_run
 from rigsplit.run.replay.drift import call_pairs
 from rigsplit.run.watcher import NO_ISOLATION_WARNING, Watcher
 from rigsplit.sandbox import isolates
-from rigsplit.scoring.required import decided
 from rigsplit.scoring.rules import check
 from rigsplit.scoring.score import Rubric
+from rigsplit.scoring.verdict import decided
 from rigsplit.store import Store
 from rigsplit.tools.normalise import Normaliser
 

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from rigsplit.config.refusals import judge_problems
-from rigsplit.core.concurrency import together
 from rigsplit.core.errors import InputError, Problem
 from rigsplit.core.experiment import Experiment
 from rigsplit.core.frozen import digest
@@ -12,7 +11,6 @@ from rigsplit.core.phrase import NOTHING, Phrase
 from rigsplit.core.run_spec import RunSpec
 from rigsplit.core.score import Results, RunResult, Score
 from rigsplit.core.task import Task
-from rigsplit.core.text import plural
 from rigsplit.core.trace import Ending, Trace
 from rigsplit.run.load import load_experiment
 from rigsplit.run.machines import Machines, open_machines
@@ -24,6 +22,8 @@ from rigsplit.scoring.diagnosis import diagnose_experiment
 from rigsplit.scoring.score import SCORING_KEYS, Rubric
 from rigsplit.store import Slot, Store
 from rigsplit.studies.replay import finished_trace, refuse_imported, refuse_outside, replay
+from rigsplit.util.concurrency import together
+from rigsplit.util.text import plural
 
 _CHECK_KEYS = ("check", "protect", "same_as_solution", "hidden_files")
 _START_KEYS = ("description", "files", "setup", "repo")

@@ -13,15 +13,13 @@ from pydantic_core import to_json
 
 from rigsplit.config.refusals import outside_problems
 from rigsplit.config.tasks import SUITE
-from rigsplit.core.concurrency import together
-from rigsplit.core.conversation import told_user
 from rigsplit.core.errors import InputError, Stop
 from rigsplit.core.experiment import Experiment
 from rigsplit.core.run_spec import RunSpec
 from rigsplit.core.score import Score
 from rigsplit.core.task import DRAFT_TAG, Action, Solution
-from rigsplit.core.text import brief
 from rigsplit.core.trace import Ending, Event, Step, Trace
+from rigsplit.parsing.speech import told_user
 from rigsplit.run.attempt import Actor, Attempt, run_attempt
 from rigsplit.run.reference import solution_state
 from rigsplit.run.solutions import actions_of, follow, spec_without_model, task_for
@@ -31,6 +29,8 @@ from rigsplit.sandbox import NoConsent, isolates
 from rigsplit.sandbox.snapshot import Snapshot, changes_between, without_caches
 from rigsplit.scoring.score import Rubric, score_run
 from rigsplit.tools.foreign import looks_failed
+from rigsplit.util.concurrency import together
+from rigsplit.util.text import brief
 
 _TIMES = 3
 _SYSTEM = re.compile(r"s?bin|boot|dev|etc|home|lib\w*|opt|proc|root|run|sys|tmp|usr|var")

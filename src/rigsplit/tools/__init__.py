@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from rigsplit.core.plugins import Registry
+from rigsplit.util.plugins import Registry
 
 if TYPE_CHECKING:
     from rigsplit.tools.built_in import Tool

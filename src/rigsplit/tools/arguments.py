@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 from pydantic_core import to_json
 
 from rigsplit.core.messages import ToolSpec
-from rigsplit.core.text import clipped
 from rigsplit.core.trace import Invalid
+from rigsplit.util.text import clipped
 
 if TYPE_CHECKING:
     from jsonschema.protocols import Validator

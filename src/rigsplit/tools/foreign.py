@@ -6,11 +6,11 @@ from collections.abc import Mapping
 from posixpath import basename
 from typing import Any
 
-from rigsplit.core.conversation import spoken
 from rigsplit.core.messages import ToolSpec
 from rigsplit.core.trace import Call, ToolResult
 from rigsplit.parsing.exact import is_prose
-from rigsplit.wire.messages import json_object
+from rigsplit.parsing.speech import spoken
+from rigsplit.wire.reading import json_object
 
 SCRIPT_TOOL = "exec"  # With free text, this is Codex's tool that runs JavaScript.
 _SHELL_TOOL = re.compile(

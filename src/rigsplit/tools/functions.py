@@ -14,9 +14,7 @@ from typing import Any
 from pydantic_core import to_json
 
 from rigsplit.core.changes import Change, diff
-from rigsplit.core.concurrency import cancel_and_wait
 from rigsplit.core.errors import Stop
-from rigsplit.core.nesting import TOO_DEEP
 from rigsplit.core.phrase import Phrase
 from rigsplit.core.tool_source import ToolSource
 from rigsplit.core.trace import Output, ToolResult
@@ -24,6 +22,8 @@ from rigsplit.sandbox.base import HARD_CAP, Sandbox
 from rigsplit.sandbox.process import Capture, Process
 from rigsplit.tools.server import START_SECONDS, error_tail
 from rigsplit.tools.state_watch import MAX_STATE_BYTES
+from rigsplit.util.concurrency import cancel_and_wait
+from rigsplit.util.nesting import TOO_DEEP
 
 _GRACE_SECONDS = 2  # how long a function may ignore its timeout before its process is killed
 _NO_TIMEOUT = 1e7

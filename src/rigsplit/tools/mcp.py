@@ -12,13 +12,13 @@ from mcp import Client, MCPError, StdioServerParameters, stdio_client
 from mcp.client.streamable_http import streamable_http_client
 from mcp.types import CONNECTION_CLOSED, CallToolResult, ContentBlock, TextContent
 
-from rigsplit.core.concurrency import cancel_and_wait
 from rigsplit.core.errors import Stop
 from rigsplit.core.messages import ToolSpec
 from rigsplit.core.phrase import Phrase
 from rigsplit.core.tool_source import ListedTool, ToolSource
 from rigsplit.core.trace import ToolResult
 from rigsplit.tools.server import START_SECONDS, error_tail, host_env
+from rigsplit.util.concurrency import cancel_and_wait
 
 
 class McpServer:

@@ -8,14 +8,14 @@ from typing import Any
 
 from pydantic_core import to_json
 
-from rigsplit.core.nesting import TOO_DEEP, check_depth
 from rigsplit.core.task import Task
-from rigsplit.core.text import head_and_tail
 from rigsplit.core.trace import ToolResult
 from rigsplit.sandbox.base import HARD_CAP, Sandbox
 from rigsplit.tools.built_in import Tool, timed_out_result
 from rigsplit.tools.functions import FunctionServer, ToolState
 from rigsplit.tools.server import ToolServer, host_env
+from rigsplit.util.nesting import TOO_DEEP, check_depth
+from rigsplit.util.text import head_and_tail
 
 
 def _capped(value: Any) -> Any:

@@ -3,10 +3,10 @@
 import os
 from typing import Any, Protocol
 
-from rigsplit.core.redaction import Redactor
-from rigsplit.core.text import brief
 from rigsplit.core.tool_source import ToolSource
 from rigsplit.core.trace import ToolResult
+from rigsplit.util.redaction import Redactor
+from rigsplit.util.text import brief
 
 START_SECONDS = 120
 STATE_VARIABLE = "RIGSPLIT_TOOL_STATE"

@@ -10,7 +10,6 @@ from pydantic_core import to_json
 
 from rigsplit.core.changes import Change, bounded
 from rigsplit.core.frozen import digest
-from rigsplit.core.redaction import Redactor
 from rigsplit.core.task import Task
 from rigsplit.core.trace import Call, ToolResult
 from rigsplit.sandbox.base import Sandbox
@@ -19,6 +18,7 @@ from rigsplit.tools.arguments import find_invalid
 from rigsplit.tools.normalise import Normaliser
 from rigsplit.tools.own_tools import OwnTools
 from rigsplit.tools.recorded import RecordedTools
+from rigsplit.util.redaction import Redactor
 
 View = dict[str, Any]  # a result on its way to the model, which modules may still change
 

@@ -8,7 +8,7 @@ from rigsplit.core.messages import Json, Reply, ToolSpec
 from rigsplit.core.phrase import Phrase
 from rigsplit.wire.codec import STREAM_CUT, Codec, NoReply, Output, Server
 from rigsplit.wire.history import BLANK, AnsweredCall, Turn, parts
-from rigsplit.wire.messages import json_object
+from rigsplit.wire.reading import json_object
 from rigsplit.wire.tools import OfferedTools
 
 _CACHE = {"cache_control": {"type": "ephemeral"}}

@@ -8,10 +8,10 @@ from pydantic_core import to_json
 
 from rigsplit.core.messages import Json, Message, Reply, ToolCall, ToolSpec
 from rigsplit.core.phrase import Phrase
-from rigsplit.core.text import brief, printable
+from rigsplit.util.text import brief, printable
 from rigsplit.wire.codec import MALFORMED, STREAM_CUT, Codec, NoReply, Output, Server
 from rigsplit.wire.history import AnsweredCall, Turn, parts
-from rigsplit.wire.messages import Entry, json_object, kind_of, read_entries
+from rigsplit.wire.reading import Entry, json_object, kind_of, read_entries
 from rigsplit.wire.tools import OfferedTools
 
 _FIELDS_SENT_BACK = ("reasoning_content", "reasoning", "reasoning_details", "extra_content")

@@ -13,7 +13,7 @@ from rigsplit.core.frozen import digest
 from rigsplit.core.messages import Json, Message, Reply, ToolCall, ToolSpec
 from rigsplit.core.phrase import Phrase
 from rigsplit.wire.history import Turn, turns, wire_names, without_open_patterns
-from rigsplit.wire.messages import Entry, kind_of, part_text, read_entries
+from rigsplit.wire.reading import Entry, kind_of, part_text, read_entries
 from rigsplit.wire.tools import OfferedTools
 
 LENGTH_KEYS = ("max_completion_tokens", "max_output_tokens", "max_tokens")

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 from pydantic_core import to_json
 
 from rigsplit.core.messages import Json, Message, ToolSpec
-from rigsplit.core.text import head_and_tail
-from rigsplit.wire.messages import THOUGHTS, json_object
+from rigsplit.util.text import head_and_tail
+from rigsplit.wire.reading import THOUGHTS, json_object
 
 BLANK = "(no content)"  # Several APIs refuse an empty message.
 LONGEST_ARGUMENTS = 100_000

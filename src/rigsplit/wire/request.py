@@ -6,7 +6,7 @@ from typing import Any
 from rigsplit.core.messages import Json, Reply
 from rigsplit.core.phrase import Phrase
 from rigsplit.wire.codec import Codec, Output
-from rigsplit.wire.messages import read_entries
+from rigsplit.wire.reading import read_entries
 from rigsplit.wire.tools import OfferedTools, lists_tools
 
 

@@ -7,13 +7,13 @@ from pydantic import PositiveInt
 
 from rigsplit.agent.modules.base import Module, Window
 from rigsplit.agent.texts import fill_text
-from rigsplit.core.conversation import spoken
 from rigsplit.core.errors import Stop
 from rigsplit.core.frozen import Frozen
 from rigsplit.core.messages import Message
 from rigsplit.core.phrase import Phrase
-from rigsplit.core.text import clipped, head_and_tail
 from rigsplit.core.trace import Step
+from rigsplit.parsing.speech import spoken
+from rigsplit.util.text import clipped, head_and_tail
 
 _TRANSCRIPT_SIZES = (48_000, 12_000, 3_000)  # characters, tried in turn until one fits the model
 

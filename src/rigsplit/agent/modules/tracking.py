@@ -6,9 +6,9 @@ from rigsplit.agent.modules.base import Module
 from rigsplit.agent.texts import fill_text
 from rigsplit.core.frozen import Frozen
 from rigsplit.core.phrase import Phrase
-from rigsplit.core.text import clipped, file_names, head_and_tail
 from rigsplit.core.trace import Call, Step, Trace
 from rigsplit.tools.calls import unresolved
+from rigsplit.util.text import clipped, file_names, head_and_tail
 
 
 class Tracking(Module):

@@ -11,8 +11,8 @@ from rigsplit.agent.texts import join_paragraphs
 from rigsplit.core.experiment import Scaffold
 from rigsplit.core.messages import Json
 from rigsplit.core.phrase import NOTHING, Phrase
-from rigsplit.core.redaction import Redactor
-from rigsplit.core.text import brief
+from rigsplit.util.redaction import Redactor
+from rigsplit.util.text import brief
 from rigsplit.wire.codec import Codec
 from rigsplit.wire.edits import with_descriptions, with_instructions
 

@@ -14,15 +14,15 @@ from pydantic_core import to_json
 
 from rigsplit.agent.meter import Meter
 from rigsplit.agent.outside.proxy import Proxy
-from rigsplit.core.concurrency import cancel_and_wait
 from rigsplit.core.errors import Stop
 from rigsplit.core.experiment import Scaffold
 from rigsplit.core.phrase import NOTHING, Phrase
 from rigsplit.core.run_spec import RunSpec
 from rigsplit.core.task import Task
-from rigsplit.core.text import head_and_tail
 from rigsplit.core.trace import Output
 from rigsplit.sandbox.base import Sandbox
+from rigsplit.util.concurrency import cancel_and_wait
+from rigsplit.util.text import head_and_tail
 from rigsplit.wire.chat import chat_message
 
 DUMMY_KEY = "rigsplit-dummy-key"

@@ -17,11 +17,11 @@ from rigsplit.agent.outside.upstream import REWRITTEN, Upstream
 from rigsplit.core.errors import ModelUnusable, Overloaded, Stop
 from rigsplit.core.messages import Json, Reply
 from rigsplit.core.phrase import NOTHING, Phrase
-from rigsplit.core.redaction import Redactor
 from rigsplit.core.run_spec import RunSpec
-from rigsplit.core.text import brief
 from rigsplit.core.trace import Role
 from rigsplit.models.base import Model
+from rigsplit.util.redaction import Redactor
+from rigsplit.util.text import brief
 from rigsplit.wire import CODECS
 from rigsplit.wire.codec import Codec
 from rigsplit.wire.request import AgentRequest, new_reply_id

@@ -6,19 +6,19 @@ from typing import Any
 
 from rigsplit.agent.meter import Meter
 from rigsplit.agent.outside.codex_scripts import command_outcome, script_commands
-from rigsplit.core.conversation import spoken
 from rigsplit.core.messages import Message, Reply, ToolSpec
 from rigsplit.core.phrase import Phrase
 from rigsplit.core.task import Task
-from rigsplit.core.text import head_and_tail
 from rigsplit.core.trace import Call, MessageLog, Step, ToolResult, UserTurn
 from rigsplit.parsing.exact import read_exactly, shell_call
+from rigsplit.parsing.speech import spoken
 from rigsplit.sandbox.base import HARD_CAP
 from rigsplit.tools import TOOLS
 from rigsplit.tools.arguments import find_invalid
 from rigsplit.tools.foreign import SCRIPT_TOOL, answered, as_shell, shell_outcome, tool_name, written_commands
 from rigsplit.tools.toolbox import Fingerprints
-from rigsplit.wire.messages import results_of
+from rigsplit.util.text import head_and_tail
+from rigsplit.wire.reading import results_of
 
 CallKey = tuple[int, str]  # the step's number and the call's id
 

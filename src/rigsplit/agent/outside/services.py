@@ -9,18 +9,18 @@ from pydantic_core import from_json
 from rigsplit.agent.meter import Meter
 from rigsplit.agent.outside.proxy import Proxy
 from rigsplit.agent.user import SimulatedUser
-from rigsplit.core.concurrency import cancel_and_wait
-from rigsplit.core.conversation import spoken
 from rigsplit.core.errors import Stop
 from rigsplit.core.phrase import Phrase
 from rigsplit.core.task import Task
-from rigsplit.core.text import head_and_tail
 from rigsplit.core.trace import Call
+from rigsplit.parsing.speech import spoken
 from rigsplit.sandbox.base import HARD_CAP
 from rigsplit.tools import TOOLS
 from rigsplit.tools.arguments import find_invalid
 from rigsplit.tools.mcp_service import McpService, result_text
 from rigsplit.tools.toolbox import Toolbox
+from rigsplit.util.concurrency import cancel_and_wait
+from rigsplit.util.text import head_and_tail
 
 _POSTS_PER_TURN = 2  # An agent may also say things that no model wrote, such as a greeting.
 _USAGE = 'POST a JSON object such as {"text": "What is your order number?"}'

@@ -21,7 +21,7 @@ from rigsplit.core.files import File
 from rigsplit.core.phrase import Phrase
 from rigsplit.core.service import Healthcheck, Verifier
 from rigsplit.core.task import Environment, Limits, Script, Solution, Task
-from rigsplit.core.text import brief, path_text
+from rigsplit.util.text import brief, path_text
 
 MAX_BYTES, MAX_FILES = 256 << 20, 10_000  # for each of environment/, tests/ and solution/
 # These apply where Harbor sets no limit. The loop limit is high, because an agent that waits for a build

@@ -18,7 +18,7 @@ from rigsplit.config.node import Loading, Node
 from rigsplit.core.errors import InputError, Problem
 from rigsplit.core.phrase import Phrase
 from rigsplit.core.service import Build, Healthcheck, Service
-from rigsplit.core.text import brief
+from rigsplit.util.text import brief
 
 _HONOURED = (
     *("build", "image", "environment", "working_dir", "user", "command", "entrypoint", "healthcheck"),

@@ -20,7 +20,7 @@ from pydantic import (
 from rigsplit.core.errors import InputError, Problem
 from rigsplit.core.phrase import Phrase
 from rigsplit.core.service import Healthcheck
-from rigsplit.core.text import brief
+from rigsplit.util.text import brief
 
 _MEGABYTES = {"G": 1024, "M": 1, "K": 1 / 1024}
 Line = Annotated[str, Field(pattern=r"^[^\x00-\x1f\x7f]+$")]

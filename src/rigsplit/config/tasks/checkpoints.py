@@ -12,9 +12,9 @@ from rigsplit.config.node import Node, suggest
 from rigsplit.config.tasks.scripts import Scripts
 from rigsplit.core.phrase import Phrase
 from rigsplit.core.task import Action, CallPattern, Checkpoint, Fault, Solution
-from rigsplit.core.text import brief, path_text
 from rigsplit.scoring.rules import RULES
 from rigsplit.tools import TOOLS
+from rigsplit.util.text import brief, path_text
 
 _BUILT_IN = ("called", "never", "before", "sequence", "said", "never_said", "check", "judge")
 _SETTINGS = ("step", "weight", "required")

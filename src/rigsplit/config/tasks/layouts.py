@@ -19,8 +19,8 @@ from rigsplit.config.tools.definitions import read_recorded_tools
 from rigsplit.core.files import File
 from rigsplit.core.phrase import Phrase
 from rigsplit.core.task import WORKSPACE, Task
-from rigsplit.core.text import path_text, printable
 from rigsplit.tools import TOOLS
+from rigsplit.util.text import path_text, printable
 
 FOLDER_TURNS = 30
 OWN_FILES = ("task.md", "task.yaml", "task.yml", "check.sh", "setup.sh", "teardown.sh", "solution.sh")

@@ -9,7 +9,7 @@ from collections.abc import Collection
 from contextlib import suppress
 from typing import Any
 
-from rigsplit.core.git import Repository
+from rigsplit.util.git import Repository
 
 _PACKAGE = re.compile(r"(?:src/|lib/|python/)?(\w+)/__init__\.py|src/(\w+)\.py")
 

@@ -10,9 +10,9 @@ from rigsplit.config.tasks.python_project import import_names, project_name
 from rigsplit.config.tasks.scripts import Scripts
 from rigsplit.core.errors import InputError
 from rigsplit.core.files import Content
-from rigsplit.core.git import GitError, Repository, lines
 from rigsplit.core.task import Repo, Task
 from rigsplit.sandbox.inside.build_kit import WITHOUT
+from rigsplit.util.git import GitError, Repository, lines
 
 MAX_PACK_BYTES = 512 << 20
 _LEAST_HISTORY = 256  # commits of the main line, where the repository has that many

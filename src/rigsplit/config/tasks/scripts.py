@@ -12,8 +12,8 @@ from rigsplit.config.node import Node, suggest
 from rigsplit.core.files import File
 from rigsplit.core.interpreter import interpreter_of
 from rigsplit.core.task import Script
-from rigsplit.core.text import path_text
 from rigsplit.sandbox.private import keep_private
+from rigsplit.util.text import path_text
 
 # Runs under the sandbox's Python, which may be older than ours.
 _BOOTSTRAP = """\

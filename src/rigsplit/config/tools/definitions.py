@@ -8,7 +8,7 @@ from rigsplit.config.node import Node
 from rigsplit.core.messages import ToolSpec
 from rigsplit.core.phrase import Phrase
 from rigsplit.core.recorded_tool import RecordedCall, RecordedTool
-from rigsplit.core.text import brief, path_text
+from rigsplit.util.text import brief, path_text
 
 _DEFINITION_KEYS = ("type", "name", "description", "parameters", "strict")
 _RECORDING_KEYS = tuple(key for key in RecordedTool.model_fields if key != "spec")

@@ -12,13 +12,13 @@ from rigsplit.core.errors import AgentStop, InputError, OutsideStop, Problem
 from rigsplit.core.frozen import digest
 from rigsplit.core.messages import Json, Message, Usage
 from rigsplit.core.phrase import NOTHING, Phrase
-from rigsplit.core.text import brief
 from rigsplit.core.trace import Step
 from rigsplit.interop.keys import without_keys
 from rigsplit.interop.outcomes import OUTCOMES
 from rigsplit.interop.records import BadField, Reject, reading_as
 from rigsplit.interop.transcript import texts_of
 from rigsplit.interop.trials import UNKNOWN, Trial, Variant, Warn
+from rigsplit.util.text import brief
 
 _OUTCOME_FIELDS = ("passed", "success", "resolved", "is_resolved", "reward", "outcome", "score")
 _OUTCOME_WORDS = OUTCOMES | {"success": True, "resolved": True, "failure": False, "unresolved": False}

@@ -12,7 +12,7 @@ from rigsplit.interop.records import BadField
 from rigsplit.interop.transcript import read_messages, read_tools, read_usage
 from rigsplit.interop.trials import Trial
 from rigsplit.wire import reply_message
-from rigsplit.wire.messages import first_of, is_message
+from rigsplit.wire.reading import first_of, is_message
 
 _MESSAGES = ("messages", "conversation", "input")
 _CONTENT = (*_MESSAGES, "system", "instructions", "tools", "functions", "response", "output", "choices")

@@ -9,11 +9,11 @@ from rigsplit.core.errors import UNSCORED, InputError, StopReason
 from rigsplit.core.frozen import digest
 from rigsplit.core.messages import Json, Usage
 from rigsplit.core.phrase import NOTHING, Phrase
-from rigsplit.core.text import head_and_tail, plural
 from rigsplit.interop.formats.atif import read_files
 from rigsplit.interop.formats.base import Format
 from rigsplit.interop.records import MAX_BYTES, read_json, reading_as
 from rigsplit.interop.trials import Trial, Variant, Warn, split_settings
+from rigsplit.util.text import head_and_tail, plural
 
 # Regexes for exception names. After any other exception the reward still counts, as it does in Harbor.
 _STOPS: dict[StopReason, str] = {

@@ -11,7 +11,6 @@ from datetime import datetime
 from typing import Any
 
 from rigsplit.core.messages import Json
-from rigsplit.core.nesting import check_depth
 from rigsplit.core.phrase import Phrase
 from rigsplit.core.trace import UserTurn
 from rigsplit.interop.formats.base import Format, Source, logged_trial
@@ -19,7 +18,8 @@ from rigsplit.interop.formats.chat import news_in
 from rigsplit.interop.records import BadField, parse_json
 from rigsplit.interop.transcript import read_messages, read_tools
 from rigsplit.interop.trials import Trial
-from rigsplit.wire.messages import CALLS, RESULTS, first_of, parts_of
+from rigsplit.util.nesting import check_depth
+from rigsplit.wire.reading import CALLS, RESULTS, first_of, parts_of
 
 UNKNOWN_OUTCOME = "rigsplit.outcome_unknown"  # on a call in our own export that may have worked or failed
 USER_TURN = "rigsplit.user_turn"  # the name of an event in our own export

@@ -2,7 +2,6 @@
 
 import re
 
-from rigsplit.core.conversation import turns_so_far
 from rigsplit.core.frozen import digest
 from rigsplit.core.messages import Json
 from rigsplit.core.phrase import Phrase
@@ -11,6 +10,7 @@ from rigsplit.core.trace import Step
 from rigsplit.interop.formats.base import Format, Source, logged_trial
 from rigsplit.interop.transcript import read_messages
 from rigsplit.interop.trials import Trial
+from rigsplit.parsing.speech import turns_so_far
 
 _MOST_REPLIES = 30  # tau-bench stops a conversation here
 

@@ -10,8 +10,8 @@ from math import ceil, floor
 from typing import ClassVar
 
 from rigsplit.analysis.types import CellName, Report
-from rigsplit.core.text import printable
 from rigsplit.stats.estimates import Estimate
+from rigsplit.util.text import printable
 
 TICK_STEPS = (1, 2, 5, 10, 20, 25, 50, 100)  # in points
 MOST_STEPS = 5  # so that the ticks of an axis fit on a phone

@@ -15,12 +15,12 @@ from rigsplit.analysis.causes import plain_cause
 from rigsplit.analysis.costs import cost_of
 from rigsplit.analysis.review import outcome
 from rigsplit.core.messages import Usage
-from rigsplit.core.text import brief, head_and_tail, printable
 from rigsplit.report.html.json_text import readable_json
 from rigsplit.report.html.tables import pieces
 from rigsplit.report.wording import causes, numbers, run
 from rigsplit.report.wording.language import HTML_TAGS, current_language, joined, plural, term, tr
 from rigsplit.report.wording.phrases import worded
+from rigsplit.util.text import brief, head_and_tail, printable
 
 # Each outcome has a sign of its own, so that colour is never needed.
 SIGNS = {

@@ -12,12 +12,12 @@ from rigsplit.core.explanation import Opinion
 from rigsplit.core.messages import Reply, Usage
 from rigsplit.core.score import CheckpointResult, Diagnosis
 from rigsplit.core.task import Task
-from rigsplit.core.text import head_and_tail
 from rigsplit.core.trace import Call, Role, Step, Trace
 from rigsplit.report.html.json_text import readable_json
 from rigsplit.report.wording.language import tr
 from rigsplit.report.wording.run import SideCall
 from rigsplit.store import StoredRun
+from rigsplit.util.text import head_and_tail
 
 
 @dataclass(frozen=True)

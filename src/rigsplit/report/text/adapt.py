@@ -3,10 +3,10 @@
 from statistics import mean
 from typing import Any
 
-from rigsplit.core.text import plural
 from rigsplit.report.text.markup import bullets, heading, paragraph, table
 from rigsplit.report.wording.numbers import SIMULATED, listed, percent, rate
 from rigsplit.studies.adapt.adaptation import Prediction
+from rigsplit.util.text import plural
 
 _STOPS = {
     "max_cost_usd": "It stopped early, at max_cost_usd.",

@@ -3,11 +3,11 @@
 from typing import Any
 
 from rigsplit.analysis.opinions import group_by_cause
-from rigsplit.core.text import plural
 from rigsplit.report.text.markup import bullets, heading, paragraph, quote
 from rigsplit.report.wording.numbers import dollars
 from rigsplit.studies.explain.asking import Explained
 from rigsplit.studies.explain.plan import Plan, Subject
+from rigsplit.util.text import plural
 
 Json = dict[str, Any]
 _MOST_QUOTED = 3  # runs in each group; the others are only named

@@ -3,9 +3,9 @@
 from collections.abc import Callable
 
 from rigsplit.analysis.forecast import CellForecast, Forecast
-from rigsplit.core.text import plural
 from rigsplit.report.wording.numbers import dollars, listed
 from rigsplit.stats.estimates import Estimate
+from rigsplit.util.text import plural
 
 MOST_CELLS = 20
 _GROUNDS = {

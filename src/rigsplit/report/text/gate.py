@@ -1,11 +1,11 @@
 """The gate's verdict as Markdown: in full, and as a short comment for a pull request."""
 
 from rigsplit.analysis.gate import MEASURES, Gate, MeasureChange, Side, TaskChange, is_notable
-from rigsplit.core.text import brief, plural, printable
 from rigsplit.report.text.markup import bullets, heading, paragraph, table
 from rigsplit.report.wording.gate import MEASURE_WORDS, cannot_gate, headline, movement
 from rigsplit.report.wording.numbers import SIMULATED, dollars, p_value, percent, points, rate
 from rigsplit.report.wording.phrases import worded
+from rigsplit.util.text import brief, plural, printable
 
 MOST_TASKS = 10  # in each list
 MOST_WARNINGS = 10

@@ -3,7 +3,6 @@
 import re
 from typing import Any
 
-from rigsplit.core.text import brief, plural
 from rigsplit.report.text.markup import bullets, heading, paragraph, table
 from rigsplit.report.wording.numbers import SIMULATED, dollars, percent
 from rigsplit.stats.confirmation import fewest_tasks, level_of
@@ -13,6 +12,7 @@ from rigsplit.studies.improve.entry import as_yaml, diff
 from rigsplit.studies.improve.improvement import Result
 from rigsplit.studies.improve.outline import Outline
 from rigsplit.studies.improve.search import MOST_ROUNDS
+from rigsplit.util.text import brief, plural
 
 TITLE = "# rigsplit improve"  # Every file that the command writes, but JSON, starts with this.
 

@@ -7,8 +7,8 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from rigsplit.core.text import printable
 from rigsplit.store import Store
+from rigsplit.util.text import printable
 
 
 def revisions_table(store: Store) -> str:

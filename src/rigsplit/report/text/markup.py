@@ -5,8 +5,8 @@ from collections.abc import Iterable, Sequence
 
 from rich.cells import cell_len
 
-from rigsplit.core.text import printable
 from rigsplit.report.wording.blocks import Table
+from rigsplit.util.text import printable
 
 # An underscore inside a word is no emphasis, and is left alone so that names stay readable.
 _ACTIVE = re.compile(r"[\\`*\[|~]|(?<![^\W_])_|_(?![^\W_])|&(?=#?\w+;)")

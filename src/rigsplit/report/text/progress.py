@@ -15,10 +15,10 @@ from rich.text import Text
 from rigsplit.core.experiment import Experiment
 from rigsplit.core.messages import Usage
 from rigsplit.core.score import Score
-from rigsplit.core.text import printable
 from rigsplit.report.wording.numbers import model_label, short_cost
 from rigsplit.run.watcher import Watcher
 from rigsplit.store import Slot
+from rigsplit.util.text import printable
 
 _LOG_EVERY = 15  # seconds
 

@@ -9,7 +9,6 @@ from rigsplit.analysis.opinions import shown_diagnosis
 from rigsplit.core.explanation import Opinion
 from rigsplit.core.run_spec import RunSpec
 from rigsplit.core.score import Diagnosis, Score
-from rigsplit.core.text import brief, head_and_tail, plural
 from rigsplit.core.trace import Ending, Output, Step, Trace
 from rigsplit.report.wording.causes import HOW_WE_KNOW, NO_OUTCOME, step_flag
 from rigsplit.report.wording.numbers import short_cost
@@ -25,6 +24,7 @@ from rigsplit.report.wording.run import (
     state_differences,
 )
 from rigsplit.store import StoredRun
+from rigsplit.util.text import brief, head_and_tail, plural
 
 _SHOWN = 1500  # characters of each text, unless all is asked for
 _VERDICTS = {True: "passed", False: "failed", None: "unscored"}

@@ -5,7 +5,6 @@ from typing import Any
 
 from rigsplit.analysis.fixes import ranked_fixes
 from rigsplit.core.phrase import Phrase
-from rigsplit.core.text import brief, head_and_tail
 from rigsplit.core.trace import Call
 from rigsplit.report.text.markup import bullets, heading, paragraph, table
 from rigsplit.report.wording.language import joined, later, plural, term, tr
@@ -16,6 +15,7 @@ from rigsplit.studies.why.conclusion import Why
 from rigsplit.studies.why.forks import Tally
 from rigsplit.studies.why.inquiry import Inquiry
 from rigsplit.studies.why.variants import CONTROL
+from rigsplit.util.text import brief, head_and_tail
 
 _SEEDING = later("take random values from $RIGSPLIT_SEED, and keep the time out of the workspace")
 _NO_CAUSE = {

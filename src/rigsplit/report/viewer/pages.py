@@ -11,7 +11,6 @@ from rigsplit.analysis.parting import handled_differently, parting
 from rigsplit.analysis.review import REASONS, review_queue
 from rigsplit.analysis.types import Run
 from rigsplit.core.score import Mark
-from rigsplit.core.text import printable
 from rigsplit.report.html import as_served_page
 from rigsplit.report.html.pages import page
 from rigsplit.report.html.timeline import Timeline
@@ -21,6 +20,7 @@ from rigsplit.report.viewer.search import Query
 from rigsplit.report.wording.language import later, tr
 from rigsplit.store import Revision, Store
 from rigsplit.store.browse import Browser
+from rigsplit.util.text import printable
 
 UNCUT = 10**9
 MOST_OTHERS = 40  # runs of the same task that a run's page offers

@@ -13,7 +13,6 @@ from rigsplit.analysis.review import outcome, review_queue
 from rigsplit.analysis.types import Agreement, Cause
 from rigsplit.core.explanation import Opinion
 from rigsplit.core.phrase import Phrase
-from rigsplit.core.text import printable
 from rigsplit.report.html.timeline import Timeline
 from rigsplit.report.viewer.forks import read_forks
 from rigsplit.report.viewer.search import Match, Query
@@ -24,6 +23,7 @@ from rigsplit.report.wording.run import side_calls
 from rigsplit.store import Revision
 from rigsplit.store.browse import Browser, Entry, as_planned, opinion_of
 from rigsplit.store.explanations import read_opinions
+from rigsplit.util.text import printable
 
 PAGE = 100  # runs
 SEARCH_SECONDS = 0.06  # of reading traces for one page; the browser then asks for the rest

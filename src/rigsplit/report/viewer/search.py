@@ -5,7 +5,6 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from rigsplit.analysis.causes import plain_cause
-from rigsplit.core.text import brief, brief_end, printable
 from rigsplit.core.trace import Call, Step
 from rigsplit.report.html.json_text import readable_json
 from rigsplit.report.html.timeline import Timeline
@@ -13,6 +12,7 @@ from rigsplit.report.wording import run as run_words
 from rigsplit.report.wording.language import term
 from rigsplit.report.wording.phrases import may_be_translated, worded
 from rigsplit.report.wording.run import SideCall, messages_text
+from rigsplit.util.text import brief, brief_end, printable
 
 AROUND = 60  # characters shown on each side of a match
 _MOST_CLUES = 4

@@ -4,11 +4,11 @@ from collections.abc import Mapping
 
 from rigsplit.analysis.types import Agreement, Cause
 from rigsplit.core.score import Diagnosis
-from rigsplit.core.text import brief
 from rigsplit.report.wording.language import joined, later, plural, term, tr
 from rigsplit.report.wording.numbers import listed, percent
 from rigsplit.report.wording.phrases import worded
 from rigsplit.scoring.diagnosis import kind_named
+from rigsplit.util.text import brief
 
 IF_UNKNOWN = later(
     "Next, try `rigsplit explain`, or `rigsplit why RUN_ID` on a run that was not imported. "

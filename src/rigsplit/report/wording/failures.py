@@ -4,13 +4,13 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 
 from rigsplit.analysis.types import Report, Run
-from rigsplit.core.text import brief
 from rigsplit.report.wording.blocks import Block, Cases, CauseGroup, Heading, Paragraph, Story, Table
 from rigsplit.report.wording.causes import agreement_text, kind_title
 from rigsplit.report.wording.language import later, plural, term, tr
 from rigsplit.report.wording.numbers import number
 from rigsplit.report.wording.phrases import worded
 from rigsplit.report.wording.run import checkpoint_evidence
+from rigsplit.util.text import brief
 
 MOST_CASES, MOST_GROUPS = 20, 30
 CHECKPOINT = later("A checkpoint is a step that the task expects on the way.")

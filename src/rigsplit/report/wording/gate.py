@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from rigsplit.analysis.gate import Gate, MeasureChange
-from rigsplit.core.text import plural
 from rigsplit.report.wording.numbers import dollars, listed, number, percent, points, span_in_points
+from rigsplit.util.text import plural
 
 
 class MeasureWords(NamedTuple):

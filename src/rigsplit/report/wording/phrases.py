@@ -6,10 +6,10 @@ from typing import Any
 
 from rigsplit.core import phrase
 from rigsplit.core.phrase import Phrase, Wording
-from rigsplit.core.text import brief
 from rigsplit.report.wording import numbers
 from rigsplit.report.wording.language import catalogue, current_language, joined, plural
 from rigsplit.stats.estimates import Estimate
+from rigsplit.util.text import brief
 
 # The named formats of a phrase's slots. An estimate is a tuple of its value and its two ends.
 FORMATS: dict[str, Callable[[Any], str]] = {

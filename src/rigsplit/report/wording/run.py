@@ -10,11 +10,11 @@ from rigsplit.core.changes import Change, FileChange
 from rigsplit.core.messages import Message
 from rigsplit.core.score import Finding
 from rigsplit.core.task import Task
-from rigsplit.core.text import brief
 from rigsplit.core.trace import ModelCall, Step, Trace, UserTurn
 from rigsplit.report.wording.language import later, plural, term, tr
 from rigsplit.report.wording.numbers import short_cost
 from rigsplit.report.wording.phrases import worded
+from rigsplit.util.text import brief
 
 ABSENT = later("(absent)")
 

@@ -9,15 +9,13 @@ from posixpath import join, normpath
 from pydantic_core import to_json
 
 from rigsplit.agent.meter import Meter
-from rigsplit.core.conversation import transcript
 from rigsplit.core.errors import UNSCORED, Stop
 from rigsplit.core.files import File
 from rigsplit.core.phrase import Phrase
-from rigsplit.core.redaction import Redactor
 from rigsplit.core.run_spec import RunSpec
 from rigsplit.core.task import Script
-from rigsplit.core.text import brief, brief_end
 from rigsplit.core.trace import Call, Ending, Event, Output, Trace, UserTurn
+from rigsplit.parsing.speech import transcript
 from rigsplit.run.attempt.check import Check
 from rigsplit.run.attempt.clock import Clock, TimedToolbox
 from rigsplit.run.state.checkout import checkout
@@ -32,6 +30,8 @@ from rigsplit.run.state.handover import (
 )
 from rigsplit.sandbox.base import Sandbox
 from rigsplit.tools.server import STATE_VARIABLE
+from rigsplit.util.redaction import Redactor
+from rigsplit.util.text import brief, brief_end
 from rigsplit.wire.chat import chat_message
 
 

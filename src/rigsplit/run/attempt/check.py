@@ -7,12 +7,12 @@ from rigsplit.core.changes import Change, FileChange
 from rigsplit.core.errors import Stop
 from rigsplit.core.phrase import Phrase
 from rigsplit.core.task import Script, Task
-from rigsplit.core.text import brief_end
 from rigsplit.core.trace import BROKEN_CHECK, Output, Trace, check_passed
 from rigsplit.run.state.comparison import Comparison, as_check
 from rigsplit.run.state.files import Files
 from rigsplit.sandbox.snapshot import ChangeKind
 from rigsplit.scoring.rules import RULES
+from rigsplit.util.text import brief_end
 
 _NO_CHECK = Output(exit_code=0, text="The task has no check, so its required checkpoints decide.")
 

@@ -8,16 +8,16 @@ from contextlib import contextmanager
 from functools import partial
 from typing import TypeVar, cast
 
-from rigsplit.core.concurrency import cancel_and_wait
 from rigsplit.core.errors import Overloaded
 from rigsplit.core.phrase import Phrase
-from rigsplit.core.redaction import Redactor
 from rigsplit.core.task import Task
-from rigsplit.core.text import brief
 from rigsplit.core.trace import Call, Output
 from rigsplit.run.attempt.cores import SAMPLE_SECONDS, CpuShare, is_notable, shared_cpus
 from rigsplit.sandbox.base import Sandbox
 from rigsplit.tools.toolbox import Toolbox
+from rigsplit.util.concurrency import cancel_and_wait
+from rigsplit.util.redaction import Redactor
+from rigsplit.util.text import brief
 
 _MOST_STRETCH = 20  # In a replay, work may take this many times its limit on the wall clock.
 _PAUSE = 5  # seconds; a longer gap between two heartbeats means that this process stood still

@@ -9,7 +9,6 @@ from typing import Any, Self
 
 import distributed
 
-from rigsplit.core.concurrency import together
 from rigsplit.core.errors import InputError, ModelUnusable, Problem, WorkerLost
 from rigsplit.core.experiment import Experiment
 from rigsplit.core.files import Content, File
@@ -20,6 +19,7 @@ from rigsplit.core.trace import Ending, Event, ModelCall, Step
 from rigsplit.run.cluster import remote
 from rigsplit.run.cluster.mounts import mounted, pack
 from rigsplit.run.watcher import Watcher
+from rigsplit.util.concurrency import together
 
 _CONNECT_SECONDS = 10
 

@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator
 
-from rigsplit.core.conversation import turns_so_far
 from rigsplit.core.errors import UNSCORED
 from rigsplit.core.phrase import Phrase
 from rigsplit.core.recording import RecordedAnswer, Recording
 from rigsplit.core.run_spec import RunSpec
 from rigsplit.core.trace import AGENT_ROLES, Trace
+from rigsplit.parsing.speech import turns_so_far
 
 
 def _answers(spec: RunSpec, trace: Trace) -> Iterator[RecordedAnswer]:

@@ -13,9 +13,9 @@ from pathlib import Path
 
 from rigsplit.core.errors import InputError, Stop
 from rigsplit.core.files import Content
-from rigsplit.core.git import create, git, lines
 from rigsplit.core.phrase import Phrase
 from rigsplit.core.task import Repo
+from rigsplit.util.git import create, git, lines
 
 _AUTHOR = "[user]\n\tname = agent\n\temail = agent@sandbox\n"  # `git commit` fails without one.
 _indexed: dict[str, str] = {}  # git's name for each pack that this process has indexed, by its hash

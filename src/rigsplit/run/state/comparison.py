@@ -9,14 +9,14 @@ from typing import Any, NamedTuple
 from pydantic_core import from_json, to_json
 
 from rigsplit.core.changes import Change, KeyPath, bounded, diff
-from rigsplit.core.redaction import Redactor
-from rigsplit.core.text import brief, plural
 from rigsplit.core.trace import Output
 from rigsplit.run.state.files import Files
 from rigsplit.sandbox.snapshot import Entry, Snapshot, changes_between, entry_of, without_caches
 from rigsplit.tools.normalise import Normaliser
 from rigsplit.tools.server import STATE_VARIABLE
 from rigsplit.tools.toolbox import Toolbox
+from rigsplit.util.redaction import Redactor
+from rigsplit.util.text import brief, plural
 
 _TOOL_FOLDER = f"${STATE_VARIABLE}"  # stands for the host tools' folder, whose path differs in each run
 _MAX_COMPARED_BYTES = 4 << 20  # Past this, files are compared by their digests alone.

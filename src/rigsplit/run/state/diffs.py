@@ -11,9 +11,9 @@ from difflib import unified_diff
 from posixpath import dirname
 
 from rigsplit.core.changes import MAX_CHANGES, FileChange, bounded_files
-from rigsplit.core.redaction import Redactor
 from rigsplit.run.state.protection import Protection
 from rigsplit.sandbox.snapshot import ChangeKind, Entry, Snapshot, changes_between
+from rigsplit.util.redaction import Redactor
 
 _MAX_DIFF_CHARACTERS = 6000
 _MAX_COMPARED_LINES = 2000  # Comparing more lines than this can take seconds.

@@ -8,7 +8,6 @@ from rigsplit.core.changes import FileChange
 from rigsplit.core.errors import Stop
 from rigsplit.core.frozen import digest
 from rigsplit.core.phrase import Phrase
-from rigsplit.core.redaction import Redactor
 from rigsplit.core.trace import Call
 from rigsplit.run.state.diffs import Differ
 from rigsplit.run.state.protection import Protection
@@ -16,6 +15,7 @@ from rigsplit.run.state.pytest_files import PytestFiles
 from rigsplit.sandbox.base import Sandbox
 from rigsplit.sandbox.snapshot import ChangeKind, Entry, Snapshot, changes_between, without_caches
 from rigsplit.tools.calls import only_looks
+from rigsplit.util.redaction import Redactor
 
 MAX_WATCHED_PATHS = 10_000  # With more, a walk after each step would cost too much.
 _MAX_CHANGED, _MAX_VIOLATED = 1000, 100  # paths that an ending lists

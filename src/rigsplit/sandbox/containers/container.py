@@ -12,7 +12,6 @@ from dataclasses import replace
 from rigsplit.core.errors import Stop
 from rigsplit.core.phrase import Phrase
 from rigsplit.core.task import Task
-from rigsplit.core.text import brief
 from rigsplit.core.trace import Output
 from rigsplit.sandbox import network
 from rigsplit.sandbox.cache import once
@@ -25,6 +24,7 @@ from rigsplit.sandbox.keeper import STEP_SECONDS, KeeperSandbox
 from rigsplit.sandbox.kit import INSIDE
 from rigsplit.sandbox.process import Process
 from rigsplit.sandbox.snapshot import Entry, Snapshot, top_paths
+from rigsplit.util.text import brief
 
 # One pipe keeps stdout and stderr in order. Docker closes its own pipes soon after a call ends, so the second
 # `cat` goes on reading: a server that the call started must still be able to write.

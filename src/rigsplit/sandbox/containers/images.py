@@ -14,7 +14,6 @@ from rigsplit.core.frozen import digest
 from rigsplit.core.phrase import Phrase
 from rigsplit.core.service import Build
 from rigsplit.core.task import WORKSPACE
-from rigsplit.core.text import brief
 from rigsplit.sandbox import kit
 from rigsplit.sandbox.base import archive
 from rigsplit.sandbox.cache import once
@@ -22,6 +21,7 @@ from rigsplit.sandbox.containers.engine import Engine
 from rigsplit.sandbox.environment import HOME, KIT
 from rigsplit.sandbox.keeper import STEP_SECONDS
 from rigsplit.sandbox.process import call
+from rigsplit.util.text import brief
 
 AGENT = "1000"  # the user in the default image
 BUILD_SECONDS = 3600

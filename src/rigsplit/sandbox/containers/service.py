@@ -11,10 +11,10 @@ from dataclasses import dataclass
 from rigsplit.core.errors import Stop
 from rigsplit.core.phrase import Phrase
 from rigsplit.core.service import Healthcheck, Service
-from rigsplit.core.text import brief
 from rigsplit.sandbox import environment, programs
 from rigsplit.sandbox.containers.container import Container
 from rigsplit.sandbox.containers.start_up import PROBE, StartUp, read_start_up
+from rigsplit.util.text import brief
 
 _ENTRYPOINT_SECONDS = 15  # some never start the command that they are given
 _COMMAND_SECONDS = 3  # for a service's command to start its servers, where no healthcheck tells

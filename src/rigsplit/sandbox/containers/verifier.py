@@ -7,12 +7,12 @@ import time
 
 from rigsplit.core.phrase import Phrase
 from rigsplit.core.service import Verifier
-from rigsplit.core.text import brief
 from rigsplit.core.trace import BROKEN_CHECK, Output
 from rigsplit.sandbox import programs
 from rigsplit.sandbox.base import archive
 from rigsplit.sandbox.containers.container import Container
 from rigsplit.sandbox.containers.service import AtStart, with_host_values
+from rigsplit.util.text import brief
 
 _LOGS = "/logs/verifier"
 _PRINTED = f"{_LOGS}/test-stdout.txt"

@@ -15,7 +15,6 @@ from pathlib import Path
 from rigsplit.core.errors import Stop
 from rigsplit.core.phrase import Phrase
 from rigsplit.core.task import Environment, Limits, Task
-from rigsplit.core.text import brief
 from rigsplit.sandbox import environment, network
 from rigsplit.sandbox.base import CHECK_FILES
 from rigsplit.sandbox.cache import once
@@ -27,6 +26,7 @@ from rigsplit.sandbox.namespaces import layout
 from rigsplit.sandbox.namespaces.layout import NOBODY, Mount
 from rigsplit.sandbox.process import Process, call
 from rigsplit.sandbox.snapshot import Snapshot, from_folder, top_paths
+from rigsplit.util.text import brief
 
 # The keeper is process 1, which nothing inside can kill. It forbids new user namespaces, because the agent
 # could rename mount points from inside one.

@@ -12,7 +12,7 @@ from rigsplit.scoring.diagnosis.case import Case
 from rigsplit.scoring.diagnosis.learning import Lessons, learn, passing_by_task
 from rigsplit.scoring.diagnosis.order import diagnose_case, signs
 from rigsplit.scoring.diagnosis.symptom import Clues
-from rigsplit.scoring.required import decided
+from rigsplit.scoring.verdict import decided
 from rigsplit.store import Store, Writer
 from rigsplit.store.reader import Revision
 

@@ -4,9 +4,9 @@ import json
 import re
 from typing import Any, Literal, NamedTuple
 
-from rigsplit.core.conversation import turns_so_far
 from rigsplit.core.phrase import NOTHING, Phrase
 from rigsplit.core.score import Culprit
+from rigsplit.parsing.speech import turns_so_far
 from rigsplit.scoring.diagnosis.case import Case
 from rigsplit.scoring.diagnosis.symptom import clauses
 from rigsplit.scoring.diagnosis.values import leaves, scale_error

@@ -7,12 +7,12 @@ from typing import Literal
 
 from rigsplit.core.phrase import NOTHING, Phrase
 from rigsplit.core.score import Basis, Culprit
-from rigsplit.core.text import brief
 from rigsplit.core.trace import Ending
 from rigsplit.scoring.diagnosis.case import Case
 from rigsplit.scoring.diagnosis.contrast import Contrast, contrast
 from rigsplit.scoring.diagnosis.file_contrast import DifferingFile, differing_files
 from rigsplit.scoring.diagnosis.learning import Lessons
+from rigsplit.util.text import brief
 
 
 @dataclass(frozen=True)

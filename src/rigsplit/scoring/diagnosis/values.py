@@ -10,7 +10,7 @@ from pydantic_core import to_json
 from rigsplit.core.changes import diff
 from rigsplit.core.matching import covers, unmatched
 from rigsplit.core.phrase import Phrase
-from rigsplit.core.text import brief
+from rigsplit.util.text import brief
 
 # All but "value" are differences of form, which seldom matter.
 Form = Literal["value", "order", "extra keys", "extra argument", "wording"]

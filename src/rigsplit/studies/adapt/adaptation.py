@@ -9,10 +9,8 @@ from typing import Literal
 
 import numpy as np
 
-from rigsplit.core.concurrency import together
 from rigsplit.core.experiment import Experiment, ModelSpec, Scaffold
 from rigsplit.core.frozen import digest
-from rigsplit.core.text import plural
 from rigsplit.run.budget import check_experiment_prices
 from rigsplit.run.jobs import Job, Outcome
 from rigsplit.run.machines import open_machines
@@ -22,6 +20,8 @@ from rigsplit.run.watcher import Watcher
 from rigsplit.stats.estimates import Array, Estimate
 from rigsplit.stats.irt import AdaptiveTest, banks
 from rigsplit.studies.adapt.calibration import Calibration
+from rigsplit.util.concurrency import together
+from rigsplit.util.text import plural
 
 _EDGE = 0.3, 0.7  # chances of a pass between which a task lies at the system's limit
 _Repeats = dict[tuple[str, str, str], list[Job]]  # the repeats of each task, model and scaffold

@@ -4,12 +4,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from rigsplit.analysis.opinions import wording_key
-from rigsplit.core.concurrency import together
 from rigsplit.core.explanation import Opinion
 from rigsplit.core.frozen import digest
 from rigsplit.core.messages import Message, Usage
-from rigsplit.core.redaction import Redactor
-from rigsplit.core.text import brief
 from rigsplit.run.asker import Answer
 from rigsplit.run.machines import open_machines
 from rigsplit.run.runner import Runner, open_runner
@@ -23,6 +20,9 @@ from rigsplit.studies.explain.questions import (
     read_groups,
     read_opinion,
 )
+from rigsplit.util.concurrency import together
+from rigsplit.util.redaction import Redactor
+from rigsplit.util.text import brief
 
 _MOST_OUTAGES = 3  # in a row; each has already outlasted the model's retries
 _NO_MONEY = "the cost limit was reached; raise --max-cost to go on"

@@ -13,9 +13,9 @@ from ruamel.yaml.scalarstring import LiteralScalarString
 from rigsplit.agent.texts import default_texts
 from rigsplit.core.experiment import Scaffold
 from rigsplit.core.frozen import digest
-from rigsplit.core.output import write_file
-from rigsplit.core.text import map_text
 from rigsplit.studies.improve.edits import Candidate, Edit, edited
+from rigsplit.util.saving import write_file
+from rigsplit.util.text import map_text
 
 
 def write_files(base: Scaffold, edits: Candidate, folder: Path) -> dict[str, str]:

@@ -7,7 +7,6 @@ from pathlib import Path
 from rigsplit.core.errors import InputError, Problem
 from rigsplit.core.experiment import Experiment, ModelSpec
 from rigsplit.core.messages import Usage
-from rigsplit.core.text import plural
 from rigsplit.models.prices import price_of
 from rigsplit.run.budget import check_prices
 from rigsplit.stats.confirmation import fewest_tasks, level_of, provable_gain, provable_gain_without_noise
@@ -17,6 +16,7 @@ from rigsplit.studies.improve.request import REQUEST_SIZE
 from rigsplit.studies.improve.screening import FEWEST_RUNS
 from rigsplit.studies.improve.sealing import Split, split_tasks
 from rigsplit.studies.improve.search import MOST_ROUNDS
+from rigsplit.util.text import plural
 
 _ASSUMED_RUN = Usage(input=20_000, output=1_000)  # where no run is stored
 _ASSUMED_ADVICE = Usage(input=REQUEST_SIZE // 3, output=2_000)

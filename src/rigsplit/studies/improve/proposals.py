@@ -11,13 +11,13 @@ from rigsplit.config.files import workspace_path
 from rigsplit.core.experiment import Scaffold
 from rigsplit.core.frozen import Frozen
 from rigsplit.core.task import Task
-from rigsplit.core.text import brief, printable
 from rigsplit.core.trace import Trace
 from rigsplit.store.searches import Advice
 from rigsplit.studies.advisor import Json, answer_in
 from rigsplit.studies.improve.edits import Candidate, Edit, Group, aims_at
 from rigsplit.studies.improve.quotes import Quotes
 from rigsplit.studies.improve.request import MOST_PROPOSALS, is_editable, tools_of
+from rigsplit.util.text import brief, printable
 
 _TABLES: tuple[Literal["tool_descriptions", "texts", "files"], ...] = ("tool_descriptions", "texts", "files")
 _KEYS = ("instructions", *_TABLES)

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from rigsplit.agent.texts import PLACEHOLDER, default_texts
 from rigsplit.core.experiment import Scaffold
 from rigsplit.core.messages import Message, ToolSpec
-from rigsplit.core.text import head_and_tail
 from rigsplit.scoring.diagnosis import kind_named
 from rigsplit.studies.advisor import DATA_NOTICE, SMALLEST_RUN_SIZE, Json, inert_json, render_run
 from rigsplit.studies.improve.edits import Failure, Group
+from rigsplit.util.text import head_and_tail
 
 MOST_PROPOSALS = 4
 REQUEST_SIZE = 48_000  # characters of runs

@@ -8,7 +8,6 @@ from collections.abc import Sequence
 
 from rigsplit.core.frozen import Frozen, digest
 from rigsplit.core.messages import Reply
-from rigsplit.core.text import brief
 from rigsplit.core.trace import Trace
 from rigsplit.models.base import Model
 from rigsplit.run.secrets import key_variables, redactor_for
@@ -20,6 +19,7 @@ from rigsplit.studies.improve.proposals import ProposalReader, Refusal
 from rigsplit.studies.improve.request import REQUEST_SIZE, request
 from rigsplit.studies.improve.screening import FEWEST_RUNS, Screening
 from rigsplit.studies.improve.trials import Allowance, Incomplete, Jobs
+from rigsplit.util.text import brief
 
 MOST_ROUNDS = 3  # The advisor is asked again only while nothing has helped.
 

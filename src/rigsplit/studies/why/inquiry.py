@@ -8,7 +8,6 @@ from rigsplit.core.errors import InputError, Problem
 from rigsplit.core.experiment import Experiment
 from rigsplit.core.messages import Usage
 from rigsplit.core.score import RunResult
-from rigsplit.core.text import plural
 from rigsplit.run.budget import check_prices
 from rigsplit.run.machines import open_machines
 from rigsplit.run.runner import open_runner
@@ -19,6 +18,7 @@ from rigsplit.studies.why.conclusion import Why, save_conclusion
 from rigsplit.studies.why.forks import FailedRun
 from rigsplit.studies.why.search import SCREEN, investigate
 from rigsplit.studies.why.variants import Candidates, Edits, description_label, start_step
+from rigsplit.util.text import plural
 
 FORKS_PER_FAILURE = 150
 

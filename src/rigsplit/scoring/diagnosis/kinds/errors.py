@@ -4,7 +4,6 @@ import re
 from collections.abc import Iterator
 
 from rigsplit.core.phrase import Phrase
-from rigsplit.core.text import brief, brief_end
 from rigsplit.core.trace import Call
 from rigsplit.parsing.written_calls import real_name
 from rigsplit.scoring.diagnosis.case import Case, works_on_files
@@ -14,6 +13,7 @@ from rigsplit.scoring.diagnosis.learning import writes
 from rigsplit.scoring.diagnosis.symptom import Clues, Kind, Symptom
 from rigsplit.tools.calls import only_looks, reactions, unresolved
 from rigsplit.tools.shell_line import commands
+from rigsplit.util.text import brief, brief_end
 
 IGNORED_ERROR = Kind(Phrase("kind_ignored_error"), Phrase("cause_ignored_error"), module="recovery")
 BAD_ARGUMENTS = Kind(Phrase("kind_bad_arguments"), Phrase("cause_bad_arguments"))

@@ -12,7 +12,6 @@ from typing import Any, NamedTuple
 
 from rigsplit.core.changes import FileChange
 from rigsplit.core.phrase import NOTHING, Phrase
-from rigsplit.core.text import brief
 from rigsplit.core.trace import Trace
 from rigsplit.scoring.diagnosis.case import Case
 from rigsplit.scoring.diagnosis.file_contrast import (
@@ -34,6 +33,7 @@ from rigsplit.scoring.diagnosis.origins import Origin, origin_of
 from rigsplit.scoring.diagnosis.symptom import Clues, Kind, Symptom, check_said, clauses, early_stop
 from rigsplit.scoring.diagnosis.values import leaves, scale_error, shown
 from rigsplit.tools.calls import only_looks
+from rigsplit.util.text import brief
 
 # Calls of named tools can have these kinds too.
 WRONG_VALUE = Kind(Phrase("kind_wrong_value"), Phrase("cause_wrong_value"), about="call", for_advisor=True)

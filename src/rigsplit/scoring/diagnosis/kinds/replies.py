@@ -4,11 +4,11 @@ import re
 from collections.abc import Iterator
 
 from rigsplit.core.phrase import Phrase
-from rigsplit.core.text import brief, brief_end
 from rigsplit.core.trace import Ending, Step
 from rigsplit.parsing.markup import RESULT
 from rigsplit.parsing.written_calls import read_written, starts_with_call
 from rigsplit.scoring.diagnosis.symptom import Clues, Kind, Symptom
+from rigsplit.util.text import brief, brief_end
 
 UNREADABLE_REPLY = Kind(Phrase("kind_unreadable_reply"), Phrase("cause_unreadable"), "scaffold", "parsing")
 MADE_UP_RESULT = Kind(Phrase("kind_made_up_result"), Phrase("cause_made_up_result"))

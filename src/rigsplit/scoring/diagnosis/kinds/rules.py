@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from posixpath import basename
 
-from rigsplit.core.conversation import told_user
 from rigsplit.core.phrase import Phrase
 from rigsplit.core.trace import Trace
+from rigsplit.parsing.speech import told_user
 from rigsplit.scoring.diagnosis.case import Case
 from rigsplit.scoring.diagnosis.file_contrast import edits
 from rigsplit.scoring.diagnosis.kinds.files import MISSING_ACTION, verb

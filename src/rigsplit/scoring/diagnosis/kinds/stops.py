@@ -4,13 +4,13 @@ from collections.abc import Iterator
 from itertools import takewhile
 
 from rigsplit.core.phrase import Phrase
-from rigsplit.core.text import brief
 from rigsplit.core.trace import Step, Trace
 from rigsplit.parsing.written_calls import read_written
 from rigsplit.scoring.diagnosis.case import Case
 from rigsplit.scoring.diagnosis.kinds import replies
 from rigsplit.scoring.diagnosis.kinds.errors import failure
 from rigsplit.scoring.diagnosis.symptom import Clues, Kind, Symptom, early_stop
+from rigsplit.util.text import brief
 
 LOOP = Kind(Phrase("kind_loop"), Phrase("cause_loop"), module="recovery", about="call")
 FLOODED = Kind(

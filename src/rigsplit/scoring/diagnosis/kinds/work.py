@@ -5,13 +5,13 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from rigsplit.core.phrase import Phrase
-from rigsplit.core.text import brief, file_names
 from rigsplit.core.trace import Call
 from rigsplit.scoring.diagnosis.case import Case
 from rigsplit.scoring.diagnosis.kinds.files import missing_changes
 from rigsplit.scoring.diagnosis.kinds.replies import reply_text
 from rigsplit.scoring.diagnosis.symptom import Clues, Kind, Symptom, check_said, clauses
 from rigsplit.tools.calls import only_looks
+from rigsplit.util.text import brief, file_names
 
 REPEATED_WORK = Kind(Phrase("kind_repeated_work"), Phrase("cause_repeated_work"), module="tracking")
 FORGOTTEN_WORK = Kind(Phrase("kind_forgotten_work"), Phrase("cause_forgotten_work"), module="tracking")

@@ -5,7 +5,6 @@ from dataclasses import replace
 
 from rigsplit.core.changes import Change
 from rigsplit.core.phrase import NOTHING, Phrase
-from rigsplit.core.text import brief
 from rigsplit.core.trace import Call
 from rigsplit.scoring.diagnosis.case import Act, Case
 from rigsplit.scoring.diagnosis.contrast import Contrast, Mismatch, form_may_matter, nearest_partner
@@ -24,6 +23,7 @@ from rigsplit.scoring.diagnosis.origins import origin_of, origin_of_omission
 from rigsplit.scoring.diagnosis.symptom import Clues, Symptom, clauses, early_stop
 from rigsplit.scoring.diagnosis.values import narrowed, scale_error, shown, target_name
 from rigsplit.tools.calls import only_looks
+from rigsplit.util.text import brief
 
 
 def first_wrong_step(clues: Clues) -> list[Symptom]:

@@ -7,9 +7,9 @@ from pathlib import PurePosixPath
 from typing import NamedTuple
 
 from rigsplit.config.tasks.python_project import syntax_tree
-from rigsplit.core.git import GitError
-from rigsplit.core.text import brief, plural
 from rigsplit.studies.make_tasks.from_git.history import Commit
+from rigsplit.util.git import GitError
+from rigsplit.util.text import brief, plural
 
 _FILLER = re.compile(
     r"an?|the|of|to|in|on|for|and|with|from|by|as|is|it|some|more|also|this|that|fix(e[sd]|ing)?|bug(s|fix)?|issues?"

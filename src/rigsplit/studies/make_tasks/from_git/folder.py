@@ -15,10 +15,10 @@ from ruamel.yaml import YAML
 
 from rigsplit.config.tasks.python_project import project_name
 from rigsplit.core.task import Environment
-from rigsplit.core.text import brief, printable
 from rigsplit.studies.make_tasks.from_git.flags import Flag
 from rigsplit.studies.make_tasks.from_git.history import Commit
 from rigsplit.studies.make_tasks.from_git.measuring import Measured
+from rigsplit.util.text import brief, printable
 
 _INSIDE = Path(__file__).with_name("inside")
 _NEEDS_BUILD = re.compile(r"\.(c|cc|cpp|h|pyx|pxd|rs)$")

@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from rigsplit.core.frozen import digest
-from rigsplit.core.git import Repository
+from rigsplit.util.git import Repository
 
 MAX_FILES = 100
 MAX_CODE_LINES = 1000

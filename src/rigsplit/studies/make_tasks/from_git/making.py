@@ -9,12 +9,9 @@ from pathlib import Path
 from rigsplit.config.experiment import Overrides, read_experiment
 from rigsplit.config.node import Loading
 from rigsplit.config.tasks.repo import PARTIAL_CLONE_FIX
-from rigsplit.core.concurrency import together
 from rigsplit.core.errors import InputError, Problem
 from rigsplit.core.frozen import digest
-from rigsplit.core.git import GitError, Repository
 from rigsplit.core.task import Environment, Task
-from rigsplit.core.text import brief, path_text, plural
 from rigsplit.run.solutions import spec_without_model
 from rigsplit.sandbox import choose_backend, isolates
 from rigsplit.studies.make_tasks.from_git.flags import flags_of
@@ -23,6 +20,9 @@ from rigsplit.studies.make_tasks.from_git.history import Commit, LeftOut, commit
 from rigsplit.studies.make_tasks.from_git.measuring import LONGEST_TESTS, Measured, measure
 from rigsplit.studies.make_tasks.from_git.packages import Packages
 from rigsplit.studies.make_tasks.from_git.record import Entry, Record, open_record
+from rigsplit.util.concurrency import together
+from rigsplit.util.git import GitError, Repository
+from rigsplit.util.text import brief, path_text, plural
 
 _DRAFT = ".draft-"  # The search for tasks passes over a name that starts with a dot.
 

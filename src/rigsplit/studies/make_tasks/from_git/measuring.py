@@ -8,12 +8,12 @@ import zlib
 from dataclasses import dataclass
 
 from rigsplit.core.run_spec import RunSpec
-from rigsplit.core.text import brief, brief_end
 from rigsplit.run.attempt import Actor, Attempt, run_attempt
 from rigsplit.run.solutions import actions_of
 from rigsplit.studies.make_tasks.from_git.history import LeftOut
 from rigsplit.studies.make_tasks.from_git.inside.check import WHOLE_COMMAND
 from rigsplit.studies.make_tasks.from_git.inside.install import BUILD_FAILED
+from rigsplit.util.text import brief, brief_end
 
 LONGEST_TESTS = 900  # seconds for one run of them
 

@@ -9,15 +9,15 @@ from packaging.version import InvalidVersion, Version
 
 from rigsplit.config.environment import merge
 from rigsplit.core.errors import InputError
-from rigsplit.core.git import Repository
 from rigsplit.core.task import Environment, Task
-from rigsplit.core.text import brief_end
 from rigsplit.run.attempt import Attempt, run_attempt
 from rigsplit.run.solutions import spec_without_model
 from rigsplit.sandbox.cache import once
 from rigsplit.sandbox.environment import KIT
 from rigsplit.studies.make_tasks.from_git.history import Commit, LeftOut
 from rigsplit.studies.make_tasks.from_git.requirements import name_of, read_requirements
+from rigsplit.util.git import Repository
+from rigsplit.util.text import brief_end
 
 _MOST_TRIES = 5
 _LIST_VERSIONS = """

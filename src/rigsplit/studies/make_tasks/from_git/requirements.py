@@ -10,7 +10,7 @@ from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
 from rigsplit.config.tasks.python_project import ini_table, lookup, project_name, setup_arguments, toml_table
-from rigsplit.core.git import Repository
+from rigsplit.util.git import Repository
 
 _FOR_RUNNING = re.compile(r"requirements(/(base|main|common|default))?\.txt")
 _FOR_TESTS = re.compile(

@@ -6,11 +6,11 @@ from typing import Any
 
 from rigsplit.core.matching import without_nulls
 from rigsplit.core.task import Action, CallPattern, Checkpoint, Solution
-from rigsplit.core.text import brief
 from rigsplit.scoring.diagnosis.case import Act
 from rigsplit.scoring.diagnosis.values import is_prose, target_name
 from rigsplit.studies.make_tasks.from_run.decision import Decision
 from rigsplit.studies.make_tasks.from_run.source import Source, words_of
+from rigsplit.util.text import brief
 
 _REFUSAL = "I am sorry, but I cannot do that."
 _QUOTED_CHARACTERS = 80

@@ -11,12 +11,12 @@ from rigsplit.config.tools.definitions import read_schemas
 from rigsplit.core.errors import InputError, Problem
 from rigsplit.core.messages import ToolSpec
 from rigsplit.core.task import DRAFT_TAG
-from rigsplit.core.text import plural
 from rigsplit.studies.make_tasks.from_run.decision import Decision, decide
 from rigsplit.studies.make_tasks.from_run.played_back import draft_played_back
 from rigsplit.studies.make_tasks.from_run.resumed import draft_resumed
 from rigsplit.studies.make_tasks.from_run.source import Source
 from rigsplit.studies.make_tasks.from_run.writing import Draft, TaskFiles, environment_warnings
+from rigsplit.util.text import plural
 
 PERSONAL_DATA = (
     "A log may hold personal data, such as names, addresses and payment details. The task copies the "

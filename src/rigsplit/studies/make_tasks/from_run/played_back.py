@@ -5,10 +5,9 @@ from collections.abc import Iterator, Sequence
 from pydantic_core import to_json
 
 from rigsplit.agent.user import is_chinese
-from rigsplit.core.conversation import turns_so_far
 from rigsplit.core.messages import ToolSpec
 from rigsplit.core.task import Action, Solution, Task, User
-from rigsplit.core.text import brief
+from rigsplit.parsing.speech import turns_so_far
 from rigsplit.scoring.diagnosis import kind_named
 from rigsplit.scoring.diagnosis.case import Act
 from rigsplit.scoring.diagnosis.values import leaves
@@ -23,6 +22,7 @@ from rigsplit.studies.make_tasks.from_run.source import (
     was_made,
 )
 from rigsplit.studies.make_tasks.from_run.writing import Draft
+from rigsplit.util.text import brief
 
 # These let an agent ask before it acts, and tell it nothing new.
 _CONFIRMATIONS = ("Yes, please go ahead.", "Yes. I have nothing to add to what I told you.")

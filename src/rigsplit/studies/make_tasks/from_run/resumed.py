@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
-from rigsplit.core.conversation import find_words, told_user, turns_so_far
 from rigsplit.core.task import Action, CallPattern, Checkpoint, Fault, Solution, User
 from rigsplit.core.trace import Call
+from rigsplit.parsing.speech import find_words, told_user, turns_so_far
 from rigsplit.scoring.diagnosis import kind_named
 from rigsplit.studies.make_tasks.from_run.checkpoints import from_mark
 from rigsplit.studies.make_tasks.from_run.source import Source, actions_in, opening_before, was_made

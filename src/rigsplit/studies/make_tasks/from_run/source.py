@@ -6,13 +6,13 @@ from functools import cached_property
 
 from pydantic_core import to_json
 
-from rigsplit.core.conversation import spoken
 from rigsplit.core.errors import InputError, Problem
 from rigsplit.core.explanation import Opinion
 from rigsplit.core.messages import Message, ToolCall
 from rigsplit.core.score import Diagnosis
 from rigsplit.core.task import Action, Task
 from rigsplit.core.trace import Call, Step, UserTurn
+from rigsplit.parsing.speech import spoken
 from rigsplit.scoring.diagnosis.case import Case
 from rigsplit.scoring.diagnosis.contrast import Contrast, contrast
 from rigsplit.scoring.diagnosis.experiment import load_case

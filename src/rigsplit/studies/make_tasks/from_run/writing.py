@@ -20,7 +20,7 @@ from rigsplit.core.files import File
 from rigsplit.core.frozen import Frozen
 from rigsplit.core.recorded_tool import RecordedTool
 from rigsplit.core.task import CallPattern, Checkpoint, Environment, Script, Solution, Task
-from rigsplit.core.text import brief, printable
+from rigsplit.util.text import brief, printable
 from rigsplit.wire.chat import chat_message
 
 _UNKNOWN_CLONE = "PATH/OF/YOUR/CLONE"

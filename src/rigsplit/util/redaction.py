@@ -8,7 +8,7 @@ from typing import Any, Self, TypeVar
 from pydantic_core import to_json
 
 from rigsplit.core.frozen import Frozen
-from rigsplit.core.text import map_text
+from rigsplit.util.text import map_text
 
 Record = TypeVar("Record", bound=Frozen)
 MARK = "[redacted]"

@@ -6,8 +6,8 @@ from rigsplit.core.errors import OutsideStop
 from rigsplit.core.phrase import Phrase
 from rigsplit.core.score import CheckpointResult
 from rigsplit.core.task import Task
-from rigsplit.core.text import brief
 from rigsplit.core.trace import Call, Ending, Output, Trace
+from rigsplit.util.text import brief
 
 _FORBIDDING = ("never", "never_said")
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import IO
 
 from rigsplit.core.errors import InputError, Problem
-from rigsplit.core.text import brief, path_text
+from rigsplit.util.text import brief, path_text
 
 _SETTINGS = {
     "GIT_CONFIG_GLOBAL": os.devnull,
