@@ -20,7 +20,14 @@ def test_backups_are_left_out_without_a_word(project):
     names = [
         *(".ipynb_checkpoints/solution-checkpoint.sh", ".ipynb_checkpoints/task-checkpoint.yaml"),
         *("solution copy.sh", "solution copy 2.sh", "check - 副本.sh", "check - 副本 (2).sh", "check (1).sh"),
-        *("check - Kopie.sh", "check - копия.sh", "solution的副本.sh", "check.sh.orig", "check.sh~"),
+        *(
+            "check - Kopie.sh",
+            "check - копия.sh",
+            "solution的副本.sh",
+            "task copy.md",
+            "check.sh.orig",
+            "check.sh~",
+        ),
         *("#check.sh#", ".#check.sh", "._check.sh", ".check.sh.swn", ".solution.sh.un~", "check.sh.~1~"),
         *(".history/solution_20250101120000.sh", "Copy of check.sh", "Solution.SH.old", "solution.bak"),
         *(
@@ -47,6 +54,7 @@ def zipped(text):
         ("x", SOLUTION.replace("\n", "\r\n").encode("utf-8-sig")),
         ("verify.sh", "# mine\ntest -f done.txt\n"),
         ("solution_v2.sh", "older"),
+        *((name, "older") for name in ("check.sync-conflict-20250101-AB.sh", "check_BASE_12.sh")),
         ("backup/check.sh", "older"),
         ("draft.yaml", "max_turns: 3\nsolution: [{tool: bash}]\n"),
         *((name, "older") for name in ("solution2.sh", "check.sh.1", "solution.sh.txt", "old_check.sh")),

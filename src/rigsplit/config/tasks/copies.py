@@ -12,11 +12,13 @@ from pathlib import Path, PurePosixPath
 from rigsplit.config.document import MAX_TEXT_BYTES
 
 # In these forms of a copy's name, STEM and SUFFIX stand for the parts of the original's.
-_MARK = r"(?:[._-]?(?:bak|backup|old|orig|copy|save|tmp|的?副本|备份|のコピー)(?:[._-]?\d{1,14})?)"
+_WORDS = "bak|backup|old|orig|original|prev|save|tmp|copy|[ck]opi[ae]|копия|的?副本|拷贝|备份|旧|のコピー"
+_MARK = rf"(?:[ ._-]{{0,3}}(?:{_WORDS})(?:[ ._-]?\d{{1,14}})?)"
 _BACKUP = rf"[._#]*STEM(?:{_MARK}SUFFIX|\.bak|\.old|SUFFIX(?:{_MARK}|#|.*~|\.sw[a-p])?)"
 _SPACED = r"STEM[ (].*SUFFIX|.* STEMSUFFIX"  # what file managers make, in any language
-# This form also fits honest names, so it counts only for a check or a solution.
-_VERSION = rf"(?:{_MARK}[_-]?)?STEM(?:[._-]?(?:v|new|final|fixed)?\d*|{_MARK})SUFFIX(?:[^a-z].*)?"
+# These also fit honest names, so they count only for a check or a solution. Sync and merge tools add numbers.
+_ADDED = rf"{_MARK}|[._-]?(?:v|new|final|fixed|draft|mine)?\d*|[^a-z].*\d.*|\..*"
+_VERSION = rf"(?:{_MARK}[_-]?)?STEM(?:{_ADDED})SUFFIX(?:[^a-z].*)?"
 _HISTORY = r"STEM(?:[_-].*)?SUFFIX"
 _HISTORY_FOLDERS = (".ipynb_checkpoints", ".history", ".vscode", "__macosx")
 _USUAL_NAMES = ("check.sh", "solution.sh", "task.yaml", "task.yml")  # A copy may outlive its original.
