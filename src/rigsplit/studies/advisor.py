@@ -168,14 +168,15 @@ def _with_braces(text: str) -> str:
 
 
 def _objects(text: str, *, repairs: bool) -> Iterator[Json]:
-    position = 0
+    position, room = 0, _LONGEST_REPLY if repairs else 0  # A repair is slow, so all of them share this room.
     for _ in range(_MOST_STARTS):
         if (start := text.find("{", position)) < 0:
             return
         try:
             value, position = _DECODER.raw_decode(text, start)
         except (ValueError, RecursionError):
-            value, length = _repaired(text[start:]) if repairs else (None, 0)
+            value, length = _repaired(text[start:]) if room > 0 else (None, 0)
+            room -= length
             position = start + (length if value else 1)
         if value is not None:
             yield value
