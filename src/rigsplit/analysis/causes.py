@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 from rigsplit.analysis.opinions import wording_key
@@ -65,8 +66,12 @@ class _Key(NamedTuple):
 def _key(run: Blame) -> _Key:
     if run.is_opinion:  # The advisor may give one cause different kinds.
         return _Key("", Phrase.literal(wording_key(str(run.cause))), opinion=True, no_outcome=not run.failed)
-    kind = run.kind or "unknown"
-    return _Key(kind, plain_cause(kind, run.cause))
+    return _diagnosed_key(run.kind or "unknown", run.cause)
+
+
+@lru_cache(maxsize=1024)
+def _diagnosed_key(kind: str, cause: Phrase | None) -> _Key:
+    return _Key(kind, plain_cause(kind, cause))
 
 
 def group_failures(runs: Iterable[Blame]) -> list[Cause]:

@@ -4,7 +4,7 @@ import json
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from pydantic import TypeAdapter
 
@@ -47,8 +47,16 @@ class Entry(NamedTuple):
     module: str | None
     mark: str | None
     note: str | None
-    label: Phrase | None
-    cause: Phrase | None
+    label_json: str  # Few rows show these two, so they are read on demand.
+    cause_json: str
+
+    @property
+    def label(self) -> Phrase | None:
+        return _phrase(self.label_json)
+
+    @property
+    def cause(self) -> Phrase | None:
+        return _phrase(self.cause_json)
 
     @property
     def running(self) -> bool:
@@ -85,10 +93,6 @@ def _phrase(stored: str) -> Phrase | None:
     return _PHRASE.validate_json(stored)
 
 
-def _entry(row: Sequence[Any]) -> Entry:
-    return Entry._make((*row[:-2], *map(_phrase, row[-2:])))
-
-
 class Browser(Store):
     _last: tuple[object, list[Entry]] = (None, [])
 
@@ -123,7 +127,7 @@ class Browser(Store):
             revision.id,
             task,
         )
-        return list(map(_entry, rows))
+        return list(map(Entry._make, rows))
 
     def _unplanned(self, where: str, *values: object) -> list[Entry]:
         rows = self.query(
@@ -133,7 +137,7 @@ class Browser(Store):
             WHERE {where} ORDER BY a.label, a.started""",
             *values,
         )
-        return list(map(_entry, rows))
+        return list(map(Entry._make, rows))
 
     def adaptive(self, revision: Revision) -> list[Entry]:
         return self._unplanned(_ADAPTIVE, revision.id, revision.experiment)

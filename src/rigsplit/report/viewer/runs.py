@@ -1,5 +1,6 @@
 """A revision's runs: their list, with its order, filters and search, and one run's timeline."""
 
+import json
 import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
@@ -87,13 +88,13 @@ class Filters:
         return replace(self, just_marked=" ".join(ids[-MOST_JUST_MARKED:]))
 
 
-def _with_opinion(run: Entry, opinion: Opinion | None) -> Entry:
+def _with_opinion(run: Entry, opinion: Opinion) -> Entry:
     """Fill a row as `shown_diagnosis` fills a diagnosis: an opinion never replaces evidence."""
-    if opinion is None or opinion.verdict != "fault" or run.kind not in (None, "unknown"):
+    if opinion.verdict != "fault" or run.kind not in (None, "unknown"):
         return run
     return run._replace(
         kind=opinion.kind,
-        cause=Phrase.literal(opinion.shared_cause),
+        cause_json=json.dumps(opinion.shared_cause),
         basis="advisor",
         points_at=opinion.points_at,
     )
@@ -115,7 +116,10 @@ class RunList:
         self._query = Query(filters.q)
         self._ending_texts = cache(_ending_texts)  # Thousands of runs end in a few ways.
         opinions = read_opinions(store, revision)
-        self.planned = [_with_opinion(run, opinions.get(run.id or "")) for run in store.planned(revision)]
+        self.planned = [
+            _with_opinion(run, opinions[run.id]) if run.id in opinions else run
+            for run in store.planned(revision)
+        ]
         self.queue = review_queue(self.planned)
         self.outcomes = Counter(map(outcome, self.planned))
         self.runs = self.planned + store.adaptive(revision)
