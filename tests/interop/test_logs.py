@@ -327,17 +327,23 @@ def test_reading_stops_after_very_many_broken_records():
     assert (len(rejected), rejected[-1].line) == (1001, 1000)
 
 
-def test_a_broken_file_in_a_folder_is_named_and_other_json_is_passed_over(tmp_path):
-    (tmp_path / "logs").mkdir()
-    for name, text in {
+def test_a_broken_log_is_named_and_a_file_of_another_kind_is_passed_over(tmp_path):
+    logs, rejected = tmp_path / "logs", []
+    logs.mkdir()
+    files = {
         "good.jsonl": GOOD,
-        "cut.json": '{"version": 2, "ev',
+        "cut.json": '{"messages": [{"ro',
         "notes.json": '{"a": 1}',
-    }.items():
-        (tmp_path / "logs" / name).write_text(text)
-    rejected = []
-    results, _ = import_results([tmp_path / "logs"], tmp_path / "eval.db", reject=rejected.append)
-    assert (len(results.runs), [Path(one.file).name for one in rejected]) == (1, ["cut.json"])
+        "x.jsonl": "text",
+    }
+    for name, text in files.items():
+        (logs / name).write_text(text)
+    for paths in ([logs], [logs / "good.jsonl", logs / "cut.json"]):
+        results, _ = import_results(paths, tmp_path / "eval.db", reject=rejected.append)
+        assert (len(results.runs), Path(rejected.pop().file).name, rejected) == (1, "cut.json", [])
+    (logs / "stray.json").write_text('{"version": 2, "ev')
+    with pytest.raises(InputError, match=r"stray\.json:1: .*not valid JSON"):
+        import_results([logs], tmp_path / "eval.db")
 
 
 def test_a_key_in_a_phrases_value_is_not_stored(tmp_path):

@@ -223,3 +223,23 @@ def test_another_harness_version_reuses_no_run_and_no_fork(project, monkeypatch)
         monkeypatch.setattr("rigsplit.core.version.HARNESS_VERSION", HARNESS_VERSION + 1)
         work()
     assert counts() == {purpose: 2 * count for purpose, count in once.items()}
+
+
+def test_an_old_search_is_still_shown_and_a_refusal_names_the_upgrade(project):
+    restore("format-2-varied", project.db)
+    for number in range(12):
+        project.task(f"t{number}")
+    with Endpoint(commands()) as endpoint:
+        arguments = [
+            "improve",
+            "--config",
+            project.configure(endpoint, scaffolds=["bare"]),
+            "--db",
+            project.db,
+        ]
+        status, _, said = command(*arguments)
+        [old] = json.loads(command(*arguments, "--dry-run", "--format", "json")[1])["before_upgrade"]
+    assert (status, endpoint.requests) == (2, [])
+    assert "confirmation 1 found: Improved: +100 points" in said and "Do the last step." in said
+    assert "before rigsplit was upgraded count too" in said
+    assert (old["edits"][0]["text"], old["confirmation"]["gain"]["value"]) == ("Do the last step.", 1)

@@ -17,6 +17,7 @@ from rigsplit.util.text import plural
 from rigsplit.wire.reading import is_message
 
 _LOG_SUFFIXES = (".json", ".jsonl", ".ndjson")
+_HEAD_BYTES = 1 << 20
 _WRAPPERS = ("conversations", "data", "results", "records", "spans")
 _KNOWN = ", ".join(one.name for one in FORMATS[:-1]) + f" or {FORMATS[-1].name}"
 
@@ -30,13 +31,13 @@ def find_trials(paths: Sequence[Path], rewards: Sequence[str], warn: Warn, rejec
     for path in paths:
         problems: list[Problem] = []
         found = list(_read_named(Source(path, rewards, warn, problems.append)))
-        if not found:
+        if not (found or problems):
             fix = f"name a file or folder with {_KNOWN}; `rigsplit analyze` reads tables"
-            raise InputError(
-                *problems[:MOST_PROBLEMS], Problem("holds no run that can be read", str(path), fix=fix)
-            )
+            raise InputError(Problem("holds no run that can be read", str(path), fix=fix))
         trials += found
         rejected += problems
+    if not trials:
+        raise InputError(*rejected[:MOST_PROBLEMS])
     for problem in sorted(rejected, key=lambda one: (one.file or "", one.line or 0)):
         reject(problem)
     latest = _latest(trials)
@@ -83,9 +84,9 @@ def _read_folder(source: Source) -> Iterator[Trial]:
 
 
 def _read_log(source: Source, *, named: bool) -> Iterator[Trial]:
-    """A file with no record of a known format is passed over, unless the user `named` it."""
-    formats, unknown, is_log = [kind(source) for kind in FORMATS], [], named
-    for line, value in read_records(source.path, source.reject):
+    """A file that is no log is passed over, unless it is a broken .json file, which might be anything."""
+    formats, unknown, broken, is_log = [kind(source) for kind in FORMATS], [], list[Problem](), False
+    for line, value in read_records(source.path, broken.append):
         for record in _unwrapped(value):
             if format := isinstance(record, dict) and next(
                 (f for f in formats if f.claims_record(record)), None
@@ -95,10 +96,22 @@ def _read_log(source: Source, *, named: bool) -> Iterator[Trial]:
                     yield from format.read_record(check_depth(record), line)
             else:
                 unknown.append(line)
-    for line in unknown if is_log else ():
-        source.reject(Problem(f"this record is not {_KNOWN}", str(source.path), line))
+    if is_log or _mentions_a_format(source.path):
+        for problem in broken:
+            source.reject(problem)
+        for line in unknown if is_log or named else ():
+            source.reject(Problem(f"this record is not {_KNOWN}", str(source.path), line))
+    elif broken and source.path.suffix.lower() == ".json":
+        raise InputError(*broken[:MOST_PROBLEMS])
     for format in formats:
         yield from format.finish()
+
+
+def _mentions_a_format(file: Path) -> bool:
+    """Tell a log of which no record could be read from a file of another kind."""
+    with file.open("rb") as stream:
+        head = stream.read(_HEAD_BYTES).replace(b"\0", b"")  # UTF-16 has these between its letters.
+    return any(f'"{key}"'.encode() in head for kind in FORMATS for key in kind.keys)
 
 
 def _unwrapped(value: Any) -> list[Any]:

@@ -169,6 +169,8 @@ MIGRATIONS = [
     ALTER TABLE attempts ADD COLUMN label_phrase TEXT NOT NULL DEFAULT '""';
     UPDATE attempts SET label_phrase = json_quote(label) WHERE label != '';
 
+    ALTER TABLE confirmations ADD COLUMN harness_version INTEGER NOT NULL DEFAULT 2;
+
     -- Format 1 recorded no call of the judge, and kept its usage in the score.
     INSERT INTO model_calls
     SELECT run_id, 'judge', 'judge', json_extract(usage, '$.input'), json_extract(usage, '$.output'),

@@ -8,6 +8,7 @@ from rigsplit.core.frozen import Frozen
 from rigsplit.core.messages import Reply, Usage
 from rigsplit.core.phrase import Phrase
 from rigsplit.core.trace import AGENT_ROLES
+from rigsplit.core.version import HARNESS_VERSION
 from rigsplit.store.database import Database
 
 Side = Literal["search", "sealed"]
@@ -63,6 +64,12 @@ class Searches:
         sql = "SELECT key, number, finding, verdict FROM confirmations WHERE search = ? ORDER BY rowid"
         return [Confirmation(*row) for row in self._db.query(sql, search)]
 
+    def by_other_versions(self, tasks: Collection[str]) -> list[Confirmation]:
+        """Return the confirmations on any of these tasks that another harness version began, oldest first."""
+        sql = "SELECT key, number, finding, verdict, tasks FROM confirmations WHERE harness_version != ? ORDER BY rowid"
+        rows = self._db.query(sql, HARNESS_VERSION)
+        return [Confirmation(*row[:-1]) for row in rows if not set(json.loads(row[-1])).isdisjoint(tasks)]
+
     def confirmation(self, key: str) -> Confirmation | None:
         rows = self._db.query("SELECT key, number, finding, verdict FROM confirmations WHERE key = ?", key)
         return Confirmation(*rows[0]) if rows else None
@@ -74,8 +81,8 @@ class Searches:
                 return earlier
             number = self.next_number(tasks)
             self._db.query(
-                "INSERT INTO confirmations VALUES (?, ?, ?, ?, ?, NULL)",
-                *(key, search, number, json.dumps(list(tasks)), finding),
+                "INSERT INTO confirmations VALUES (?, ?, ?, ?, ?, NULL, ?)",
+                *(key, search, number, json.dumps(list(tasks)), finding, HARNESS_VERSION),
             )
         return Confirmation(key, number, finding, None)
 

@@ -35,6 +35,7 @@ _OUTCOME = (
 
 class Atif(Format):
     name = "an ATIF trajectory"
+    keys = ("step_id",)
 
     def claims_record(self, record: Json) -> bool:
         return str(record.get("schema_version")).startswith("ATIF") or (

@@ -39,6 +39,9 @@ class Format:
     """Reads one source. A format claims JSON records, or whole files and folders, or both."""
 
     name: ClassVar[str]  # as in "cannot be read as ..."
+    keys: ClassVar[
+        tuple[str, ...]
+    ] = ()  # A file that holds one is reported if none of its records can be read.
 
     def __init__(self, source: Source) -> None:
         self.source = source

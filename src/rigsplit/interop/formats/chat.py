@@ -66,6 +66,7 @@ class ChatLog(Format):
     """A request that carries on from an earlier response in the same file joins its conversation."""
 
     name = "a conversation"
+    keys = ("role", "messages", "request")
 
     def __init__(self, source: Source) -> None:
         super().__init__(source)

@@ -3,6 +3,7 @@
 import sys
 import zlib
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from itertools import product
 from pathlib import Path
 from typing import Any
@@ -52,6 +53,12 @@ class InspectLog(Format):
 
     def read_paths(self, paths: list[Path]) -> list[Trial]:
         return [trial for file in paths for trial in _read_archive(file)]
+
+    @contextmanager
+    def reading(self, line: int) -> Iterator[None]:
+        """Its one record is the whole log, so an error there ends the import."""
+        with reading_as(self.name, self.source.path):
+            yield
 
     def claims_record(self, record: Json) -> bool:
         return isinstance(record.get("eval"), dict)
@@ -152,7 +159,7 @@ def _trials(file: Path, log: Json, samples: Iterable[Json]) -> Iterator[Trial]:
         )
     if log.get("status") == "success" and not seen:
         fix = "run it again without --no-log-samples"
-        raise InputError(Problem("is an Inspect log that holds no samples", str(file), fix=fix))
+        raise InputError(Problem("this Inspect log holds no samples", str(file), fix=fix))
     epochs = range(1, min((spec.get("config") or {}).get("epochs") or 1, 10_000) + 1)
     for planned in product((spec.get("dataset") or {}).get("sample_ids") or [], epochs):
         if planned not in seen:

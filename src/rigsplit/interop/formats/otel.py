@@ -58,6 +58,7 @@ class OpenTelemetry(Format):
     """The spans of one run may be spread over many records of a file."""
 
     name = "OpenTelemetry spans"
+    keys = ("resourceSpans", "resourceLogs", "gen_ai.operation.name")
 
     def __init__(self, source: Source) -> None:
         super().__init__(source)

@@ -17,6 +17,7 @@ _MOST_REPLIES = 30  # tau-bench stops a conversation here
 
 class TauBench(Format):
     name = "a tau-bench result"
+    keys = ("traj", "task_id")
 
     def claims_record(self, record: Json) -> bool:
         return "messages" not in record and (

@@ -7,11 +7,11 @@ from rigsplit.report.text.markup import bullets, heading, paragraph, table
 from rigsplit.report.wording.numbers import SIMULATED, dollars, percent
 from rigsplit.stats.confirmation import fewest_tasks, level_of
 from rigsplit.studies.improve.confirming import Verdict
-from rigsplit.studies.improve.edits import Candidate, label_of
+from rigsplit.studies.improve.edits import Candidate, Edit, label_of
 from rigsplit.studies.improve.entry import as_yaml, diff
 from rigsplit.studies.improve.improvement import Result
 from rigsplit.studies.improve.outline import Outline
-from rigsplit.studies.improve.search import MOST_ROUNDS
+from rigsplit.studies.improve.search import MOST_ROUNDS, Finding
 from rigsplit.util.text import brief, plural
 
 TITLE = "# rigsplit improve"  # Every file that the command writes, but JSON, starts with this.
@@ -34,7 +34,18 @@ def plan_data(outline: Outline) -> dict[str, Any]:
         "estimated_advisor_cost_usd": outline.advisor_usd,
         "max_cost_usd": outline.max_cost_usd,
         "warnings": outline.split.notes,
+        "before_upgrade": [
+            {"edits": edits, "confirmation": verdict} for edits, verdict in _before_upgrade(outline)
+        ],
     }
+
+
+def _before_upgrade(outline: Outline) -> list[tuple[Candidate, Verdict]]:
+    return [
+        (Finding.model_validate_json(one.finding).candidate, Verdict.model_validate_json(one.verdict))
+        for one in outline.by_other_versions
+        if one.verdict
+    ]
 
 
 def _reach(outline: Outline) -> str:
@@ -76,6 +87,9 @@ def plan_text(outline: Outline) -> str:
         _reach(outline),
         f"Cost of the agent, if every run is made: {cost}, from {basis}.{limit}",
     ]
+    for edits, verdict in _before_upgrade(outline):
+        lines.append(f"Before rigsplit was upgraded, confirmation {verdict.number} found: {_ruling(verdict)}")
+        lines += [f"  {edit.label}: {_detail(edit)}".removesuffix(": ") for edit in edits]
     return "\n".join([*lines, *(f"warning: {note}" for note in split.notes)])
 
 
@@ -96,6 +110,10 @@ def sentence(result: Result) -> str:
         return f"Incomplete: {result.stopped}. Finished runs are stored; the same command goes on from here."
     if not (verdict := result.verdict):
         return f"There is no proven gain: {result.finding.reason}. The sealed tasks were not used."
+    return _ruling(verdict)
+
+
+def _ruling(verdict: Verdict) -> str:
     gain, (cost, tokens) = verdict.gain, _ratios(verdict)
     text = (
         f"{round(100 * gain.value):+d} points ({_points(gain.low)} to {_points(gain.high)}) "
@@ -152,8 +170,12 @@ def _fenced(text: str, language: str) -> str:
     return f"{fence}{language}\n{text.rstrip()}\n{fence}"
 
 
+def _detail(edit: Edit) -> str:
+    return edit.text or ", ".join(f"{k} {v}" for k, v in (edit.settings or {}).items())
+
+
 def _described(edits: Candidate) -> str:
-    details = [edit.text or ", ".join(f"{k} {v}" for k, v in (edit.settings or {}).items()) for edit in edits]
+    details = list(map(_detail, edits))
     return label_of(edits) + (f": {brief(details[0], 60)}" if len(details) == 1 and details[0] else "")
 
 

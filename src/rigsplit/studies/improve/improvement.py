@@ -106,7 +106,7 @@ class _Improvement:
 
     async def _search(self) -> Confirmation | None:
         outline = self._outline
-        check_enough_tasks(outline.split, outline.number)
+        check_enough_tasks(outline.split, outline.number, bool(outline.by_other_versions))
         finding = await Search(
             self._key, self._jobs, self._allowance, outline.split.search, self._advisor
         ).run()

@@ -11,7 +11,7 @@ from rigsplit.models.prices import price_of
 from rigsplit.run.budget import check_prices
 from rigsplit.stats.confirmation import fewest_tasks, level_of, provable_gain, provable_gain_without_noise
 from rigsplit.store import Store
-from rigsplit.store.searches import Searches
+from rigsplit.store.searches import Confirmation, Searches
 from rigsplit.studies.improve.request import REQUEST_SIZE
 from rigsplit.studies.improve.screening import FEWEST_RUNS
 from rigsplit.studies.improve.sealing import Split, split_tasks
@@ -45,6 +45,7 @@ class Outline:
     provable_gain_without_noise: float  # for a model that does the same in every repeat
     stored_runs: int  # on which `usual_run` rests
     usual_run: Usage  # a guess, where no run is stored
+    by_other_versions: list[Confirmation]  # on these sealed tasks; they count, but are not taken up again
 
     @property
     def confirmation_runs(self) -> int:
@@ -119,13 +120,16 @@ def outline_from(experiment: Experiment, memory: Searches | None, options: Optio
         provable_gain_without_noise=provable_gain_without_noise(len(split.sealed), level_of(number)),
         stored_runs=stored_runs,
         usual_run=usual if stored_runs else _ASSUMED_RUN,
+        by_other_versions=memory.by_other_versions(split.sealed) if memory else [],
     )
 
 
-def check_enough_tasks(split: Split, number: int) -> None:
+def check_enough_tasks(split: Split, number: int, upgraded: bool = False) -> None:
     needed = fewest_tasks(level_of(number))
     if len(split.sealed) < needed:
         used = f", after {plural(number - 1, 'earlier confirmation')}" if number > 1 else ""
+        if upgraded:
+            used += " (those from before rigsplit was upgraded count too, though their runs are not reused)"
         raise InputError(
             Problem(
                 f"too few tasks to prove anything: {len(split.sealed)} would be sealed, and even a gain on every "
