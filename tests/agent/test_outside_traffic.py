@@ -6,12 +6,12 @@ import aiohttp
 import pytest
 
 import rigsplit
-from rigsplit.agent.outside.codex_scripts import script_commands
 from rigsplit.core.trace import Call
 from rigsplit.interop.formats.atif import as_atif
 from rigsplit.report.text.trace import as_text
 from rigsplit.scoring.score import Rubric, score_run
 from rigsplit.store import Store
+from rigsplit.tools.foreign import script_commands
 from tests.agent.test_outside_conversations import PRELUDE
 from tests.agent.test_proxy import proxied
 from tests.scoring.test_diagnosis import BARE, task, trace

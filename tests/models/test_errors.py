@@ -9,7 +9,7 @@ from email.utils import formatdate
 import pytest
 
 from rigsplit.core.errors import ModelUnusable, Stop
-from rigsplit.models.errors import RequestError, classify, retry_after
+from rigsplit.models.error_rules import RequestError, classify, retry_after
 from rigsplit.models.limiter import RequestLimiter
 from tests.support.conversations import ASK, BASH
 from tests.support.endpoint import Raw, call, drop, error, events, hang, in_order, say, script

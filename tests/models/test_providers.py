@@ -5,9 +5,9 @@ import pytest
 
 from rigsplit.core.experiment import ModelSpec, Price
 from rigsplit.core.messages import Usage
-from rigsplit.models import APIS, api_key
-from rigsplit.models.prices import cost
-from rigsplit.models.providers import PROVIDERS, expand, problem
+from rigsplit.models import APIS
+from rigsplit.models.prices import price_of
+from rigsplit.models.providers import PROVIDERS, api_key, expand, problem
 from tests.support.conversations import ASK
 from tests.support.endpoint import Endpoint, say, script
 
@@ -73,6 +73,9 @@ def test_what_is_refused_before_any_request(monkeypatch):
 
 
 def test_prices():
+    def cost(usage, price, url, model):
+        return price_of(usage, ModelSpec(name="m", model=model or "m", base_url=url or None, price=price))
+
     usage = Usage(input=1000, output=100, cached=200, cache_write=300)
     listed = cost(usage, None, "https://api.anthropic.com", "claude-sonnet-4-5")
     given = Price(input=3, output=15, cached_input=0.3, cache_write=3.75)

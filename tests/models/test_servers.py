@@ -11,7 +11,7 @@ from rigsplit.core.experiment import ModelSpec
 from rigsplit.core.messages import Message, Reply, ToolCall
 from rigsplit.models import APIS
 from rigsplit.models.base import Model
-from rigsplit.models.errors import classify
+from rigsplit.models.error_rules import classify
 from rigsplit.wire import CODECS
 from rigsplit.wire.request import AgentRequest
 from tests.support.conversations import ASK, BASH
@@ -32,7 +32,7 @@ def system(text):
 
 
 async def outside(model, api, body, headers=None):
-    return (await Upstream(60).ask(model, AgentRequest(CODECS[api], body), True, headers or {}))[0]
+    return await Upstream(60).ask(model, AgentRequest(CODECS[api], body), True, headers or {})
 
 
 @pytest.fixture(params=["loop", "passed on", "translated"])

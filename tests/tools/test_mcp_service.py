@@ -5,8 +5,8 @@ import asyncio
 import pytest
 from aiohttp import web
 from aiohttp.test_utils import TestClient, TestServer
+from pydantic_core import to_json
 
-from rigsplit.core.errors import Stop
 from rigsplit.core.trace import Call
 from rigsplit.tools.mcp_service import McpService
 from tests.tools.test_team_tools import PARAMETERS, files, opened, paid  # noqa: F401
@@ -26,7 +26,9 @@ async def test_faults_and_state_reach_the_official_client(project):
     async with opened(project, read_only=["hand-over"]) as toolbox:
 
         async def perform(name, args):
-            return await toolbox.perform(Call(tool=name, args=args), 30)
+            call = await toolbox.perform(Call(tool=name, args=args), 30)
+            data = call.result.data
+            return call.but(shown=call.result.error or ("" if data is None else to_json(data).decode()))
 
         service = McpService(toolbox.specs, perform, toolbox.read_only)
         async with serve(service) as server, Client(str(server.make_url("/mcp"))) as client:
@@ -45,7 +47,7 @@ async def test_faults_and_state_reach_the_official_client(project):
 
 async def test_the_protocols_edges():
     async def perform(name, args):
-        raise Stop("sandbox_error", "a path of the host")
+        return Call(tool=name, shown=f"{name}({args})")
 
     async with TestClient(serve(McpService([], perform))) as client:
 
@@ -59,7 +61,7 @@ async def test_the_protocols_edges():
             assert (await ask("initialize", protocolVersion=asked))["result"]["protocolVersion"] == agreed
         assert (await ask("prompts/list"))["error"]["code"] == -32601
         assert (await ask("tools/call", name="a", arguments=[]))["error"]["code"] == -32602
-        assert (await ask("tools/call", name="a"))["error"]["message"] == "the run has ended"
+        assert (await ask("tools/call", name="a"))["result"]["content"][0]["text"] == "a({})"
         notification = {"method": "notifications/initialized"}
         batch = await client.post("/mcp", json=[notification, {"id": "a", "method": "ping"}])
         assert [one["id"] for one in await batch.json()] == ["a"]

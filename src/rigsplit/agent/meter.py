@@ -26,7 +26,7 @@ _SURE_OF_NO_QUEUE = 3  # Timing a request alone holds all runs up, so it ends af
 FileLook = Callable[[Sequence[Call] | None], Awaitable[tuple[FileChange, ...] | None]]
 
 
-AskAgain = Callable[[], Awaitable[Reply]]
+Ask = Callable[[], Awaitable[Reply]]
 
 
 async def _no_look(calls: Sequence[Call] | None) -> None:
@@ -53,7 +53,7 @@ class Meter:
         for answer in spec.recording.answers:
             self._recorded[answer.role, answer.model].append(answer)
         self._maybe_queued = 0.0  # the part of `seconds` that may have been spent in a server's queue
-        self._longest_wait: tuple[Reply, Model, AskAgain] | None = None
+        self._longest_wait: tuple[Reply, Model, Ask] | None = None
         self._queued_share: float | None = None  # how much of such time was a wait, once that is measured
 
     @property
@@ -68,28 +68,41 @@ class Meter:
     async def ask(
         self, role: Role, model: Model, messages: Sequence[Message], tools: Sequence[ToolSpec] = ()
     ) -> Reply:
-        """Call the model, and record the call."""
         ask = partial(model.complete, messages, tools, self.request_seconds)
-        if recorded := await self.recorded(role, model.spec.name):
-            return await self.charge(role, model, recorded.given(), ask)
+        return (await self.answer(role, model, messages, ask))[0]
+
+    async def answer(
+        self, role: Role, model: Model, messages: Sequence[Message], ask: Ask
+    ) -> tuple[Reply, str]:
+        """Take the recording's next reply, or else ask and record the call. Also return the API that gave it."""
+        recording, queue = self._spec.recording, self._recorded[role, model.spec.name]
+        if queue:
+            recorded = queue.popleft()
+            reply, api = recorded.given(), recorded.api
+            await asyncio.sleep(recording.pause(reply))
+        elif recording.then == "go_on":
+            reply, api = await self._call(role, model, messages, ask), model.spec.api
+        else:
+            raise Stop("done", Phrase("recording_ran_out"))
+        self.count(role, self._without_wait(reply))
+        longest = self._longest_wait[0].maybe_queued if self._longest_wait else 0
+        if role in AGENT_ROLES and reply.maybe_queued > longest:
+            self._longest_wait = reply, model, ask
+        if self.seconds_left <= 0:
+            await self.refund_server_queue()
+        return self._without_wait(reply), api
+
+    async def _call(self, role: Role, model: Model, messages: Sequence[Message], ask: Ask) -> Reply:
+        call = ModelCall(role=role, model=model.spec.name, step=self._step_of(role))
         try:
             reply = await ask()
         except (Stop, ModelUnusable) as error:
-            self.record_failure(role, model.spec.name, messages, error)
+            reason = error.reason if isinstance(error, Stop) else "provider_error"
+            self._record_call(call.but(messages=tuple(messages), error=str(error), stop_reason=reason))
             raise
-        self.record_reply(role, model.spec.name, messages, reply)
-        return await self.charge(role, model, reply, ask)
-
-    async def recorded(self, role: Role, model: str) -> RecordedAnswer | None:
-        """Return the recording's next answer, or None if the model must be asked."""
-        recording, queue = self._spec.recording, self._recorded[role, model]
-        if not queue:
-            if recording.then != "go_on":
-                raise Stop("done", Phrase("recording_ran_out"))
-            return None
-        answer = queue.popleft()
-        await asyncio.sleep(recording.pause(answer.given()))
-        return answer
+        call = call.but(usage=reply.usage)
+        self._record_call(call if call.is_turn else call.but(messages=tuple(messages), reply=reply))
+        return reply
 
     def count(self, role: Role, reply: Reply) -> None:
         """Count a reply toward the run's limits."""
@@ -97,16 +110,6 @@ class Meter:
             self.usage += reply.usage
             self.seconds += reply.seconds
             self._maybe_queued += reply.maybe_queued
-
-    async def charge(self, role: Role, model: Model, reply: Reply, ask_again: AskAgain) -> Reply:
-        """Count a reply, and return it with the seconds that it was charged."""
-        self.count(role, self._without_wait(reply))
-        longest = self._longest_wait[0].maybe_queued if self._longest_wait else 0
-        if role in AGENT_ROLES and reply.maybe_queued > longest:
-            self._longest_wait = reply, model, ask_again
-        if self.seconds_left <= 0:
-            await self.refund_server_queue()
-        return self._without_wait(reply)
 
     async def refund_server_queue(self) -> float:
         """Time a request alone, and give back what the run waited behind our other requests. Return that.
@@ -121,10 +124,9 @@ class Meter:
             return 0
         try:
             async with model.alone():
-                alone = await ask_again()
+                alone = await self._call("timing", model, (), ask_again)
         except Stop as stop:
             raise Stop("provider_error", Phrase("request_not_timed_alone", why=stop.detail)) from None
-        self.record_reply("timing", model.spec.name, (), alone)
         # A shorter reply is faster for that reason too.
         seconds = alone.seconds * max(1, reply.usage.output / max(1, alone.usage.output))
         waited = 0 if seconds > _NO_QUEUE_ABOVE * reply.seconds else reply.seconds - seconds
@@ -132,9 +134,8 @@ class Meter:
         self._queued_share = min(1, waited / reply.maybe_queued)
         refund, self._maybe_queued = self._queued_share * self._maybe_queued, 0
         self.seconds -= refund
-        for index, step in enumerate(self.steps):
-            self.steps[index] = step.but(reply=self._without_wait(step.reply))
-            self._emit(self.steps[index])
+        for step in self.steps:
+            self.record(step.but(reply=self._without_wait(step.reply)))
         return refund
 
     def _without_wait(self, reply: Reply) -> Reply:
@@ -142,15 +143,6 @@ class Meter:
             return reply
         wait = self._queued_share * reply.maybe_queued
         return reply.but(seconds=reply.seconds - wait, waited=reply.waited + wait, maybe_queued=0)
-
-    def record_reply(self, role: Role, model: str, messages: Sequence[Message], reply: Reply) -> None:
-        call = ModelCall(role=role, model=model, step=self._step_of(role), usage=reply.usage)
-        self._record_call(call if call.is_turn else call.but(messages=tuple(messages), reply=reply))
-
-    def record_failure(self, role: Role, model: str, messages: Sequence[Message], error: Exception) -> None:
-        call = ModelCall(role=role, model=model, step=self._step_of(role), messages=tuple(messages))
-        reason = error.reason if isinstance(error, Stop) else "provider_error"
-        self._record_call(call.but(error=str(error), stop_reason=reason))
 
     def _record_call(self, call: ModelCall) -> None:
         self.model_calls.append(call)
@@ -163,7 +155,8 @@ class Meter:
         return len(self.steps) + 1
 
     def record(self, step: Step) -> None:
-        self.steps.append(step)
+        """Add a step, or replace the one of that number."""
+        self.steps[step.number - 1 : step.number] = [step]
         self._emit(step)
 
     @contextmanager
@@ -186,7 +179,6 @@ class Meter:
             return
         step = self.steps[-1]
         if changes or step.file_changes is None:
-            self.steps.pop()
             self.record(step.but(file_changes=bounded_files([*(step.file_changes or ()), *changes])))
 
     def check_time(self) -> None:

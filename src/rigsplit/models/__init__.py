@@ -2,14 +2,11 @@
 
 from typing import TYPE_CHECKING
 
-from rigsplit.models.providers import api_key
 from rigsplit.util.plugins import Registry
 from rigsplit.wire import CODECS
 
 if TYPE_CHECKING:
     from rigsplit.models.base import Model
-
-__all__ = ["APIS", "api_key"]
 
 APIS: "Registry[type[Model]]" = Registry(
     "models",

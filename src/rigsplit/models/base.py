@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from contextlib import AbstractAsyncContextManager, nullcontext
 
 from rigsplit.core.experiment import ModelSpec
-from rigsplit.core.messages import Message, Reply, ToolSpec
+from rigsplit.core.messages import Message, Reply, ToolSpec, Usage
+from rigsplit.models.prices import price_of
 
 
 class Model(ABC):
@@ -20,7 +21,7 @@ class Model(ABC):
     @property
     def priced(self) -> bool:
         """Tell whether replies will carry a cost."""
-        return self.spec.price is not None
+        return price_of(Usage(), self.spec) is not None
 
     @abstractmethod
     async def complete(

@@ -13,7 +13,7 @@ from multidict import CIMultiDict
 from yarl import URL
 
 from rigsplit.core.phrase import Phrase
-from rigsplit.models.errors import RequestError
+from rigsplit.models.error_rules import RequestError
 from rigsplit.models.providers import is_loopback
 from rigsplit.util.redaction import Redactor
 from rigsplit.util.text import brief, printable

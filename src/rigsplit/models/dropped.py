@@ -7,7 +7,7 @@ from typing import Any
 
 from rigsplit.core.messages import Json
 from rigsplit.core.phrase import Phrase
-from rigsplit.models.errors import RequestError
+from rigsplit.models.error_rules import RequestError
 from rigsplit.parsing.speech import spoken
 from rigsplit.wire.codec import json_bytes
 

@@ -9,7 +9,7 @@ from contextlib import asynccontextmanager
 from typing import TypeVar
 
 from rigsplit.core.messages import Reply
-from rigsplit.models.errors import RequestError
+from rigsplit.models.error_rules import RequestError
 
 Answer = TypeVar("Answer")
 

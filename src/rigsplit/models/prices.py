@@ -15,15 +15,17 @@ _MORE_PRICES = {
 }
 
 
-def cost(usage: Usage, price: Price | None, url: str, model: str) -> float | None:
-    if price := price or _own_price(url, model):
+def price_of(usage: Usage, model: ModelSpec) -> float | None:
+    """Return what this model charges. One of a plugin's API has no address to look a price up by."""
+    url = base_url(model) if model.api in VENDORS else ""
+    if price := model.price or _own_price(url, model.model):
         return (
             (usage.input - usage.cached - usage.cache_write) * price.input
             + usage.cached * (price.input if price.cached_input is None else price.cached_input)
             + usage.cache_write * (price.input if price.cache_write is None else price.cache_write)
             + usage.output * price.output
         ) / 1e6
-    if not (listed := _listed_price(url, model)):
+    if not (listed := _listed_price(url, model.model)):
         return None
     import genai_prices
 
@@ -36,12 +38,6 @@ def cost(usage: Usage, price: Price | None, url: str, model: str) -> float | Non
     return float(listed.model.calc_price(counts, listed.provider).total_price)
 
 
-def price_of(usage: Usage, model: ModelSpec) -> float | None:
-    """Return what this model would charge. One of a plugin's API has no address to look a price up by."""
-    url = base_url(model) if model.api in VENDORS else ""
-    return cost(usage, model.price, url, model.model) if url or model.price else None
-
-
 @cache
 def _own_price(url: str, model: str) -> Price | None:
     found = _MORE_PRICES.get(f"{provider_at(url)}/{model}")
@@ -51,7 +47,7 @@ def _own_price(url: str, model: str) -> Price | None:
 @cache
 def _listed_price(url: str, model: str) -> Any:
     """Look a price up by address as well as id, since the same model costs something else on another host."""
-    if is_loopback(url):
+    if not url or is_loopback(url):
         return None
     import genai_prices
 

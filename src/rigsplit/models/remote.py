@@ -17,10 +17,9 @@ from rigsplit.core.phrase import Phrase
 from rigsplit.models import providers
 from rigsplit.models.base import Model
 from rigsplit.models.dropped import DroppedMessages
-from rigsplit.models.error_rules import GENERAL_FIX, KEY_FIX, TOOLS_FIX
-from rigsplit.models.errors import RequestError, classify
+from rigsplit.models.error_rules import GENERAL_FIX, KEY_FIX, TOOLS_FIX, RequestError, classify
 from rigsplit.models.limiter import RequestLimiter
-from rigsplit.models.prices import cost
+from rigsplit.models.prices import price_of
 from rigsplit.models.temperature import NONE_SENT, Choice, Temperature
 from rigsplit.util.redaction import Redactor
 from rigsplit.util.text import brief
@@ -79,10 +78,6 @@ class RemoteModel(Model):
         self._has_answered = False
         self._last_success: float | None = None
         self._why_unusable = ""  # Once this holds a reason, no more requests are sent.
-
-    @property
-    def priced(self) -> bool:
-        return cost(Usage(), self.spec.price, self.url, self.spec.model) is not None
 
     def encode(
         self, messages: Sequence[Message], tools: Sequence[ToolSpec] = (), output: Output = ANY_OUTPUT
@@ -191,8 +186,7 @@ class RemoteModel(Model):
         }
         while True:
             try:
-                reply = await self._attempt(client, body, data, headers, deadline)
-                return reply.but(waited=time.monotonic() - started - reply.seconds)
+                return await self._attempt(client, body, data, headers, deadline)
             except RequestError as error:
                 backoff = min(60, self.first_wait * 2.5 ** min(failures.total(), 20)) * random.uniform(0.5, 1)
                 failures[error.kind] += 1
@@ -248,7 +242,7 @@ class RemoteModel(Model):
         if reply.finish == "stop" and reply.usage.output == limit:
             reply = reply.but(finish="length")  # Some servers do not say that they cut a reply off.
         usage = _usage_with_estimates(reply, len(data))
-        usage = usage.but(cost_usd=cost(usage, self.spec.price, self.url, self.spec.model))
+        usage = usage.but(cost_usd=price_of(usage, self.spec))
         return request.stamp(reply.but(usage=usage))
 
     def _read(self, response: "Response", text: str) -> Reply:

@@ -18,7 +18,7 @@ from rigsplit.core.phrase import Phrase
 from rigsplit.core.run_spec import RunSpec
 from rigsplit.core.task import Action
 from rigsplit.models.base import Model
-from rigsplit.models.prices import cost
+from rigsplit.models.prices import price_of
 from rigsplit.parsing.speech import STOP_MARK
 from rigsplit.sandbox import isolates
 
@@ -102,8 +102,7 @@ class Simulated(Model):
         else:
             said = Message(role="assistant", content="I have been working through the task in order.")
         usage = Usage(input=size // 4 + 1, output=_size(said) // 4 + 1)
-        price = cost(usage, self.spec.price, "", "") if self.spec.price else None
-        return Reply(message=said, usage=usage.but(cost_usd=price), raw=_raw(said))
+        return Reply(message=said, usage=usage.but(cost_usd=price_of(usage, self.spec)), raw=_raw(said))
 
     def _is_turn(self, messages: Sequence[Message], tools: Sequence[ToolSpec]) -> bool:
         """Tell a turn at the task from a side question, such as a request for a summary, whatever its words.

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from rigsplit.core.messages import ToolSpec
-from rigsplit.core.trace import Output, ToolResult
+from rigsplit.core.trace import ToolResult
 from rigsplit.sandbox.base import Sandbox
 
 Perform = Callable[[Sandbox, dict[str, Any], float], Awaitable[ToolResult]]
@@ -58,18 +58,15 @@ async def run_program(
     return ToolResult(success=True, data=read(output.text) if read else None)
 
 
-def shell_result(output: Output, seconds: float) -> ToolResult:
-    if output.timed_out:
-        return timed_out_result(seconds, output.text)
-    return ToolResult(success=output.exit_code == 0, data=output.text, exit_code=output.exit_code)
-
-
 @tool(
     "Run a bash command. The folder, variables and background jobs last from one call to the next.",
     command=text_argument("The command line"),
 )
 async def bash(sandbox: Sandbox, args: dict[str, Any], seconds: float) -> ToolResult:
-    return shell_result(await sandbox.shell(args["command"], seconds), seconds)
+    output = await sandbox.shell(args["command"], seconds)
+    if output.timed_out:
+        return timed_out_result(seconds, output.text)
+    return ToolResult(success=output.exit_code == 0, data=output.text, exit_code=output.exit_code)
 
 
 @tool("List a folder. The names of folders end in a slash.", path=_PATH)

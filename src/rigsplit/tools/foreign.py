@@ -55,6 +55,14 @@ _FAILURE = re.compile(
 )
 _ERROR_MARKS = ("is_error", "isError", "tool_result_is_error")
 _RETRY_PROMPT = "Fix the errors and try again."  # pydantic-ai ends each failure with this.
+_SCRIPT_SHELL_CALL = re.compile(r"\btools\W{1,2}(?:exec_command|shell_command|shell)\b")
+_STRING = r""""(?:[^"\\]|\\.)*+"|'(?:[^'\\]|\\.)*+'|`(?:[^`\\]|\\.)*+`"""
+# The second branch skips other strings, so that a patch which quotes a command is not taken for one.
+_SCRIPT_COMMAND = re.compile(
+    rf"""(?s)[{{,]\s*+["']?(?:cmd|command)["']?\s*+:\s*+(?P<literal>{_STRING})\s*+(?P<next>.?)|{_STRING}"""
+)
+_ESCAPE = re.compile(r"(?s)\\(?:u([0-9a-fA-F]{4})|x([0-9a-fA-F]{2})|(.))")
+_SCRIPT_HEADER = re.compile(r"\AScript \w+\nWall time .*\nOutput:\s*")
 
 
 def command_key(tool: str, arguments: Any) -> str | None:
@@ -124,6 +132,35 @@ def shell_outcome(text: str) -> ToolResult | None:
     if code and "timed out" in exception_text:
         return ToolResult(success=False, data=data, error=exception_text, timed_out=True)
     return ToolResult(success=code == 0, data=data, error=exception_text or None, exit_code=code)
+
+
+def script_commands(call: Call) -> tuple[list[str], bool]:
+    """Return the commands that Codex's JavaScript spells out, and whether it may run others. It is never run."""
+    script = str(call.args.get("input")) if call.tool == SCRIPT_TOOL else ""
+    calls = len(_SCRIPT_SHELL_CALL.findall(script))
+    if not calls:
+        return [], False
+    found = [one for one in _SCRIPT_COMMAND.finditer(script) if one["literal"]]
+    computed = any(
+        one["next"] not in ",}" or (one["literal"].startswith("`") and "${" in one["literal"])
+        for one in found
+    )
+    return [_unescaped(one["literal"][1:-1]) for one in found], computed or len(found) < calls
+
+
+def _unescaped(text: str) -> str:
+    def character(found: re.Match[str]) -> str:
+        if code := found[1] or found[2]:
+            return chr(int(code, 16))
+        return {"n": "\n", "t": "\t", "r": "\r", "\n": ""}.get(found[3], found[3])
+
+    # JavaScript writes a character such as an emoji as two halves, which this joins.
+    return _ESCAPE.sub(character, text).encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+
+
+def command_outcome(script_output: str) -> ToolResult | None:
+    """Return how a script's only command went, if the script printed its exit code."""
+    return shell_outcome(_SCRIPT_HEADER.sub("", script_output))
 
 
 def looks_failed(text: str) -> bool:

@@ -7,7 +7,6 @@ from typing import Any
 from aiohttp import web
 from pydantic_core import from_json, to_json
 
-from rigsplit.core.errors import Stop
 from rigsplit.core.messages import ToolSpec
 from rigsplit.core.trace import Call
 
@@ -16,16 +15,6 @@ PerformCall = Callable[[str, dict[str, Any]], Awaitable[Call]]
 _VERSIONS = ("2024-11-05", "2025-03-26", "2025-06-18", "2025-11-25")
 # These are the error codes of JSON-RPC.
 _NOT_JSON, _BAD_REQUEST, _NO_METHOD, _BAD_PARAMS, _INTERNAL = -32700, -32600, -32601, -32602, -32603
-
-
-def result_text(call: Call) -> str:
-    """Return what the agent is told: the call's `shown` if it is set, or else its error and data."""
-    if call.shown:
-        return call.shown
-    if call.result is None:
-        return "the run has ended"
-    parts = [part for part in (call.result.error, call.result.data) if part is not None]
-    return "\n".join(part if isinstance(part, str) else to_json(part).decode() for part in parts)
 
 
 def _error(request_id: Any, code: int, message: str) -> dict[str, Any]:
@@ -40,7 +29,7 @@ class McpService:
     """Route every method of one path to `handle`.
 
     `perform` gets one call at a time, in order of arrival. It also gets calls with an unknown name or wrong
-    arguments, so that they are recorded as the agent's mistakes.
+    arguments, so that they are recorded as the agent's mistakes. The agent is told the call's `shown`.
     """
 
     def __init__(
@@ -98,15 +87,9 @@ class McpService:
                 name, args = params.get("name"), params.get("arguments")
                 if not isinstance(name, str) or not isinstance(args, dict | None):
                     return _error(request_id, _BAD_PARAMS, "a call has a name, and an object as arguments")
-                try:
-                    result = await self._call(name, args or {})
-                except Stop:  # its reason may tell of the host, so the agent does not get it
-                    return _error(request_id, _INTERNAL, "the run has ended")
+                async with self._one_at_a_time:
+                    call = await self._perform(name, args or {})
+                result = {"content": [{"type": "text", "text": call.shown}], "isError": not call.succeeded}
             case _:
                 return _error(request_id, _NO_METHOD, "this server has tools only")
         return {"jsonrpc": "2.0", "id": request_id, "result": result}
-
-    async def _call(self, name: str, args: dict[str, Any]) -> dict[str, Any]:
-        async with self._one_at_a_time:
-            call = await self._perform(name, args)
-        return {"content": [{"type": "text", "text": result_text(call)}], "isError": not call.succeeded}

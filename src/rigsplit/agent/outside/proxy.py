@@ -6,6 +6,8 @@ import socket
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping, Sequence
 from contextlib import asynccontextmanager, contextmanager
+from functools import partial
+from typing import TypeVar
 
 from aiohttp import web
 from aiohttp.typedefs import Handler
@@ -41,6 +43,8 @@ _RECOVERABLE = {
 }
 _MOST_REJECTIONS = 10  # in a row
 _LONGEST_WAIT = 10  # An agent may wait for a core this many times as long as its time limit.
+
+Answer = TypeVar("Answer")
 
 
 def _error(status: int, code: str, message: str) -> web.Response:
@@ -81,9 +85,7 @@ class Proxy:
         """Charge the agent for the time since the last tick, unless it is waiting for the provider or a core."""
         now, lost = time.monotonic(), self._meter.lost_seconds()
         if self._last_tick is not None:
-            waited = (
-                lost - self._lost_at_tick
-            )  # It is sampled, so part of it may be from before the last tick.
+            waited = lost - self._lost_at_tick  # It is sampled, so a part may be from before that tick.
             self._meter.seconds = max(0, self._meter.seconds + now - self._last_tick - waited)
             self._waited_for_cores += waited
             self._last_tick = now
@@ -103,6 +105,15 @@ class Proxy:
     def end(self, why: Exception) -> None:
         if not self.ended.done():
             self.ended.set_result(why)
+
+    async def unless_ended(self, work: Callable[[], Awaitable[Answer]]) -> Answer:
+        """An error ends the run. After the end the agent gets no answer, so that it does nothing more."""
+        try:
+            if not self.ended.done():
+                return await work()
+        except Exception as error:
+            self.end(error)
+        return await asyncio.Future[Answer]()
 
     @asynccontextmanager
     async def waiting_for_user(self) -> AsyncIterator[None]:
@@ -163,16 +174,17 @@ class Proxy:
             self.bad_request = Phrase("not_a_request", path=f"/v1/{path}", cause=cause)
             return _error(400, "invalid_request", str(self.bad_request))
         headers = {name: http.headers[name] for name in codec.passed_headers if name in http.headers}
-        async with self._one_at_a_time:
+
+        async def respond() -> web.Response:
             try:
-                if not self.ended.done():
-                    return self._respond(codec, body, await self._answer(request, redacted, headers))
-            except Exception as error:
-                if isinstance(error, Stop) and error.reason in _RECOVERABLE:
-                    return self._reject(error)
-                self.end(error)
-        # The agent gets no answer, so that it does nothing more before it is ended.
-        return await asyncio.Future()
+                return self._respond(codec, body, await self._answer(request, redacted, headers))
+            except Stop as stop:
+                if stop.reason not in _RECOVERABLE:
+                    raise
+                return self._reject(stop)
+
+        async with self._one_at_a_time:
+            return await self.unless_ended(respond)
 
     def _read_body(self, codec: Codec, data: bytes) -> Json:
         """Parse a request, and put the whole conversation in the place of a previous_response_id."""
@@ -213,43 +225,28 @@ class Proxy:
                 self.recorder.observe(redacted.messages)
                 await self._meter.note_file_changes()
             await self._enforce_limits(is_turn)
-            if recorded := await self._meter.recorded(role, model.spec.name):
-                reply = recorded.given()
-                as_sent = recorded.api == request.codec.name and isinstance(reply.raw, dict)
-                as_sent = as_sent and REWRITTEN not in reply.notices
-                response = reply.raw if as_sent else request.response(reply, model.spec.model)
-            else:
-                reply, response = await self._ask(role, model, request, redacted, headers)
-
-            async def ask_again() -> Reply:
-                return (await self._upstream.ask(model, request, is_turn, headers))[0]
-
-            reply = await self._meter.charge(role, model, reply, ask_again)
+            ask = partial(self._ask, model, request, is_turn, headers)
+            reply, api = await self._meter.answer(role, model, redacted.messages, ask)
         self.rejected, self.unanswered, self._rejections = None, False, 0
         if is_turn:
             self.recorder.add(redacted.messages, redacted.tools.specs, self.redactor.record(reply))
         self._meter.check_time()
-        return response
+        if api == request.codec.name and isinstance(reply.raw, dict) and REWRITTEN not in reply.notices:
+            return reply.raw
+        return request.response(reply, model.spec.model)
 
     async def _ask(
-        self,
-        role: Role,
-        model: Model,
-        request: AgentRequest,
-        redacted: AgentRequest,
-        headers: Mapping[str, str],
-    ) -> tuple[Reply, Json]:
-        self.unanswered, name = True, model.spec.name
+        self, model: Model, request: AgentRequest, is_turn: bool, headers: Mapping[str, str]
+    ) -> Reply:
+        self.unanswered = True
         try:
-            reply, response = await self._upstream.ask(model, request, role == "agent", headers)
-        except (Stop, ModelUnusable) as error:
-            self._meter.record_failure(role, name, redacted.messages, error)
-            if role == "agent" or isinstance(error, Stop):
+            return await self._upstream.ask(model, request, is_turn, headers)
+        except ModelUnusable as error:
+            if is_turn:
                 raise
-            # Only this run stops, since the cell's model still serves other scaffolds.
-            raise Stop("provider_error", Phrase("auxiliary_unusable", model=name, error=str(error))) from None
-        self._meter.record_reply(role, name, redacted.messages, reply)
-        return reply, response
+            # Only this run stops, since the system's model still serves other scaffolds.
+            detail = Phrase("auxiliary_unusable", model=model.spec.name, error=str(error))
+            raise Stop("provider_error", detail) from None
 
     async def _enforce_limits(self, is_turn: bool) -> None:
         if is_turn:

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from typing import Any
 
 from rigsplit.agent.meter import Meter
-from rigsplit.agent.outside.codex_scripts import command_outcome, script_commands
 from rigsplit.core.messages import Message, Reply, ToolSpec
 from rigsplit.core.phrase import Phrase
 from rigsplit.core.task import Task
@@ -15,7 +14,16 @@ from rigsplit.parsing.speech import spoken
 from rigsplit.sandbox.base import HARD_CAP
 from rigsplit.tools import TOOLS
 from rigsplit.tools.arguments import find_invalid
-from rigsplit.tools.foreign import SCRIPT_TOOL, answered, as_shell, shell_outcome, tool_name, written_commands
+from rigsplit.tools.foreign import (
+    SCRIPT_TOOL,
+    answered,
+    as_shell,
+    command_outcome,
+    script_commands,
+    shell_outcome,
+    tool_name,
+    written_commands,
+)
 from rigsplit.tools.toolbox import Fingerprints
 from rigsplit.util.text import head_and_tail
 from rigsplit.wire.reading import results_of
@@ -25,7 +33,7 @@ CallKey = tuple[int, str]  # the step's number and the call's id
 _SHELL_IN_TEXT = TOOLS["bash"].spec.but(description="Shell commands that the model writes in its replies.")
 
 
-def same_reply(ours: Message, theirs: Message) -> bool:
+def _same_reply(ours: Message, theirs: Message) -> bool:
     """Return whether a message in the agent's history is our reply. Agents tidy text, and some change ids."""
     if ours.calls:
         return any(
@@ -119,7 +127,7 @@ class Recorder:
         calls = chosen.calls
         if not chosen.reply.message.calls:  # A command that was shown to the user was not run.
             calls = tuple(call for call in calls if not (call.command and call.command in turn.told))
-        self._revise(chosen.but(calls=calls, user_turns=(*chosen.user_turns, turn)))
+        self._meter.record(chosen.but(calls=calls, user_turns=(*chosen.user_turns, turn)))
 
     def begin_call(self, call: Call) -> CallKey:
         """Record that the agent has called one of the task's tools. Return the key for `finish_call`."""
@@ -129,7 +137,7 @@ class Recorder:
             call = self._unasked(call)
             if steps and not steps[-1].user_turns:
                 key = len(steps), call.id
-                self._revise(steps[-1].but(calls=(*steps[-1].calls, call)))
+                self._meter.record(steps[-1].but(calls=(*steps[-1].calls, call)))
             else:  # A step's calls come before its turns, and this call came after them.
                 key = len(steps) + 1, call.id
                 self._for_next_step.append(call)
@@ -146,7 +154,7 @@ class Recorder:
             self._for_next_step = replaced(self._for_next_step)
         else:
             step = self._meter.steps[number - 1]
-            self._revise(step.but(calls=tuple(replaced(step.calls))))
+            self._meter.record(step.but(calls=tuple(replaced(step.calls))))
 
     def _find_asked(self, made: Call) -> CallKey | None:
         """Find the call in a reply that the agent is now making. A framework may have tidied its arguments."""
@@ -218,12 +226,12 @@ class Recorder:
         if not before or last_reply >= len(before) or messages[: len(before)] != before:
             return False
         del self._awaiting_results[len(steps)]
-        self._revise(steps[-1].but(note="\n\n".join(one.content for one in messages[len(before) :])))
+        self._meter.record(steps[-1].but(note="\n\n".join(one.content for one in messages[len(before) :])))
         return True
 
     def _find_step(self, said: Message) -> Step | None:
         waiting = (self._meter.steps[number - 1] for number in reversed(self._awaiting_results))
-        return next((step for step in waiting if same_reply(step.reply.message, said)), None)
+        return next((step for step in waiting if _same_reply(step.reply.message, said)), None)
 
     def _attach_results(self, step: Step, said: Message, after: Sequence[Message]) -> None:
         number = step.number
@@ -236,10 +244,8 @@ class Recorder:
             if remarks and not calls and not self._has_named_tools() and shell_outcome(remarks[0].content):
                 calls = self._calls_in_text(step.reply.message.content, got_exit_code=True)
                 self._missed_commands |= not calls
-            if len(calls) in (
-                1,
-                len(remarks),
-            ):  # One answer to several fences does not say which of them ran.
+            # One answer to several fences does not say which of them ran.
+            if len(calls) in (1, len(remarks)):
                 answers, remarks = remarks[: len(calls)], remarks[len(calls) :]
         for index, answer in enumerate(answers[: len(calls)]):
             if answer and (number, calls[index].id) in self._served_calls:
@@ -251,24 +257,19 @@ class Recorder:
             self._with_script_result(number, call, calls) if call.id in self._unasked_ids else next(asked)
             for call in step.calls
         ]
-        self._revise(step.but(calls=(*in_order, *asked), note="\n\n".join(one.content for one in remarks)))
-
-    def _revise(self, step: Step) -> None:
-        steps = self._meter.steps
-        later = steps[step.number :]
-        del steps[step.number - 1 :]
-        self._meter.record(step)
-        steps += later
+        self._meter.record(
+            step.but(calls=(*in_order, *asked), note="\n\n".join(one.content for one in remarks))
+        )
 
     def conclude(self, exit_report: Phrase) -> None:
         if self._meter.steps:
-            self._revise(self._meter.steps[-1].but(exit_report=exit_report))
+            self._meter.record(self._meter.steps[-1].but(exit_report=exit_report))
 
     def keep_last_calls(self) -> None:
         """Record the calls that were waiting for a next step. With no step at all, they get an empty one."""
         steps, calls = self._meter.steps, tuple(self._for_next_step)
         if calls and steps:
-            self._revise(steps[-1].but(calls=steps[-1].calls + calls))
+            self._meter.record(steps[-1].but(calls=steps[-1].calls + calls))
         elif calls:
             self._meter.record(Step(number=1, reply=Reply(message=Message(role="assistant")), calls=calls))
 

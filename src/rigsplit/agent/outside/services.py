@@ -1,10 +1,11 @@
 """What an outside agent can call beside its model: the task's tools over MCP, and the task's user."""
 
 import asyncio
+from functools import partial
 from typing import Any
 
 from aiohttp import web
-from pydantic_core import from_json
+from pydantic_core import from_json, to_json
 
 from rigsplit.agent.meter import Meter
 from rigsplit.agent.outside.proxy import Proxy
@@ -17,7 +18,7 @@ from rigsplit.parsing.speech import spoken
 from rigsplit.sandbox.base import HARD_CAP
 from rigsplit.tools import TOOLS
 from rigsplit.tools.arguments import find_invalid
-from rigsplit.tools.mcp_service import McpService, result_text
+from rigsplit.tools.mcp_service import McpService
 from rigsplit.tools.toolbox import Toolbox
 from rigsplit.util.concurrency import cancel_and_wait
 from rigsplit.util.text import head_and_tail
@@ -32,7 +33,7 @@ class TaskTools:
         # The sandbox's shell is busy running the agent, which can start commands by itself.
         self._specs = tuple(spec for spec in toolbox.specs if spec != TOOLS["bash"].spec)
         self._service = McpService(self._specs, self._perform, toolbox.read_only)
-        self._latest: asyncio.Task[Call | None] | None = None
+        self._latest: asyncio.Task[Call] | None = None
         self.connected = False
 
     async def handle(self, request: web.Request) -> web.Response:
@@ -47,39 +48,29 @@ class TaskTools:
         # A call goes on when its client stops waiting, since what it changes must be in the trace.
         if self._latest:
             await asyncio.wait([self._latest])
-        self._latest = asyncio.create_task(self._perform_and_record(Call(tool=name, args=args)))
-        done = await asyncio.shield(self._latest)
-        if done is None:  # The run has ended. The agent gets no answer, so that it does nothing more.
-            return await asyncio.Future[Call]()
-        return done
+        work = partial(self._perform_and_record, Call(tool=name, args=args))
+        self._latest = asyncio.create_task(self._proxy.unless_ended(work))
+        return await asyncio.shield(self._latest)
 
-    async def _perform_and_record(self, call: Call) -> Call | None:
+    async def _perform_and_record(self, call: Call) -> Call:
         proxy = self._proxy
-        if proxy.ended.done():
-            return None
-        try:
-            proxy.tick()
-            self._meter.check_time()
-            call_id = proxy.recorder.begin_call(proxy.redactor.record(call))
-            done = await self._result_of(call)
-            proxy.recorder.finish_call(call_id, proxy.redactor.record(done))
-        except Exception as error:
-            proxy.end(error)
-            return None
-        if self._toolbox.ends_run(done):
-            proxy.end(Stop("done", Phrase("tool_ends_run", tool=done.tool)))
-        return done
-
-    async def _result_of(self, call: Call) -> Call:
+        proxy.tick()
+        self._meter.check_time()
+        key = proxy.recorder.begin_call(proxy.redactor.record(call))
         invalid = find_invalid(call.tool, call.args, self._specs)
         if invalid and invalid[0] == "unknown_tool":
             call = self._toolbox.refuse(call.but(invalid=invalid[0]), invalid[1])
         else:
             call = await self._toolbox.perform(call, self._meter.seconds_left)
-        assert call.result
         view = self._toolbox.view(call)
-        seen = call.result.but(data=view["data"], error=view["error"])
-        return call.but(shown=result_text(call.but(result=seen)))
+        parts = [view[name] for name in ("error", "data") if view[name] is not None]
+        call = call.but(
+            shown="\n".join(one if isinstance(one, str) else to_json(one).decode() for one in parts)
+        )
+        proxy.recorder.finish_call(key, proxy.redactor.record(call))
+        if self._toolbox.ends_run(call):
+            proxy.end(Stop("done", Phrase("tool_ends_run", tool=call.tool)))
+        return call
 
 
 class UserService:
@@ -98,14 +89,8 @@ class UserService:
             return web.json_response({"error": _USAGE}, status=400)
         told = head_and_tail(self._proxy.redactor.text(spoken(body["text"])), HARD_CAP)
         async with self._proxy.waiting_for_user():
-            try:
-                if not self._proxy.ended.done():
-                    answer = await self._answer(told)
-                    return web.json_response({"text": answer, "ended": not answer})
-            except Exception as error:
-                self._proxy.end(error)
-        # The agent gets no answer, so that it does nothing more before it is ended.
-        return await asyncio.Future()
+            answer = await self._proxy.unless_ended(partial(self._answer, told))
+        return web.json_response({"text": answer, "ended": not answer})
 
     async def _answer(self, told: str) -> str:
         recorder = self._proxy.recorder

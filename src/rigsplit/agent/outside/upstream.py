@@ -4,9 +4,8 @@ import json
 import re
 from collections.abc import Iterator, Mapping, Sequence
 
-from rigsplit.agent.outside.recorder import same_reply
 from rigsplit.core.errors import Stop
-from rigsplit.core.messages import Json, Message, Reply
+from rigsplit.core.messages import Message, Reply
 from rigsplit.core.phrase import Phrase
 from rigsplit.models.base import Model
 from rigsplit.models.remote import RemoteModel
@@ -26,13 +25,11 @@ class Upstream:
 
     async def ask(
         self, model: Model, request: AgentRequest, is_turn: bool, headers: Mapping[str, str]
-    ) -> tuple[Reply, Json]:
-        """Return the model's reply, and the same reply as a response in the agent's API."""
+    ) -> Reply:
         name, refused = model.spec.name, model.spec.name in self._refused_by
         if isinstance(model, RemoteModel) and model.codec is request.codec and not refused:
             try:
-                reply = await model.pass_on(request.body, self._request_seconds, headers, is_turn)
-                return reply, dict(reply.raw)
+                return await model.pass_on(request.body, self._request_seconds, headers, is_turn)
             except Stop as stop:
                 refused = getattr(stop.__cause__, "kind", "") == "provider_error"
                 if not (refused and self._translates_if_refused) or request.untranslatable:
@@ -41,7 +38,7 @@ class Upstream:
         if refused:
             self._refused_by.add(name)
             reply = reply.but(notices=(*reply.notices, REWRITTEN))
-        return reply, request.response(reply, model.spec.model)
+        return reply
 
     async def _translate(self, model: Model, request: AgentRequest) -> Reply:
         if request.untranslatable:
@@ -84,7 +81,7 @@ class Upstream:
             return theirs
         for ours in reversed(self._with_reasoning):
             same_ids = [call.id for call in ours.calls] == [call.id for call in theirs.calls]
-            if same_ids and ours.content.strip() == theirs.content.strip() and same_reply(ours, theirs):
+            if same_ids and ours.content.strip() == theirs.content.strip():
                 return ours
         return theirs
 
