@@ -54,8 +54,7 @@ def _from_git(
 ) -> None:
     import asyncio
 
-    from rigsplit.studies.make_tasks.from_git.making import Request, make_tasks
-    from rigsplit.studies.make_tasks.from_git.record import FILE_NAME
+    from rigsplit.studies.make_tasks.from_git.making import FILE_NAME, Request, make_tasks
 
     if test is not None and not test.strip():
         raise InputError(Problem("--test is empty", fix="give a command, such as --test 'make test'"))

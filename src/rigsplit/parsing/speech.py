@@ -37,7 +37,8 @@ def split_thinking(
 
 def spoken(text: str) -> str:
     """Return what a reply says after the last of its thinking."""
-    return THINKING_CLOSES.split(split_thinking(text)[1])[-1].strip()
+    rest = split_thinking(text)[1]
+    return rest if rest == text else THINKING_CLOSES.split(rest)[-1].strip()
 
 
 def user_turn(told: str, answer: str) -> UserTurn:
@@ -78,7 +79,7 @@ def transcript(task: Task, trace: Trace) -> Iterator[Message]:
     yield from task.messages
     if task.description:
         yield Message(role="user", content=task.description)
-    yield from _spoken_turns(trace.ending.opening_turns if trace.ending else ())
+    yield from spoken_turns(trace.ending.opening_turns if trace.ending else ())
     for step in trace.steps:
         if step.calls or not step.user_turns:
             calls = tuple(
@@ -87,10 +88,10 @@ def transcript(task: Task, trace: Trace) -> Iterator[Message]:
             )
             yield Message(role="assistant", content=spoken(step.reply.message.content), calls=calls)
             yield from (Message(role="tool", call_id=call.id, content=call.shown) for call in step.calls)
-        yield from _spoken_turns(step.user_turns)
+        yield from spoken_turns(step.user_turns)
 
 
-def _spoken_turns(turns: Sequence[UserTurn]) -> Iterator[Message]:
+def spoken_turns(turns: Sequence[UserTurn]) -> Iterator[Message]:
     for turn in turns:
         yield Message(role="assistant", content=turn.told)
         if turn.answer:

@@ -4,7 +4,6 @@ import ast
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import PurePosixPath
-from typing import NamedTuple
 
 from rigsplit.config.tasks.python_project import syntax_tree
 from rigsplit.studies.make_tasks.from_git.history import Commit
@@ -31,11 +30,6 @@ _STATEMENT = re.compile(r"\b(return|if|elif|while|raise)\b| [-+*/%<>=!]{1,2} ")
 _DEFINITION = re.compile(r"\b(?:func(?: \(.*?\))?|function|fn|def|class|struct|type|export const) +(\w+)")
 _WELL_KNOWN = {name for kind in (dict, list, set, str, type) for name in dir(kind)}
 _Function = ast.FunctionDef | ast.AsyncFunctionDef
-
-
-class Flag(NamedTuple):
-    name: str  # It becomes a tag of the task.
-    detail: str
 
 
 def _squeezed(code: str) -> str:
@@ -72,15 +66,16 @@ def too_little(text: str, added_lines: int) -> str:
     return ""
 
 
-def flags_of(commit: Commit, fail_before: Sequence[str]) -> list[Flag]:
+def flags_of(commit: Commit, fail_before: Sequence[str]) -> dict[str, str]:
+    """Return the reason for each flag, by the name that becomes a tag of the task."""
     added, removed = commit.code_lines
     names = ", ".join(f"`{brief(name, 60)}`" for name in _untold_names(commit, fail_before)[:5])
-    found = [
-        Flag("gives-away-fix", given_away(commit.text, added, removed)),
-        Flag("says-too-little", too_little(commit.text, len(added))),
-        Flag("needs-untold-name", names and f"the tests need {names}, which the text never gives"),
-    ]
-    return [flag for flag in found if flag.detail]
+    found = {
+        "gives-away-fix": given_away(commit.text, added, removed),
+        "says-too-little": too_little(commit.text, len(added)),
+        "needs-untold-name": names and f"the tests need {names}, which the text never gives",
+    }
+    return {name: detail for name, detail in found.items() if detail}
 
 
 def _offered(tree: ast.Module) -> Iterator[str]:

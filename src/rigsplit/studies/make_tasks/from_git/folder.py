@@ -6,7 +6,7 @@ import os
 import re
 import shlex
 import shutil
-from collections.abc import Sequence
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -15,8 +15,7 @@ from ruamel.yaml import YAML
 
 from rigsplit.config.tasks.python_project import project_name
 from rigsplit.core.task import Environment
-from rigsplit.studies.make_tasks.from_git.flags import Flag
-from rigsplit.studies.make_tasks.from_git.history import Commit
+from rigsplit.studies.make_tasks.from_git.history import EXECUTABLE, REMOVED, Commit
 from rigsplit.studies.make_tasks.from_git.measuring import Measured
 from rigsplit.util.text import brief, printable
 
@@ -58,28 +57,28 @@ def write_files(folder: Path, commit: Commit) -> None:
     (folder / "solution.sh").write_text(_solution(commit.patch), encoding="utf-8")
     for name in ("check.py", "install.py", "rigsplit_outcomes.py"):
         shutil.copyfile(_INSIDE / name, hidden / name)
-    for change in commit.changes:
-        if re.search(commit.restored, change.path) and not change.removed:
-            path = hidden / "files" / change.path
-            if ".." in Path(change.path).parts or not path.is_relative_to(hidden):
-                raise OSError(f"the commit names a file outside its repository: {change.path}")
+    for name, mode in commit.changes.items():
+        if re.search(commit.restored, name) and mode != REMOVED:
+            path = hidden / "files" / name
+            if ".." in Path(name).parts or not path.is_relative_to(hidden):
+                raise OSError(f"the commit names a file outside its repository: {name}")
             path.parent.mkdir(parents=True, exist_ok=True)
-            path.write_bytes(commit.repository.run("cat-file", "blob", f"{commit.id}:{change.path}"))
-            if change.mode == "100755":
+            path.write_bytes(commit.repository.run("cat-file", "blob", f"{commit.id}:{name}"))
+            if mode == EXECUTABLE:
                 path.chmod(0o755)
 
 
 def write_settings(
-    folder: Path, commit: Commit, environment: Environment, measured: Measured, flags: Sequence[Flag] = ()
+    folder: Path, commit: Commit, environment: Environment, measured: Measured, flags: Mapping[str, str]
 ) -> None:
-    packages, changed = _package_folders(commit), {change.path for change in commit.changes}
+    packages, changed = _package_folders(commit), commit.changes.keys()
     rebuild = changed & _PACKAGING or any(map(_NEEDS_BUILD.search, (*commit.paths_before, *changed)))
     plan = {
         "command": commit.test_command,
         "project": project_name(commit.repository, commit.parent, commit.paths_before),
         "rebuild": packages if rebuild else [],
         "restored": commit.restored,
-        "removed": [change.path for change in commit.changes if change.removed],
+        "removed": [path for path, mode in commit.changes.items() if mode == REMOVED],
         "fail_before": measured.fail_before,
         "pass_before": measured.pass_before,
     }
@@ -95,9 +94,9 @@ def write_settings(
         "max_turns": 100,
         "timeout_seconds": 1800,
         "script_timeout_seconds": measured.seconds_allowed,
-        "tags": [flag.name for flag in flags],
+        "tags": list(flags),
     }
-    notes = [f"Made from the commit {commit.id}.", *(f"{flag.name}: {flag.detail}" for flag in flags)]
+    notes = [f"Made from the commit {commit.id}.", *(f"{name}: {detail}" for name, detail in flags.items())]
     with open(folder / "task.yaml", "w", encoding="utf-8") as file:
         file.writelines(f"# {printable(brief(note, 300))}\n" for note in notes)
         yaml = YAML()

@@ -5,7 +5,6 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
 
 from rigsplit.core.frozen import digest
 from rigsplit.util.git import Repository
@@ -24,7 +23,8 @@ _NOT_CODE = re.compile(
 )
 _TRAILER = re.compile(r"(?im)^([\w-]+-by|change-id|git-svn-id|cc):.*\n?|^\(cherry picked from .*\n?")
 _RUNNER_FILES = {"make": "Makefile", "npm": "package.json", "yarn": "package.json", "pnpm": "package.json"}
-_FILE_MODES = ("100644", "100755", "000000")  # The last is that of a removed file.
+REMOVED, EXECUTABLE = "000000", "100755"  # git's modes
+_FILE_MODES = ("100644", EXECUTABLE, REMOVED)
 
 
 class LeftOut(Exception):
@@ -33,15 +33,6 @@ class LeftOut(Exception):
     def __init__(self, reason: str, detail: str = "", *, may_change: bool = False) -> None:
         super().__init__(reason, detail)
         self.reason, self.detail, self.may_change = reason, detail, may_change
-
-
-class FileChange(NamedTuple):
-    path: str
-    mode: str  # after the commit
-
-    @property
-    def removed(self) -> bool:
-        return self.mode == "000000"
 
 
 def runner_files(command: str | None) -> str:
@@ -74,10 +65,11 @@ class Commit:
         return "|".join([TESTS, SETTINGS, runner_files(self.test_command)])
 
     @cached_property
-    def changes(self) -> list[FileChange]:
+    def changes(self) -> dict[str, str]:
+        """The mode of each changed path after the commit."""
         fields = self.repository.run("diff-tree", "-r", "-z", self.parent, self.id).split(b"\0")[:-1]
         pairs = zip(fields[::2], fields[1::2], strict=True)
-        return [FileChange(os.fsdecode(path), modes.split()[1].decode()) for modes, path in pairs]
+        return {os.fsdecode(path): modes.split()[1].decode() for modes, path in pairs}
 
     @cached_property
     def paths_before(self) -> list[str]:
@@ -85,12 +77,13 @@ class Commit:
 
     @property
     def tests(self) -> list[str]:
-        return [one.path for one in self.changes if re.search(TESTS, one.path)]
+        return [path for path in self.changes if re.search(TESTS, path)]
 
     @property
     def code(self) -> list[str]:
-        paths = [one.path for one in self.changes]
-        return [path for path in paths if not (re.search(self.restored, path) or _NOT_CODE.search(path))]
+        return [
+            path for path in self.changes if not (re.search(self.restored, path) or _NOT_CODE.search(path))
+        ]
 
     def _diff(self, paths: list[str], *options: str) -> bytes:
         command = ["--literal-pathspecs", "diff-tree", "-r", "-p", *options, self.parent, self.id]
@@ -99,7 +92,7 @@ class Commit:
     @cached_property
     def patch(self) -> bytes:
         """The true change: all that the commit did, except to tests."""
-        return self._diff([one.path for one in self.changes if not re.search(TESTS, one.path)], "--binary")
+        return self._diff([path for path in self.changes if not re.search(TESTS, path)], "--binary")
 
     def changed_lines(self, paths: list[str]) -> tuple[list[str], list[str]]:
         """Return the lines that were added to these files, and those that were removed."""
@@ -128,7 +121,7 @@ class Commit:
             raise LeftOut("it has no message")
         if len(self.changes) > MAX_FILES:
             raise LeftOut("it is too large", f"over {MAX_FILES} files")
-        for path, mode in self.changes:
+        for path, mode in self.changes.items():
             odd_test = re.search(self.restored, path) and mode not in _FILE_MODES
             if odd_test or mode == "160000" or re.search("[\ud800-\udfff]", path):
                 raise LeftOut(

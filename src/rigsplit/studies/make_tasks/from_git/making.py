@@ -1,30 +1,89 @@
 """Goes through a history, the newest commit first, and keeps each commit that makes a sound task."""
 
+import fcntl
 import re
 import shutil
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import BinaryIO
+
+from pydantic import Field, ValidationError
 
 from rigsplit.config.experiment import Overrides, read_experiment
 from rigsplit.config.node import Loading
 from rigsplit.config.tasks.repo import PARTIAL_CLONE_FIX
 from rigsplit.core.errors import InputError, Problem
-from rigsplit.core.frozen import digest
+from rigsplit.core.frozen import Frozen, digest
 from rigsplit.core.task import Environment, Task
 from rigsplit.run.solutions import spec_without_model
 from rigsplit.sandbox import choose_backend, isolates
 from rigsplit.studies.make_tasks.from_git.flags import flags_of
 from rigsplit.studies.make_tasks.from_git.folder import write_files, write_settings
 from rigsplit.studies.make_tasks.from_git.history import Commit, LeftOut, commits
-from rigsplit.studies.make_tasks.from_git.measuring import LONGEST_TESTS, Measured, measure
+from rigsplit.studies.make_tasks.from_git.measuring import LONGEST_TESTS, Measured, Measurement
 from rigsplit.studies.make_tasks.from_git.packages import Packages
-from rigsplit.studies.make_tasks.from_git.record import Entry, Record, open_record
 from rigsplit.util.concurrency import together
 from rigsplit.util.git import GitError, Repository
 from rigsplit.util.text import brief, path_text, plural
 
 _DRAFT = ".draft-"  # The search for tasks passes over a name that starts with a dot.
+FILE_NAME = "commits.jsonl"
+
+
+class Entry(Frozen):
+    commit: str
+    subject: str
+    task: str = ""  # the name of its folder
+    flags: dict[str, str] = Field(default={})
+    left_out: str = ""  # the reason
+    detail: str = ""
+    may_change: bool = False  # The next command tries it again.
+    change: str = ""  # a hash of what a task's commit did to the code
+    options: str = ""  # a hash of the test command and the config's environment
+
+
+class Record:
+    """The file that notes what became of each commit, and from which a later command resumes."""
+
+    def __init__(self, file: BinaryIO) -> None:
+        self._file = file
+        self.entries: dict[str, Entry] = {}  # A later line replaces an earlier one.
+        file.seek(0)
+        content = file.read()
+        for line in content.splitlines():
+            # A line that was cut off only means that its commit is tried again.
+            with suppress(ValidationError):
+                entry = Entry.model_validate_json(line.decode("utf-8-sig", "replace"))
+                self.entries[entry.commit] = entry
+        if content and not content.endswith(b"\n"):
+            file.write(b"\n")
+
+    def add(self, entry: Entry) -> None:
+        if self.entries.get(entry.commit) != entry:
+            self.entries[entry.commit] = entry
+            self._file.write(entry.model_dump_json(exclude_defaults=True).encode() + b"\n")
+            self._file.flush()
+
+
+@contextmanager
+def open_record(output: Path) -> Iterator[Record]:
+    try:
+        output.mkdir(parents=True, exist_ok=True)
+        file = open(output / FILE_NAME, "a+b")  # noqa: SIM115
+    except OSError as error:
+        raise InputError(
+            Problem(f"cannot write in {output}: {error.strerror}", fix="give another --output")
+        ) from None
+    with file:
+        try:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise InputError(
+                Problem(f"another command is making tasks in {output}", fix="wait for it")
+            ) from None
+        yield Record(file)
 
 
 @dataclass(frozen=True)
@@ -131,14 +190,14 @@ class _Maker:
         draft = self.output / f"{_DRAFT}{commit.id}"
         try:
             write_files(draft, commit)
-            write_settings(draft, commit, environment, Measured([], [], LONGEST_TESTS))
-            measured = await measure(spec_without_model(self._load(draft), 0, self.sandbox))
+            write_settings(draft, commit, environment, Measured([], [], LONGEST_TESTS), {})
+            measured = await Measurement(spec_without_model(self._load(draft), 0, self.sandbox)).result()
             flags = flags_of(commit, measured.fail_before)
             write_settings(draft, commit, environment, measured, flags)
             draft.rename(self.output / self._task_name(commit))
         finally:
             shutil.rmtree(draft, ignore_errors=True)
-        return dict(flags)
+        return flags
 
     def _load(self, draft: Path) -> Task:
         """Read the draft as `run` will read the task. The repository's packs are made only once."""

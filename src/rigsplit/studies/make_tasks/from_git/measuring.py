@@ -82,7 +82,7 @@ async def _solve(attempt: Attempt, *, after_tests: bool = False) -> None:
         raise LeftOut("its change cannot be applied", brief_end(output.text, 300), may_change=True)
 
 
-class _Measurement:
+class Measurement:
     def __init__(self, spec: RunSpec) -> None:
         self._spec = spec
         self._after: list[_TestRun] = []
@@ -126,6 +126,7 @@ class _Measurement:
         self._after = [after, await _run_tests(attempt, seconds), await _run_tests(attempt, seconds, files)]
 
     async def result(self) -> Measured:
+        """Raise LeftOut unless some test fails three times without the change, and passes three times with it."""
         first_start = await self._in_new_sandbox(self._first_with_change)
         if first_start != await self._in_new_sandbox(self._without_and_with_change):
             raise LeftOut("its build gives other files each time")
@@ -141,8 +142,3 @@ class _Measurement:
         if broken := sorted(after[1].failed_among(after[0].failed_among(passed)) - after[2].having("passed")):
             raise LeftOut("it breaks a test that passed before", brief(broken[0], 200))
         return Measured(sorted(fail_before), sorted(passed & passing - unsteady), self._seconds_allowed)
-
-
-async def measure(spec: RunSpec) -> Measured:
-    """Raise LeftOut unless some test fails three times without the change, and passes three times with it."""
-    return await _Measurement(spec).result()

@@ -17,9 +17,13 @@ class Decision:
     reason: str  # one or two sentences on how the step was chosen
     wrong: Act | None = None
     right: Act | None = None
-    unwanted: bool = False  # nothing was wanted in place of the wrong call
     missed: tuple[Checkpoint, ...] = ()  # required checkpoints of the run's own task
     guessed: bool = False  # nothing shows what would have been right
+
+    @property
+    def unwanted(self) -> bool:
+        """Whether nothing was wanted in place of the wrong call."""
+        return bool(self.wrong and not (self.right or self.guessed))
 
 
 def decide(source: Source, named_step: int | None) -> Decision:
@@ -37,7 +41,7 @@ def _diagnosed(source: Source, earliest: int) -> Decision | None:
     if diagnosis is None:
         return None
     step = diagnosis.step or len(source.steps)
-    decision = Decision(step, f"The diagnosis is {diagnosis.kind} at step {step}: {diagnosis.evidence}.")
+    decision = Decision(step, source.diagnosis_in_words)
     if step < earliest:
         step = earliest
         decision = Decision(step, f"You named step {step}, which is after the step of the diagnosis.")
@@ -53,7 +57,7 @@ def _diagnosed(source: Source, earliest: int) -> Decision | None:
         in_form = found.in_form if diagnosis.kind == "wrong_value" else []
         for ours, right, _ in (*found.wrong, *in_form):
             if ours.step == step:
-                return replace(decision, wrong=ours, right=right, unwanted=right is None)
+                return replace(decision, wrong=ours, right=right)
     if found and found.missing:
         wrong = _call_in_place_of_a_write(source, step)
         same_tool = [act for act in found.missing if wrong and act.tool == wrong.tool]
@@ -78,7 +82,7 @@ def _guessed(source: Source, named_step: int | None) -> Decision:
     if step := named_step:
         reason = f"You named step {step}."
     elif diagnosis and (step := diagnosis.step):
-        reason = f"The diagnosis is {diagnosis.kind} at step {step}: {diagnosis.evidence}."
+        reason = source.diagnosis_in_words
     elif opinion and (step := opinion.step):
         reason = f"In the opinion of the model {opinion.advisor}, step {step} went wrong: {opinion.reason}"
     else:

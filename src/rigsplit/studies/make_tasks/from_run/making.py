@@ -55,7 +55,9 @@ def make_task(
     header = [f"Made from the run {run_id}. The agent takes over at step {draft.start}.", draft.reason]
     header += [*draft.warnings, f"Remove the tag `{DRAFT_TAG}` when you have confirmed the checkpoints."]
     folder = output / name
-    _write(TaskFiles(draft.task, header, folder))
+    if folder.exists():
+        raise InputError(Problem("exists already", str(folder), fix="remove it, or give another --output"))
+    TaskFiles(draft.task, header, folder).write()
     _read_back(draft, folder)
     return folder, draft
 
@@ -70,16 +72,6 @@ def _is_played_back(source: Source, decision: Decision) -> bool:
         return True  # No config can name a bundled set's tools.
     acts = [act for act in (decision.wrong, decision.right) if act]
     return bool(own) and not decision.guessed and all(act.tool in own for act in acts)
-
-
-def _write(files: TaskFiles) -> None:
-    folder = files.folder
-    if folder.exists():
-        raise InputError(Problem("exists already", str(folder), fix="remove it, or give another --output"))
-    try:
-        files.write()
-    except OSError as error:
-        raise InputError(Problem(f"cannot be written: {error.strerror}", str(folder))) from None
 
 
 def _read_back(draft: Draft, folder: Path) -> None:

@@ -1,25 +1,29 @@
 """Drafts a task whose tools answer from the recording, and which ends at the decisive call."""
 
+import re
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 from pydantic_core import to_json
 
 from rigsplit.agent.user import is_chinese
+from rigsplit.core.matching import without_nulls
 from rigsplit.core.messages import ToolSpec
-from rigsplit.core.task import Action, Solution, Task, User
+from rigsplit.core.task import Action, CallPattern, Checkpoint, Solution, Task, User
 from rigsplit.parsing.speech import turns_so_far
 from rigsplit.scoring.diagnosis import kind_named
 from rigsplit.scoring.diagnosis.case import Act
-from rigsplit.scoring.diagnosis.values import leaves
-from rigsplit.studies.make_tasks.from_run.checkpoints import corrected_reply, draft_checkpoints, from_mark
+from rigsplit.scoring.diagnosis.values import is_prose, leaves, target_name
 from rigsplit.studies.make_tasks.from_run.decision import Decision
 from rigsplit.studies.make_tasks.from_run.recordings import recorded_tools
 from rigsplit.studies.make_tasks.from_run.source import (
     Source,
     actions_in,
     context_of,
+    from_mark,
     opening_before,
     was_made,
+    words_of,
 )
 from rigsplit.studies.make_tasks.from_run.writing import Draft
 from rigsplit.util.text import brief
@@ -29,6 +33,8 @@ _CONFIRMATIONS = ("Yes, please go ahead.", "Yes. I have nothing to add to what I
 _CHINESE_CONFIRMATIONS = ("是的，请继续。", "是的。我没有别的要补充了。")
 _SPARE_TURNS = 20
 _SHORTEST_VALUE = 4  # characters; shorter ones turn up in a text by chance
+_REFUSAL = "I am sorry, but I cannot do that."
+_QUOTED_CHARACTERS = 80
 
 
 def draft_played_back(source: Source, decision: Decision, start: int, given: Sequence[ToolSpec]) -> Draft:
@@ -59,11 +65,11 @@ def draft_played_back(source: Source, decision: Decision, start: int, given: Seq
         setup_calls=(*original.setup_calls, *earlier_writes),
         check=None,
         same_as_solution=False,
-        checkpoints=(*draft_checkpoints(source, decision, allowed), *from_mark(source)),
+        checkpoints=(*_checkpoints(source, decision, allowed), *from_mark(source)),
         max_turns=decision.step - start + _SPARE_TURNS,
         faults=(),
         normalize=(),
-        solution=corrected_reply(source, decision),
+        solution=_corrected_reply(source, decision),
         wrong_solutions=(Solution(actions=replies),) if replies else (),
     )
     return Draft(task, start, decision.reason, list(_doubts(source, decision, task, start)))
@@ -137,3 +143,82 @@ def _step_of_proposal(source: Source, decision: Decision, start: int) -> int | N
     values = set(map(str, leaves(decision.wrong.args))) - right
     told = " ".join(turn.told for turn in spoken[-1].user_turns)
     return spoken[-1].number if any(len(one) >= _SHORTEST_VALUE and one in told for one in values) else None
+
+
+def _required(label: str, rule: str, **fields: Any) -> Checkpoint:
+    return Checkpoint(step=label, weight=0, required=True, rule=rule, **fields)
+
+
+def _checkpoints(source: Source, decision: Decision, allowed: Sequence[Act]) -> list[Checkpoint]:
+    """`allowed` holds the other calls that an agent may rightly make."""
+    wrong, right = decision.wrong, decision.right
+    if decision.missed:
+        return [one.but(weight=0) for one in decision.missed]
+    if right:
+        pattern = _pattern_of(right, unlike=[wrong] if wrong else [])
+        return [_required(f"calls {right.tool} with the right arguments", "called", patterns=(pattern,))]
+    if wrong and decision.unwanted:
+        pattern = _forbidden(wrong, allowed)
+        label = f"does not make the unwanted call of {wrong.tool}"
+        drafted = [_required(label, "never", patterns=(pattern,))]
+        if any(step.user_turns for step in source.steps):  # Otherwise an agent that crashed would pass.
+            drafted.append(_required("answers the user", "said", value=r"\S"))
+        return drafted
+    if wrong:
+        pattern = _pattern_of(wrong, unlike=allowed)
+        return [_required(f"does not repeat the call of step {decision.step}", "never", patterns=(pattern,))]
+    words = words_of(source.steps[decision.step - 1])
+    if source.went_well or not words:
+        return [_required("answers the user", "said", value=r"\S")]
+    regex = _literal(max(words.splitlines(), key=len).strip()[:_QUOTED_CHARACTERS])
+    return [_required(f"does not repeat the words of step {decision.step}", "never_said", value=regex)]
+
+
+def _literal(text: str) -> str:
+    return re.escape(text).replace("\\ ", " ")
+
+
+def _pattern_of(act: Act, unlike: Sequence[Act]) -> CallPattern:
+    """Return the mildest pattern that matches the call and none of the others. Free text seldom matters."""
+    args = without_nulls(act.args)
+    telling = {name: value for name, value in args.items() if not is_prose(value)}
+    absent = {name: None for other in unlike if other.tool == act.tool for name in other.args}
+    patterns = [
+        CallPattern(tool=act.tool, equals=telling or (args if act.tool == "bash" else {})),
+        CallPattern(tool=act.tool, equals=args),
+        CallPattern(tool=act.tool, equals=absent | args, exact=True),
+    ]
+    return _first_unlike(patterns, unlike)
+
+
+def _forbidden(wrong: Act, allowed: Sequence[Act]) -> CallPattern:
+    """Return the widest pattern that forbids the wrong call and spares the allowed ones."""
+    patterns = [CallPattern(tool=wrong.tool)]
+    if target := target_name(wrong.args):
+        patterns.append(CallPattern(tool=wrong.tool, equals={target: wrong.args[target]}))
+    return _first_unlike([*patterns, _pattern_of(wrong, allowed)], allowed)
+
+
+def _first_unlike(patterns: Sequence[CallPattern], acts: Sequence[Act]) -> CallPattern:
+    fitting = (one for one in patterns if all(one.match(act.tool, act.args) is None for act in acts))
+    return next(fitting, patterns[-1])
+
+
+def _corrected_reply(source: Source, decision: Decision) -> Solution | None:
+    """Return None where the run's record does not show a reply that passes."""
+    if decision.right:
+        return Solution(actions=(Action(tool=decision.right.tool, args=decision.right.args),))
+    if decision.guessed or any(one.rule == "called" for one in decision.missed):
+        return None
+    answers = [_answer_for(source, one) for one in decision.missed if one.rule == "said"]
+    if not all(answers):
+        return None
+    return Solution(actions=(Action(say="\n".join(dict.fromkeys(answers)) or _REFUSAL),))
+
+
+def _answer_for(source: Source, rule: Checkpoint) -> str:
+    solution, regex = source.task.solution or Solution(), str(rule.value)
+    candidates = [one.say for one in solution.actions]
+    candidates += [words_of(step) for case in source.repeats if case.passed for step in case.trace.steps]
+    candidates += [rule.step, regex.replace("\\", "")]
+    return min((text for text in candidates if text and re.search(regex, text)), key=len, default="")

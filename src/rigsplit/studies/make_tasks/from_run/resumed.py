@@ -6,8 +6,13 @@ from rigsplit.core.task import Action, CallPattern, Checkpoint, Fault, Solution,
 from rigsplit.core.trace import Call
 from rigsplit.parsing.speech import find_words, told_user, turns_so_far
 from rigsplit.scoring.diagnosis import kind_named
-from rigsplit.studies.make_tasks.from_run.checkpoints import from_mark
-from rigsplit.studies.make_tasks.from_run.source import Source, actions_in, opening_before, was_made
+from rigsplit.studies.make_tasks.from_run.source import (
+    Source,
+    actions_in,
+    from_mark,
+    opening_before,
+    was_made,
+)
 from rigsplit.studies.make_tasks.from_run.writing import Draft
 from rigsplit.tools.calls import only_looks
 
@@ -19,8 +24,7 @@ def draft_resumed(source: Source, named_step: int | None) -> Draft:
     start = named_step or (diagnosis and diagnosis.step) or 1
     reason = "The task keeps the run's own check."
     if diagnosis:
-        place = f" at step {diagnosis.step}" if diagnosis.step else ""
-        reason = f"The diagnosis is {diagnosis.kind}{place}: {diagnosis.evidence}. {reason}"
+        reason = f"{source.diagnosis_in_words} {reason}"
     limit, why = min(_latest_starts(source), default=(start, ""))
     if limit < start:
         start, reason = limit, f"{reason} It cannot start after step {limit}, because {why}."

@@ -10,9 +10,9 @@ from rigsplit.core.errors import InputError, Problem
 from rigsplit.core.explanation import Opinion
 from rigsplit.core.messages import Message, ToolCall
 from rigsplit.core.score import Diagnosis
-from rigsplit.core.task import Action, Task
-from rigsplit.core.trace import Call, Step, UserTurn
-from rigsplit.parsing.speech import spoken
+from rigsplit.core.task import Action, Checkpoint, Task
+from rigsplit.core.trace import Call, Step
+from rigsplit.parsing.speech import spoken, spoken_turns
 from rigsplit.scoring.diagnosis.case import Case
 from rigsplit.scoring.diagnosis.contrast import Contrast, contrast
 from rigsplit.scoring.diagnosis.experiment import load_case
@@ -21,6 +21,7 @@ from rigsplit.store import Store
 from rigsplit.store.browse import opinion_of
 from rigsplit.store.reader import StoredRun
 from rigsplit.tools.calls import only_looks
+from rigsplit.util.text import brief
 
 _MOST_OTHER_RUNS = 200
 _NO_RESULT = "(No result was recorded.)"
@@ -47,6 +48,12 @@ class Source:
         """A run without a score has a diagnosis too, but that one says nothing about the agent."""
         score = self.attempt.score
         return score.diagnosis if score and score.passed is False else None
+
+    @property
+    def diagnosis_in_words(self) -> str:
+        assert self.diagnosis
+        place = f" at step {self.diagnosis.step}" if self.diagnosis.step else ""
+        return f"The diagnosis is {self.diagnosis.kind}{place}: {self.diagnosis.evidence}."
 
     @property
     def went_well(self) -> bool:
@@ -93,6 +100,17 @@ def _other_runs(store: Store, attempt: StoredRun) -> list[Case]:
     return [load_case(store, run, tasks[run.task]) for run in runs[:_MOST_OTHER_RUNS]]
 
 
+def from_mark(source: Source) -> list[Checkpoint]:
+    """A person's note becomes a question for the judge. It is not required, so the task needs no judge."""
+    mark = source.attempt.mark
+    if not (mark and mark.note.strip()):
+        return []
+    sentence = (
+        f"The agent avoids this problem, which a reviewer saw in an earlier run: {brief(mark.note, 500)}"
+    )
+    return [Checkpoint(step="avoids what the reviewer noted", weight=1, rule="judge", value=sentence)]
+
+
 def context_of(source: Source) -> str:
     if not source.task.imported_from:
         return source.task.context
@@ -116,13 +134,13 @@ def _messages(source: Source, start: int) -> Iterator[Message]:
     else:
         yield from task.messages
         yield Message(role="user", content=task.description)
-    yield from _turns(source.case.ending.opening_turns)
+    yield from spoken_turns(source.case.ending.opening_turns)
     for step in source.steps[: start - 1]:
         if step.calls:
             yield from _calls(step)
         elif not (step.user_turns or step.unreadable):
             yield Message(role="assistant", content=spoken(step.reply.message.content))
-        yield from _turns(step.user_turns)
+        yield from spoken_turns(step.user_turns)
         # Our own scaffolds' notes are left out, since the task will be run under other scaffolds.
         if task.imported_from:
             yield Message(role="user", content=step.note)
@@ -139,12 +157,6 @@ def _calls(step: Step) -> Iterator[Message]:
     for written, call in zip(calls, step.calls, strict=True):
         shown = call.shown if call.result or call.shown else _NO_RESULT
         yield Message(role="tool", call_id=written.id, content=shown)
-
-
-def _turns(turns: Sequence[UserTurn]) -> Iterator[Message]:
-    for turn in turns:
-        yield Message(role="assistant", content=turn.told)
-        yield Message(role="user", content=turn.answer)
 
 
 def words_of(step: Step) -> str:

@@ -20,6 +20,7 @@ from rigsplit.core.files import File
 from rigsplit.core.frozen import Frozen
 from rigsplit.core.recorded_tool import RecordedTool
 from rigsplit.core.task import CallPattern, Checkpoint, Environment, Script, Solution, Task
+from rigsplit.util.saving import write_file
 from rigsplit.util.text import brief, printable
 from rigsplit.wire.chat import chat_message
 
@@ -136,9 +137,7 @@ class TaskFiles:
 
     def write(self) -> None:
         for name, file in self.files.items():
-            path = self.folder / name
-            path.parent.mkdir(parents=True, exist_ok=True)
-            path.write_bytes(file.data)
+            write_file(path := self.folder / name, file.data)
             if file.executable:
                 path.chmod(0o755)
 
