@@ -67,7 +67,9 @@ def test_tool_state_is_compared_record_by_record(project):
         (("DB", "orders", "A7", "refunded"), 1500, 0),
         (("DB", "orders", "B8", "refunded"), 0, 1500),
     ]
-    assert "DB.orders.B8.refunded: the run has 1500, and the solution has 0" in trace.ending.check.text
+    assert (
+        "DB.orders.B8.refunded: the run has 1500, and the solution has 0" in trace.ending.check.with_ruling()
+    )
 
 
 def test_the_solution_has_no_faults_and_ends_at_a_hand_over(project):

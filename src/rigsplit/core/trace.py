@@ -1,6 +1,6 @@
 """The evidence of one run. Scores and diagnoses are computed from this alone."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Literal
 
 from pydantic import Field
@@ -29,6 +29,13 @@ class Output(Frozen):
     text: str = ""
     timed_out: bool = False
     cut_bytes: int = 0  # dropped from the middle by the hard cap
+    ruling: tuple[
+        Phrase, ...
+    ] = ()  # rigsplit's own lines after a check's text, where it decided the run itself
+
+    def with_ruling(self, word: Callable[[Phrase], str] = str) -> str:
+        lines = [self.text.rstrip(), *map(word, self.ruling)]
+        return "\n".join(filter(None, lines)) if self.ruling else self.text
 
 
 class ToolResult(Frozen):
@@ -227,7 +234,7 @@ BROKEN_CHECK = 99
 
 def check_passed(output: Output) -> bool:
     last_line = output.text.rstrip().rpartition("\n")[2]
-    return output.exit_code == 0 and not last_line.lstrip().startswith("FAIL")
+    return output.exit_code == 0 and (bool(output.ruling) or not last_line.lstrip().startswith("FAIL"))
 
 
 # A run reports each model call the moment that it ends, and each step once it is whole.

@@ -18,8 +18,8 @@ def decided(ending: Ending, checkpoints: Sequence[CheckpointResult]) -> Ending:
         return ending
     required = [one for one in checkpoints if one.required]
     if missed := [one for one in required if one.held is False]:
-        lines = [f"FAIL: the required checkpoint “{one.label}” was missed: {one.evidence}" for one in missed]
-        return ending.but(check=Output(exit_code=1, text="\n".join(lines)))
+        lines = (Phrase("ruling_rule_missed", label=one.label, evidence=one.evidence) for one in missed)
+        return ending.but(check=Output(exit_code=1, ruling=tuple(lines)))
     for one in required:
         if one.held is None:
             reason: OutsideStop = "provider_error" if one.evidence.id == "judge_silent" else "checker_error"

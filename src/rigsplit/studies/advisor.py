@@ -105,7 +105,7 @@ def _after_steps(task: Task, trace: Trace, with_answers: bool) -> Json:
         fields["stop_reason"] = "" if ending.stop_reason == "no_outcome" else ending.stop_reason
         fields["files_changed"] = [f"{path} ({how})" for path, how in ending.changed.items()]
         if with_answers:
-            fields["check_output"] = ending.check.text if ending.check else ""
+            fields["check_output"] = ending.check.with_ruling() if ending.check else ""
             fields["differences_from_solution"] = [
                 change.model_dump_json(exclude_defaults=True) for change in ending.state_differences
             ]

@@ -60,7 +60,9 @@ def _why(ending: Ending) -> str:
     if ending.stop_reason != "done":
         return f"{ending.stop_reason}: {ending.detail}"
     return (
-        f"the check said: {brief(ending.check.text[-300:], 300) or 'nothing'}" if ending.check else "no check"
+        f"the check said: {brief(ending.check.with_ruling()[-300:], 300) or 'nothing'}"
+        if ending.check
+        else "no check"
     )
 
 

@@ -124,6 +124,7 @@ def _templates() -> Environment:
         "causes": causes,
         "run_words": run,
         "plain_cause": plain_cause,
+        "worded": worded,
     }
     return templates
 

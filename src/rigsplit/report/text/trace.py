@@ -96,7 +96,7 @@ def _step(step: Step, sides: list[SideCall], found: Diagnosis | None, length: in
 def _script(label: str, output: Output | None, length: int) -> Iterator[str]:
     if output:
         yield f"{label}: " + ("timed out" if output.timed_out else f"exit {output.exit_code}")
-        yield from _block("output", output.text, length)
+        yield from _block("output", output.with_ruling(), length)
 
 
 def _scores(score: Score) -> Iterator[str]:

@@ -126,7 +126,7 @@ def _end_texts(t: Timeline) -> Iterator[str]:
         for difference in run_words.state_differences(ending.state_differences):
             yield from difference
         outputs = ending.check, ending.teardown, t.run.score and t.run.score.replayed_check
-        yield from (output.text for output in outputs if output)
+        yield from (output.with_ruling(worded) for output in outputs if output)
     yield from _side_texts(t.side_calls.get(None, ()))
 
 

@@ -14,7 +14,7 @@ from rigsplit.sandbox.snapshot import ChangeKind
 from rigsplit.scoring.rules import RULES
 from rigsplit.util.text import brief_end
 
-_NO_CHECK = Output(exit_code=0, text="The task has no check, so its required checkpoints decide.")
+_NO_CHECK = Output(exit_code=0, ruling=(Phrase("ruling_no_check"),))
 
 
 class Check:

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from pydantic_core import from_json, to_json
 
 from rigsplit.core.changes import Change, KeyPath, bounded, diff
+from rigsplit.core.phrase import Phrase
 from rigsplit.core.trace import Output
 from rigsplit.run.state.files import Files
 from rigsplit.sandbox.snapshot import Entry, Snapshot, changes_between, entry_of, without_caches
@@ -16,7 +17,7 @@ from rigsplit.tools.normalise import Normaliser
 from rigsplit.tools.server import STATE_VARIABLE
 from rigsplit.tools.toolbox import Toolbox
 from rigsplit.util.redaction import Redactor
-from rigsplit.util.text import brief, plural
+from rigsplit.util.text import brief
 
 _TOOL_FOLDER = f"${STATE_VARIABLE}"  # stands for the host tools' folder, whose path differs in each run
 _MAX_COMPARED_BYTES = 4 << 20  # Past this, files are compared by their digests alone.
@@ -191,27 +192,27 @@ def _place(path: KeyPath) -> str:
     return brief(f"{top}, {inside.removeprefix('.')}" if is_file and keys else f"{top}{inside}", 300)
 
 
-def _sentence(change: Change) -> str:
+def _sentence(change: Change) -> Phrase:
     if change.kind == "omitted":
-        return f"and {change.after:,} more"
+        return Phrase("ruling_more", count=change.after)
     wanted, got = (brief(to_json(value).decode(), 200) for value in (change.before, change.after))
     if change.kind == "added":
-        return f"{_place(change.path)}: the run has {got}, and the solution has nothing"
+        return Phrase("ruling_surplus", place=_place(change.path), got=got)
     if change.kind == "removed":
-        return f"{_place(change.path)}: the run has nothing, and the solution has {wanted}"
-    return f"{_place(change.path)}: the run has {got}, and the solution has {wanted}"
+        return Phrase("ruling_lack", place=_place(change.path), wanted=wanted)
+    return Phrase("ruling_other_value", place=_place(change.path), got=got, wanted=wanted)
 
 
 def as_check(changes: Sequence[Change], script: Output | None) -> Output:
     """Return one verdict for the comparison and the check script. Reports quote its last line."""
     if not changes:
-        return script or Output(exit_code=0, text="PASS: the end state is the same as the solution's")
+        return script or Output(exit_code=0, ruling=(Phrase("ruling_same_state"),))
     count = sum(change.after if change.kind == "omitted" else 1 for change in changes)
-    lines = [script.text.rstrip()] if script and script.text.strip() else []
-    if count > 1:
-        lines += map(_sentence, changes)
-    lines.append(
-        f"FAIL: {plural(count, 'difference')} from the solution's end state; {_sentence(changes[0])}"
+    lines = list(map(_sentence, changes))
+    verdict = Phrase("ruling_other_state", count=count, first=lines[0])
+    failed = (
+        script
+        if script and script.exit_code != 0
+        else Output(exit_code=1, text=script.text if script else "")
     )
-    failed = script if script and script.exit_code != 0 else Output(exit_code=1)
-    return failed.but(text="\n".join(lines))
+    return failed.but(ruling=(*lines, verdict) if count > 1 else (verdict,))

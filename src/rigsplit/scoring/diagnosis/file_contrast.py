@@ -150,6 +150,7 @@ def _named_by_check(ending: Ending, paths: list[str]) -> list[str]:
     # Lines about what was right do not count. But a traceback names the code at fault, and its summary does not.
     if "Traceback" not in said and not re.search(r"^\S+:\d+: ", said, re.M):
         said = "\n".join(_FAILURE_LINE.findall(said)) or said
+    said = "\n".join([said, *map(str, ending.check.ruling[-1:])])  # It quotes a path or a rule's call.
     # Where a name stands for several files, the check means the one whose whole path it gives.
     exact = {basename(path) for path in paths if path in said}
     named = [path for path in paths if names(said, path) and (path in said or basename(path) not in exact)]

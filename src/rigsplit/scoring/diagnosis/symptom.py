@@ -7,7 +7,7 @@ from typing import Literal
 
 from rigsplit.core.phrase import NOTHING, Phrase
 from rigsplit.core.score import Basis, Culprit
-from rigsplit.core.trace import Ending
+from rigsplit.core.trace import Ending, Output
 from rigsplit.scoring.diagnosis.case import Case
 from rigsplit.scoring.diagnosis.contrast import Contrast, contrast
 from rigsplit.scoring.diagnosis.file_contrast import DifferingFile, differing_files
@@ -96,7 +96,8 @@ def early_stop(ending: Ending) -> Phrase:
 
 
 def check_said(ending: Ending) -> Phrase:
-    said = brief(ending.check.text.rstrip().rpartition("\n")[2], 200) if ending.check else ""
+    check = ending.check or Output(exit_code=None)
+    said = check.ruling[-1] if check.ruling else brief(check.text.rstrip().rpartition("\n")[2], 200)
     return clauses(
         early_stop(ending), Phrase("the_check_said", text=said) if said else Phrase("the_check_failed")
     )

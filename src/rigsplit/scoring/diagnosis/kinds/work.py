@@ -55,8 +55,8 @@ def _undone(case: Case) -> Symptom | None:
         return Symptom(STOPPED_EARLY, last, looked if calls else Phrase("stopped_without_call", text=text))
     touched = " ".join([*map(str, calls), *ending.changed])
     for name in file_names(case.task.description):
-        if name not in touched and ending.check and name in ending.check.text:
-            path = _whole_name(name, case.task.description, ending.check.text)
+        if name not in touched and ending.check and name in ending.check.with_ruling():
+            path = _whole_name(name, case.task.description, ending.check.with_ruling())
             return Symptom(
                 FORGOTTEN_WORK, last, clauses(Phrase("no_call_touched", path=path), check_said(ending))
             )
