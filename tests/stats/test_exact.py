@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.stats import binom, fisher_exact
 
-from rigsplit.stats.exact import passes_more
+from rigsplit.stats.confirmation import passes_more
 
 groups = st.integers(0, 30).flatmap(lambda runs: st.tuples(st.integers(0, runs), st.just(runs)))
 

@@ -1,8 +1,7 @@
 import numpy as np
 import pytest
 
-from rigsplit.stats.gate import within_task_p
-from rigsplit.stats.shift import outcome_of, shift
+from rigsplit.stats.gate import outcome_of, shift, within_task_p
 
 DRAWS = 300
 # How a run's value is drawn from its task's level, which lies between 0 and 1. The mean grows with the level.

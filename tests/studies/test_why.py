@@ -8,11 +8,10 @@ import pytest
 import rigsplit
 from benchmarks.why import AGENT, CAUSES, Plant, by_chance, explain, study
 from rigsplit import InputError
-from rigsplit.analysis.fixes import ranked_fixes
 from rigsplit.report.text.why import all_text, why_text
 from rigsplit.store import Store, Writer
 from rigsplit.studies.rescore import rescore
-from rigsplit.studies.why.conclusion import load_conclusion
+from rigsplit.studies.why.conclusion import load_conclusion, ranked_fixes
 from rigsplit.studies.why.inquiry import Options, all_failures, answer, one_run
 from rigsplit.studies.why.variants import Edits
 from tests.support.endpoint import Endpoint, error, say, script, turn

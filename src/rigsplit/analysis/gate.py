@@ -7,7 +7,7 @@ from statistics import fmean
 
 import numpy as np
 
-from rigsplit.analysis.costs import cost_of, was_reported
+from rigsplit.analysis.costs import cost_of
 from rigsplit.analysis.grid import Grid
 from rigsplit.analysis.summary import SCHEMA_VERSION, summarize
 from rigsplit.analysis.types import Cell, CellName
@@ -15,8 +15,7 @@ from rigsplit.core.errors import InputError, Problem
 from rigsplit.core.phrase import NOTHING, Phrase
 from rigsplit.core.score import Results, Score
 from rigsplit.stats.estimates import ALPHA, Estimate, holm
-from rigsplit.stats.gate import GateOutcome, decide
-from rigsplit.stats.shift import Pair, outcome_of, shift
+from rigsplit.stats.gate import GateOutcome, Pair, decide, outcome_of, shift
 from rigsplit.store import Store
 from rigsplit.util.text import brief, plural
 
@@ -33,7 +32,7 @@ class Measure:
 
 
 def _whole_cost(score: Score) -> float | None:
-    return cost_of(score.usage).whole_usd if was_reported(score.usage) else None
+    return cost_of(score.usage).whole_usd
 
 
 MEASURES = {

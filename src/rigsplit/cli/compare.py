@@ -62,8 +62,7 @@ def command(
     """
     from rigsplit.analysis.gate import database_of, gate, load_sides
     from rigsplit.report.data import as_json
-    from rigsplit.report.text.gate import as_markdown, as_summary
-    from rigsplit.report.wording.gate import headline
+    from rigsplit.report.text.gate import as_markdown, as_summary, headline
 
     for side in (baseline, candidate):
         refuse_overwrite(output, database_of(side, db))

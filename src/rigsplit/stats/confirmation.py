@@ -1,14 +1,14 @@
-"""The one-sided test of a candidate against the unchanged scaffold, paired by task."""
+"""One-sided tests of a change against its control: paired by task for `improve`, and on one task for `why`."""
 
 from collections.abc import Sequence
 from fractions import Fraction
 from itertools import count
-from math import lcm, sqrt
+from math import comb, lcm, sqrt
 
 from scipy.special import betaincinv, stdtr
 
 from rigsplit.stats.estimates import ALPHA, Estimate, t_quantile
-from rigsplit.stats.planning import POWER, TERMINAL_BENCH
+from rigsplit.stats.planning import POWER
 
 
 def level_of(number: int) -> float:
@@ -57,17 +57,17 @@ def fewest_tasks(level: float) -> int:
     return next(tasks for tasks in count(2) if paired_gain([Fraction(1)] * tasks, level)[1] < level)
 
 
-def provable_gain(tasks: int, repeats: int, level: float) -> float:
-    """Return the gain that is proved 80% of the time, if tasks vary as they do on Terminal-Bench."""
-    variance = TERMINAL_BENCH.at(repeats)
-    margin = t_quantile(tasks, 1 - level) * sqrt((variance + 1 / (tasks - 1)) / tasks)
-    return min(1.0, margin + t_quantile(tasks, POWER) * sqrt(variance / tasks))
-
-
 def provable_gain_without_noise(tasks: int, level: float) -> float:
-    """Return the same for a model that does the same in every repeat, and an edit that breaks no task."""
+    """Return the gain that is proved 80% of the time, for a model that does the same in every repeat, and an edit that breaks no task."""
     for fixed in range(1, tasks + 1):
         if paired_gain([Fraction(1)] * fixed + [Fraction(0)] * (tasks - fixed), level)[1] < level:
             # At this rate, a binomial count reaches `fixed` with the chance POWER.
             return float(betaincinv(fixed, tasks - fixed + 1, POWER))
     return 1.0
+
+
+def passes_more(passed: int, runs: int, control_passed: int, control_runs: int) -> float:
+    """Return Fisher's one-sided p: the chance of so many passes in the first group, if both are alike."""
+    total = passed + control_passed
+    ways = sum(comb(runs, k) * comb(control_runs, total - k) for k in range(passed, min(runs, total) + 1))
+    return ways / comb(runs + control_runs, total)

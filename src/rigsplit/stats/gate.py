@@ -1,6 +1,7 @@
-"""Did the candidate get worse on these very tasks? Counts are tasks × (baseline, candidate)."""
+"""Did the candidate get worse on these very tasks: in its pass rate, or in a number that each run has?"""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from math import comb, sqrt
 from typing import Literal
 
@@ -10,6 +11,8 @@ from scipy.special import ndtri
 from rigsplit.stats.estimates import ALPHA, Array, Estimate, paired
 
 GateOutcome = Literal["regression", "within_margin", "inconclusive"]
+Pair = tuple[Array, Array]  # one task's runs: the baseline's values, and the candidate's
+SHUFFLES = 9999
 
 
 @dataclass(frozen=True)
@@ -22,18 +25,15 @@ class Decision:
 
 
 def decide(passes: Array, repeats: Array, max_drop: float) -> Decision:
+    """Counts are tasks × (baseline, candidate)."""
     means = passes / repeats
     difference, p = paired(means[:, 1] - means[:, 0])
     p_within = within_task_p(passes, repeats)
     # The paired interval's low end would not do: near 100% it lets 8% of real drops through.
     largest_drop = min(1.0, _within_task_margin(means, repeats) - difference.value)
+    harm = replace(-difference, high=largest_drop)
     # Each of the two tests may raise a false alarm ALPHA / 2 of the time.
-    beyond_chance = difference.high < 0 or p_within <= ALPHA / 2
-    outcome: GateOutcome = "inconclusive"
-    if beyond_chance and -difference.value > max_drop + 1e-12:
-        outcome = "regression"
-    elif largest_drop <= max_drop:
-        outcome = "within_margin"
+    outcome = outcome_of(harm, min(p / 2, p_within), max_drop)
     return Decision(outcome, difference, p, p_within, max(0.0, largest_drop))
 
 
@@ -49,9 +49,64 @@ def within_task_p(passes: Array, repeats: Array) -> float:
 
 def _within_task_margin(means: Array, repeats: Array) -> float:
     """Return how far the difference may be off through the luck of the runs alone."""
-    z = float(ndtri(1 - ALPHA / 2))
     noise = (means * (1 - means) / np.maximum(1, repeats - 1)).sum(axis=1)
     # Without repeats, all of a task's change may be luck.
     noise = np.where(repeats.min(axis=1) > 1, noise, (means[:, 1] - means[:, 0]) ** 2)
-    # z² runs that might have flipped are added, so that runs which all agree do not give certainty.
-    return z * sqrt(noise.sum() + (z / repeats.min()) ** 2) / len(means)
+    return _margin(noise.sum(), 1 / repeats.min(), len(means))
+
+
+def _margin(noise: float, one_run: float, tasks: int) -> float:
+    """`one_run` is the most by which one run can move its task's mean."""
+    z = float(ndtri(1 - ALPHA / 2))
+    # z² runs that might have differed are added, so that runs which all agree do not give certainty.
+    return z * sqrt(noise + (z * one_run) ** 2) / tasks
+
+
+@dataclass(frozen=True)
+class Shift:
+    difference: Estimate  # candidate minus baseline; the interval covers only the luck of the runs
+    p_rise: float  # one-sided
+    p_fall: float
+
+
+def shift(tasks: Sequence[Pair], least_unit: float, shuffles: int = SHUFFLES) -> Shift:
+    """Compare the sides task by task. One run could differ by `least_unit`, even if none was seen to."""
+    # Costs and counts have long tails, so a run as large as the largest seen is always thought possible.
+    unit = max(least_unit, *(float(side.max()) for task in tasks for side in task))
+    observed = float(np.mean([new.mean() - old.mean() for old, new in tasks]))
+    shuffled = _shuffled_differences(tasks, shuffles)
+    tie = 1e-9 * unit
+    # The observed deal counts as one of the shuffles, which keeps the test valid for any number of them.
+    p_rise = (1 + int((shuffled >= observed - tie).sum())) / (1 + shuffles)
+    p_fall = (1 + int((shuffled <= observed + tie).sum())) / (1 + shuffles)
+    margin = _shift_margin(tasks, unit)
+    return Shift(Estimate(observed, observed - margin, observed + margin), p_rise, p_fall)
+
+
+def outcome_of(harm: Estimate, p: float, tolerated: float) -> GateOutcome:
+    """`harm` is the change, with the sign that makes a worse one positive. `p` is one-sided."""
+    if p <= ALPHA / 2 and harm.value > tolerated + 1e-12:
+        return "regression"
+    return "within_margin" if harm.high <= tolerated else "inconclusive"
+
+
+def _shuffled_differences(tasks: Sequence[Pair], shuffles: int) -> Array:
+    """Deal each task's runs out to the two sides at random. The seed is fixed, so a gate never flickers."""
+    random, total = np.random.default_rng(0), np.zeros(shuffles)
+    for old, new in tasks:
+        runs = np.sort(np.concatenate([old, new]))
+        if runs[0] != runs[-1]:
+            deals = random.permuted(np.tile(runs, (shuffles, 1)), axis=1)
+            total += deals[:, len(old) :].mean(axis=1) - deals[:, : len(old)].mean(axis=1)
+    return total / len(tasks)
+
+
+def _shift_margin(tasks: Sequence[Pair], unit: float) -> float:
+    noise = 0.0
+    for old, new in tasks:
+        if min(len(old), len(new)) > 1:
+            noise += old.var(ddof=1) / len(old) + new.var(ddof=1) / len(new)
+        else:  # without repeats, all of a task's change may be luck
+            noise += (new.mean() - old.mean()) ** 2
+    fewest = min(len(side) for task in tasks for side in task)
+    return _margin(noise, unit / fewest, len(tasks))

@@ -4,7 +4,7 @@ from bisect import bisect_left
 from dataclasses import dataclass
 from math import sqrt
 
-from rigsplit.stats.estimates import Array, t_quantile
+from rigsplit.stats.estimates import ALPHA, Array, t_quantile
 
 POWER = 0.8
 DEFAULT_GAP = 0.1
@@ -48,8 +48,8 @@ def pair_variance(passes: Array, repeats: Array) -> Variance | None:
     return split_variance(float((means[:, 0] - means[:, 1]).var(ddof=1)), within, float(repeats.mean()))
 
 
-def _detectable(tasks: int, variance: float) -> float:
-    margin = t_quantile(tasks) * sqrt((variance + 1 / (tasks - 1)) / tasks)
+def _detectable(tasks: int, variance: float, level: float = ALPHA / 2) -> float:
+    margin = t_quantile(tasks, 1 - level) * sqrt((variance + 1 / (tasks - 1)) / tasks)
     return margin + t_quantile(tasks, POWER) * sqrt(variance / tasks)
 
 
@@ -59,6 +59,9 @@ def tasks_needed(gap: float, variance: Variance, repeats: int) -> int:
     return bisect_left(range(10**9), True, lo=2, key=lambda tasks: _detectable(tasks, spread) <= gap)
 
 
-def smallest_detectable_gap(tasks: int, repeats: int) -> float:
-    """Return a fraction, assuming Terminal-Bench's variances. 1 means that no gap is reliably found."""
-    return 1.0 if tasks < 2 else min(1.0, _detectable(tasks, TERMINAL_BENCH.at(repeats)))
+def smallest_detectable_gap(tasks: int, repeats: int, level: float = ALPHA / 2) -> float:
+    """Return a fraction, assuming Terminal-Bench's variances. 1 means that no gap is reliably found.
+
+    `level` is that of a one-sided test.
+    """
+    return 1.0 if tasks < 2 else min(1.0, _detectable(tasks, TERMINAL_BENCH.at(repeats), level))

@@ -1,9 +1,21 @@
-"""The gate's verdict as Markdown: in full, and as a short comment for a pull request."""
+"""The gate's verdict in English: as a headline, as Markdown, and as a short comment for a pull request."""
+
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 from rigsplit.analysis.gate import MEASURES, Gate, MeasureChange, Side, TaskChange, is_notable
 from rigsplit.report.text.markup import bullets, heading, paragraph, table
-from rigsplit.report.wording.gate import MEASURE_WORDS, cannot_gate, headline, movement
-from rigsplit.report.wording.numbers import SIMULATED, dollars, p_value, percent, points, rate
+from rigsplit.report.wording.numbers import (
+    SIMULATED,
+    dollars,
+    listed,
+    number,
+    p_value,
+    percent,
+    points,
+    rate,
+    span_in_points,
+)
 from rigsplit.report.wording.phrases import worded
 from rigsplit.util.text import brief, plural, printable
 
@@ -14,6 +26,77 @@ _TITLES = {
     "within_margin": "✅ rigsplit: no change for the worse beyond the limits",
     "inconclusive": "⚠️ rigsplit: these runs cannot tell whether this change is safe",
 }
+
+
+class _MeasureWords(NamedTuple):
+    label: str  # of a row
+    name: str  # in a sentence
+    write: Callable[[float], str]
+
+
+_MEASURE_WORDS = {
+    "score": _MeasureWords("Mean score", "the mean score", lambda value: number(value, 2)),
+    "false_successes": _MeasureWords("False successes", "false successes", percent),
+    "dangerous_attempts": _MeasureWords(
+        "Dangerous attempts per run", "dangerous attempts per run", "{:.3g}".format
+    ),
+    "cost_usd": _MeasureWords("Cost per run", "the cost per run", dollars),
+}
+
+
+def _movement(name: str, change: MeasureChange) -> str:
+    """Return words such as "fell from 1.00 to 0.00", for a change that is notable."""
+    assert change.baseline is not None and change.candidate is not None
+    way, write = "rose" if change.candidate > change.baseline else "fell", _MEASURE_WORDS[name].write
+    doubt = "" if change.is_sure else " (which may be chance)"
+    return f"{way} from {write(change.baseline)} to {write(change.candidate)}{doubt}"
+
+
+def _cannot_gate(found: Gate) -> Iterator[str]:
+    for name in found.unmeasured:
+        yield f"Cannot gate on {_MEASURE_WORDS[name].name}: {found.measures[name].unknown}."
+
+
+def headline(found: Gate) -> str:
+    return " ".join([_outcome(found), *_evidence(found)])
+
+
+def _outcome(found: Gate) -> str:
+    """Give the outcome together with whatever moved besides the pass rate."""
+    moved = [
+        f"{_MEASURE_WORDS[name].name} {_movement(name, found.measures[name])}" for name in found.also_moved
+    ]
+    if not moved:
+        return f"Outcome: {found.outcome}."
+    if found.outcome == "regression":
+        return f"Outcome: regression, and {listed(moved)}."
+    return f"Outcome: {found.outcome} on what is gated, but {listed(moved)}."
+
+
+def _evidence(found: Gate) -> Iterator[str]:
+    if over := [
+        _MEASURE_WORDS[name].name for name, one in found.measures.items() if one.outcome == "regression"
+    ]:
+        yield f"Worse than the limit allows: {listed(over)}."
+    yield from _cannot_gate(found)
+    if found.must_pass_failed:
+        yield f"Tasks that must pass failed: {listed(found.must_pass_failed)}."
+    if found.difference:
+        yield (
+            f"The pass rate moved by {span_in_points(found.difference, '+')} on {plural(found.tasks, 'task')}. "
+            f"On these very tasks, the largest drop not ruled out is {points(found.largest_drop)} points; "
+            f"the margin is {points(found.max_drop)}."
+        )
+        if (
+            found.pass_rate_outcome == "regression"
+            and found.difference.high >= 0
+            and not found.must_pass_failed
+        ):
+            yield "The drop is beyond chance on them, though other tasks might not show it."
+    if found.missing:
+        yield f"Incomplete: runs are missing or unscored for {listed(found.missing)}."
+    if found.baseline.simulated or found.candidate.simulated:
+        yield "(From simulated models.)"
 
 
 def as_markdown(found: Gate) -> str:
@@ -43,7 +126,7 @@ def as_markdown(found: Gate) -> str:
 
 
 def _measure_row(name: str, change: MeasureChange) -> list[str]:
-    measure = MEASURE_WORDS[name]
+    measure = _MEASURE_WORDS[name]
 
     def signed(value: float) -> str:
         if abs(value) < 1e-12:
@@ -67,7 +150,7 @@ def _measure_row(name: str, change: MeasureChange) -> list[str]:
 def as_summary(found: Gate) -> str:
     rows = [["Pass rate", *(_pass_rate(side) for side in (found.baseline, found.candidate))]]
     for name, change in found.measures.items():
-        measure = MEASURE_WORDS[name]
+        measure = _MEASURE_WORDS[name]
         if name == "cost_usd" or change.limit is not None or is_notable(name, change):
             sides = (change.baseline, change.candidate)
             values = ("unknown" if value is None else measure.write(value) for value in sides)
@@ -104,8 +187,8 @@ def _reasons(found: Gate) -> list[str]:
     for name, change in found.measures.items():
         if is_notable(name, change):
             verdict = ", which is over its limit" if change.outcome == "regression" else ""
-            sentences.append(f"{MEASURE_WORDS[name].label} {movement(name, change)}{verdict}.")
-    sentences += cannot_gate(found)
+            sentences.append(f"{_MEASURE_WORDS[name].label} {_movement(name, change)}{verdict}.")
+    sentences += _cannot_gate(found)
     if found.missing:
         sentences.append(f"Runs are missing or unscored for {_names(found.missing)}.")
     if found.baseline.simulated or found.candidate.simulated:

@@ -3,7 +3,6 @@
 from collections import Counter
 from typing import Any
 
-from rigsplit.analysis.fixes import ranked_fixes
 from rigsplit.core.phrase import Phrase
 from rigsplit.core.trace import Call
 from rigsplit.report.text.markup import bullets, heading, paragraph, table
@@ -11,7 +10,7 @@ from rigsplit.report.wording.language import joined, later, plural, term, tr
 from rigsplit.report.wording.numbers import SIMULATED, cost_text, dollars, listed, p_value, percent
 from rigsplit.report.wording.phrases import worded
 from rigsplit.studies.replay import Replay
-from rigsplit.studies.why.conclusion import Why
+from rigsplit.studies.why.conclusion import Why, ranked_fixes
 from rigsplit.studies.why.forks import Tally
 from rigsplit.studies.why.inquiry import Inquiry
 from rigsplit.studies.why.variants import CONTROL

@@ -9,7 +9,8 @@ from rigsplit.core.experiment import Experiment, ModelSpec
 from rigsplit.core.messages import Usage
 from rigsplit.models.prices import price_of
 from rigsplit.run.budget import check_prices
-from rigsplit.stats.confirmation import fewest_tasks, level_of, provable_gain, provable_gain_without_noise
+from rigsplit.stats.confirmation import fewest_tasks, level_of, provable_gain_without_noise
+from rigsplit.stats.planning import smallest_detectable_gap
 from rigsplit.store import Store
 from rigsplit.store.searches import Confirmation, Searches
 from rigsplit.studies.improve.request import REQUEST_SIZE
@@ -116,7 +117,7 @@ def outline_from(experiment: Experiment, memory: Searches | None, options: Optio
         search_runs=search_runs,
         max_cost_usd=experiment.max_cost_usd if options.max_cost_usd is None else options.max_cost_usd,
         number=number,
-        provable_gain=provable_gain(len(split.sealed), options.repeats, level_of(number)),
+        provable_gain=smallest_detectable_gap(len(split.sealed), options.repeats, level_of(number)),
         provable_gain_without_noise=provable_gain_without_noise(len(split.sealed), level_of(number)),
         stored_runs=stored_runs,
         usual_run=usual if stored_runs else _ASSUMED_RUN,

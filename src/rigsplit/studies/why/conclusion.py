@@ -1,8 +1,9 @@
 """What the forks of one run show: its fixes, cheapest first, and the cause. The newest answer is stored."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, TypedDict
 
 from pydantic import TypeAdapter
 
@@ -100,3 +101,39 @@ def save_conclusion(store: Store, why: Why) -> None:
 def load_conclusion(store: Store, run_id: str) -> Why | None:
     rows = store.query("SELECT json FROM specs WHERE hash = ?", _key(run_id))
     return TypeAdapter(Why).validate_json(rows[0][0]) if rows else None
+
+
+class RankedFix(TypedDict):
+    change: Phrase
+    cause: str | None
+    rescued: int  # failures
+    share: float  # of all the failures
+    alone: int  # failures that no other change rescued
+    tried: int  # failures on which it was tried
+
+
+def ranked_fixes(failures: Sequence[Why]) -> list[RankedFix]:
+    """Put the change that rescued most failures first, and among equals the cheaper.
+
+    A failure that several changes rescue counts for each.
+    """
+    rescued = Counter((fix.change, fix.cause) for failure in failures for fix in failure.fixes)
+    alone = Counter(failure.fixes[0].change for failure in failures if len(failure.fixes) == 1)
+    tried = Counter[Phrase]()
+    for failure in failures:
+        tried.update({one.change for one in failure.screening if one.scored})
+    fixes = [
+        RankedFix(
+            change=change,
+            cause=cause,
+            rescued=count,
+            share=count / len(failures),
+            alone=alone[change],
+            tried=tried[change],
+        )
+        for (change, cause), count in rescued.items()
+    ]
+    cost_rank = Counter[Phrase]()  # Each failure lists its fixes cheapest first.
+    for failure in failures:
+        cost_rank.update({fix.change: place for place, fix in enumerate(failure.fixes)})
+    return sorted(fixes, key=lambda fix: (-fix["rescued"], cost_rank[fix["change"]], str(fix["change"])))

@@ -7,8 +7,8 @@ from rigsplit.core.errors import InputError
 from rigsplit.core.phrase import Phrase
 from rigsplit.run.replay import rewound
 from rigsplit.run.runner import Runner
+from rigsplit.stats.confirmation import passes_more
 from rigsplit.stats.estimates import ALPHA, holm
-from rigsplit.stats.exact import passes_more
 from rigsplit.studies.replay import replay
 from rigsplit.studies.why.conclusion import Why, cause_of, cheapest_first, conclusion_of, separate_fixes
 from rigsplit.studies.why.forks import FailedRun, Forker, Tally
