@@ -58,7 +58,7 @@ def fewest_tasks(level: float) -> int:
 
 
 def provable_gain_without_noise(tasks: int, level: float) -> float:
-    """Return the gain that is proved 80% of the time, for a model that does the same in every repeat, and an edit that breaks no task."""
+    """Return the gain that is proved 80% of the time, if repeats never differ and the edit breaks no task."""
     for fixed in range(1, tasks + 1):
         if paired_gain([Fraction(1)] * fixed + [Fraction(0)] * (tasks - fixed), level)[1] < level:
             # At this rate, a binomial count reaches `fixed` with the chance POWER.
