@@ -1,18 +1,18 @@
 """`why`, for one failed run or all of an experiment's: what to fork, the plan and the budget."""
 
 import random
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from rigsplit.core.errors import InputError, Problem
 from rigsplit.core.experiment import Experiment
 from rigsplit.core.messages import Usage
-from rigsplit.core.score import RunResult
 from rigsplit.run.budget import check_prices
 from rigsplit.run.machines import open_machines
 from rigsplit.run.runner import open_runner
 from rigsplit.run.watcher import Watcher
 from rigsplit.store import Store, StoredRun
+from rigsplit.store.browse import as_planned
 from rigsplit.studies.replay import finished_trace, refuse_imported, refuse_outside
 from rigsplit.studies.why.conclusion import Why, save_conclusion
 from rigsplit.studies.why.forks import FailedRun
@@ -114,10 +114,6 @@ def _failed_run(store: Store, run: StoredRun, experiment: Experiment, options: O
     return FailedRun(run, experiment, spec, trace, ending, start, found.variants, found.skipped, passed_by)
 
 
-def _as_planned(attempt: StoredRun, run: RunResult) -> StoredRun:
-    return replace(attempt, model=run.model, scaffold=run.scaffold, score=run.score)
-
-
 def one_run(db: str | Path, run_id: str, options: Options, name: str | None = None) -> Inquiry:
     """The other models and scaffolds are those of the newest experiment that holds the run."""
     with Store(db) as store:
@@ -126,9 +122,7 @@ def one_run(db: str | Path, run_id: str, options: Options, name: str | None = No
             raise InputError(Problem(f"run {attempt.id} is itself a fork", fix=f"ask about {attempt.parent}"))
         revisions = [store.revision(name)] if name else reversed(store.revisions())
         if holder := next((one for one in revisions if attempt.id in store.slots(one).values()), None):
-            results = store.results(str(holder))
-            attempt = _as_planned(attempt, next(run for run in results.runs if run.id == attempt.id))
-            experiment = results.experiment
+            attempt, experiment = as_planned(store, holder, attempt), store.experiment(holder.id)
         elif name:
             raise InputError(f"run {attempt.id} is not one of the runs of {name}")
         else:  # chosen adaptively, or an earlier attempt
@@ -142,10 +136,11 @@ def one_run(db: str | Path, run_id: str, options: Options, name: str | None = No
 def all_failures(db: str | Path, name: str | None, options: Options) -> Inquiry:
     inquiry = Inquiry([], options)
     with Store(db) as store:
-        results = store.results(name)
+        revision = store.revision(name)
+        results = store.results(str(revision))
         for run in results.runs:
             if run.id and run.passed is False:
-                attempt = _as_planned(store.attempt(run.id), run)
+                attempt = as_planned(store, revision, store.attempt(run.id))
                 try:
                     inquiry.failures.append(_failed_run(store, attempt, results.experiment, options))
                 except InputError as error:
@@ -166,18 +161,14 @@ def _checked(inquiry: Inquiry) -> Inquiry:
     return inquiry
 
 
-def _check_prices(inquiry: Inquiry, watcher: Watcher) -> None:
-    specs = [variant.spec for failed in inquiry.failures for variant in failed.variants]
-    if inquiry.max_cost_usd is not None or any(spec.limits.cost_usd is not None for spec in specs):
-        check_prices([model for spec in specs for model in spec.models], watcher.say)
-
-
 async def answer(db: str | Path, inquiry: Inquiry, watcher: Watcher | None = None) -> Inquiry:
     """Fill in `answers`, one failure after another."""
     watcher, options, forks_left = watcher or Watcher(), inquiry.options, inquiry.max_forks
     if not inquiry.failures:
         return inquiry
-    _check_prices(inquiry, watcher)
+    specs = [variant.spec for failed in inquiry.failures for variant in failed.variants]
+    if inquiry.max_cost_usd is not None or any(spec.limits.cost_usd is not None for spec in specs):
+        check_prices([model for spec in specs for model in spec.models], watcher.say)
     concurrency = options.concurrency or inquiry.failures[0].experiment.concurrency
     async with (
         open_machines(options.cluster, watcher) as machines,
