@@ -33,7 +33,7 @@ def messages():
         read = {".py": _in_python, ".html": _in_template}.get(path.suffix)
         calls = read(path) if read else ()
         counts_in_english = (
-            re.search(r"core\.text import .*plural", path.read_text("utf-8")) if read else None
+            re.search(r"util\.text import .*plural", path.read_text("utf-8")) if read else None
         )
         for name, text in calls:
             if name != "plural" or not counts_in_english:
