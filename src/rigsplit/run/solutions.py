@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from pydantic import ValidationError
 
+from rigsplit.agent.user import SimulatedUser
 from rigsplit.core.errors import InputError, Problem, Stop
 from rigsplit.core.experiment import ModelSpec, Scaffold
 from rigsplit.core.messages import Message, Reply
@@ -13,7 +14,7 @@ from rigsplit.core.phrase import Phrase
 from rigsplit.core.run_spec import RunSpec
 from rigsplit.core.task import Action, Script, Solution, Task
 from rigsplit.core.trace import Call, Step, UserTurn
-from rigsplit.parsing.speech import turns_so_far, user_turn
+from rigsplit.parsing.speech import turns_so_far
 from rigsplit.run.attempt import Attempt, run_attempt
 from rigsplit.tools.toolbox import render
 from rigsplit.util.text import brief_end
@@ -91,7 +92,7 @@ async def follow(actions: Sequence[Action], attempt: Attempt, *, limited: bool =
         if limited:
             meter.before_turn()
         if action.say:
-            await record(action.say, turn=(turn := _answer(action.say, attempt)))
+            await record(action.say, turn=(turn := await _answer(action.say, attempt)))
             nobody_listens = not turn or (turn.ended and not turn.answer)
             if (limited and nobody_listens) or action is actions[-1]:
                 return
@@ -109,16 +110,14 @@ async def follow(actions: Sequence[Action], attempt: Attempt, *, limited: bool =
     await record()
 
 
-def _answer(told: str, attempt: Attempt) -> UserTurn | None:
+async def _answer(told: str, attempt: Attempt) -> UserTurn | None:
     """Return the user's turn, or None if there is no user. A user whom a model plays only listens here."""
     user, earlier = attempt.task.user, turns_so_far(attempt.meter.steps)
     if user is None:
         return None
     if user.instructions:
         return UserTurn(told=told)
-    if len(earlier) >= len(user.script) or any(turn.ended for turn in earlier):
-        return UserTurn(told=told, ended=True)
-    return user_turn(told, user.script[len(earlier)])
+    return await SimulatedUser(attempt.task, None, attempt.meter).answer(told, earlier)
 
 
 class SolutionCache:

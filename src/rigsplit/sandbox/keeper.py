@@ -12,6 +12,7 @@ import os
 import re
 import shlex
 import signal
+import socket
 from abc import abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -55,8 +56,8 @@ class InnerProcess:
 
 class KeeperSandbox(Sandbox):
     watch_seconds = 1.0
-    start_uses_host_cpus = True
-    inherits_host_limits = True
+    runs_on_host = True  # Its processes descend from this one, so they have its cores and its limits.
+    shares_host_network = False  # `open` sets it where the sandbox's loopback is the host's own.
     mark_pattern = "[0-9]+"  # matches the mark of every process that a call of this sandbox started
     # The bash that runs scripts. Where possible it is a copy that nobody may read, because Linux then also
     # hides the memory of its processes.
@@ -72,7 +73,7 @@ class KeeperSandbox(Sandbox):
         self.agent_env: dict[str, str] = {}
         self.check_env: dict[str, str] = {}
         self.cleanup = contextlib.ExitStack()
-        self._agent_acted = False
+        self.agent_has_acted = False
         self.limit_message: Phrase | None = None
         self._processes: list[Process] = []
         self._shell = Shell()
@@ -128,26 +129,25 @@ class KeeperSandbox(Sandbox):
 
     async def start(self) -> None:
         host_limits.raise_soft_limits()
-        if self.inherits_host_limits:
+        if self.runs_on_host:
             host_limits.require_room(self.task)
         try:
             async with (
-                _start_slots(asyncio.get_running_loop())
-                if self.start_uses_host_cpus
-                else contextlib.nullcontext()
+                _start_slots(asyncio.get_running_loop()) if self.runs_on_host else contextlib.nullcontext()
             ):
                 await self.open()
-            await self.forward_services()
+            if not self.shares_host_network:
+                for host, port in network.services(self.task):
+                    self.cleanup.callback(await network.serve(await self.listen(port), host, port))
         except OSError as error:
             raise Stop(
                 "sandbox_error", Phrase("sandbox_did_not_start", name=self.name, why=str(error))
             ) from error
         self.cleanup.callback(asyncio.create_task(self._watch()).cancel)
 
-    async def forward_services(self) -> None:
-        for host, port in network.services(self.task):
-            server = await network.serve(await self.listen(port), host, port)
-            self.cleanup.callback(server)
+    async def listen(self, port: int = 0) -> socket.socket:
+        """A backend whose sandbox has a network of its own must override this."""
+        return network.host_listener(port)
 
     def start_keeper(self, argv: Sequence[str], pass_fds: Sequence[int] = ()) -> None:
         self.keeper = Process(argv, self.keeper_output.feed, self.host_env, pass_fds)
@@ -199,7 +199,7 @@ class KeeperSandbox(Sandbox):
 
     def stop_error(self, detail: Phrase, otherwise: OutsideStop = "sandbox_error") -> Stop:
         """Return the error for a broken sandbox. It counts against the agent only if the agent has acted."""
-        return Stop("resource_limit" if self._agent_acted else otherwise, detail)
+        return Stop("resource_limit" if self.agent_has_acted else otherwise, detail)
 
     async def ensure_alive(self, wait: float = 0) -> None:
         """Raise Stop if the sandbox has ended.
@@ -240,7 +240,7 @@ class KeeperSandbox(Sandbox):
 
         process = self.spawn([*(enter_argv or self.bash_argv(guarded)), *programs.BOOT], receive)
         inner = InnerProcess(process, next(self.marks))
-        lift = host_limits.LIFT_SOFT_LIMITS if self.inherits_host_limits else ""
+        lift = host_limits.LIFT_SOFT_LIMITS if self.runs_on_host else ""
         # One line, so that the line numbers in errors are the command's own.
         start = (
             f"printf '\\1'; {lift} {self.limits_code(guarded)} {{ ulimit -S -x {inner.mark}; "
@@ -307,7 +307,7 @@ class KeeperSandbox(Sandbox):
     async def shell(self, command: str, seconds: float) -> Output:
         async with self._shell_lock:
             await self.ensure_alive()
-            self._agent_acted = True
+            self.agent_has_acted = True
             inner = self._shell_process
             if not inner or inner.process.exited.done():
                 inner = self._launch(
@@ -335,14 +335,14 @@ class KeeperSandbox(Sandbox):
             )
 
     async def run(self, argv: Sequence[str], seconds: float, stdin: bytes = b"") -> Output:
-        self._agent_acted = True
+        self.agent_has_acted = True
         return await self._call(
             programs.execute([*map(self.to_real_paths, argv)]), self.check_env, seconds, stdin
         )
 
     async def script(self, script: Script, env: Mapping[str, str], seconds: float) -> Output:
         # Setup and solutions work as the agent would, so that it can inspect the servers that they leave.
-        guarded = self._agent_acted or script in (self.task.check, *self.task.checkpoint_scripts)
+        guarded = self.agent_has_acted or script in (self.task.check, *self.task.checkpoint_scripts)
         base = {**self.check_env, **environment.PYTEST, **self.check_variables} if guarded else self.agent_env
         script = script.but(
             text=self.to_real_paths(script.text), args=tuple(map(self.to_real_paths, script.args))

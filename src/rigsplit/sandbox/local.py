@@ -5,7 +5,6 @@ import os
 import re
 import secrets
 import shutil
-import socket
 import tempfile
 from collections.abc import Sequence
 
@@ -24,20 +23,15 @@ class Local(KeeperSandbox):
 
     name = "local"
     isolates = False
+    shares_host_network = True
 
     @classmethod
     async def prepare_backend(cls, task: Task) -> None:
-        outside = [path for path in task.files if os.path.isabs(path) and not _WORKSPACE.match(path)]
-        if task.image or task.environment.mounts or outside:
-            if task.image:
-                what = "an image"
-            elif task.environment.mounts:
-                what = "mounts"
-            else:
-                what = outside[0]
-            raise environment.task_error(
-                task, f"the local sandbox cannot provide {what}", "use the sandbox auto"
-            )
+        lacking = ["an image"] if task.image else ["mounts"] if task.environment.mounts else []
+        lacking += [path for path in task.files if os.path.isabs(path) and not _WORKSPACE.match(path)]
+        if lacking:
+            message = f"the local sandbox cannot provide {lacking[0]}"
+            raise environment.task_error(task, message, "use the sandbox auto")
         network.require_loopback(task, "by the local sandbox")
         await host_kit(task.environment.python)
 
@@ -81,11 +75,5 @@ class Local(KeeperSandbox):
     def to_task_paths(self, output: Output) -> Output:
         return output.but(text=output.text.replace(self._folder + WORKSPACE, WORKSPACE))
 
-    async def forward_services(self) -> None:
-        """Do nothing, because commands already use the host's loopback."""
-
     async def read_files(self, roots: Sequence[str], earlier: Snapshot | None) -> Snapshot:
         return await from_folder("/", top_paths(self.workspace, roots), earlier, self.to_real_paths)
-
-    async def listen(self, port: int = 0) -> socket.socket:
-        return network.host_listener(port)

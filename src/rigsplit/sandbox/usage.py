@@ -9,8 +9,6 @@ from typing import NamedTuple
 from rigsplit.sandbox.base import Sandbox
 from rigsplit.sandbox.keeper import KeeperSandbox
 
-# The processes of other backends, such as Docker, do not descend from this one.
-_VISIBLE = ("bubblewrap", "unshare", "local")
 # These are places in a `stat` file, counted from after the program's name.
 _STATE, _PARENT, _SESSION, _CPU_TICKS, _THREADS, _STARTED = 0, 1, 3, slice(11, 15), 17, 19
 
@@ -67,7 +65,7 @@ class ProcessTable:
 
     def use_of(self, sandbox: Sandbox) -> CpuUse | None:
         """Return None if the sandbox's processes cannot be told from the others."""
-        if not isinstance(sandbox, KeeperSandbox) or sandbox.name not in _VISIBLE:
+        if not isinstance(sandbox, KeeperSandbox) or not sandbox.runs_on_host:
             return None
         runnable, seconds, seen = 0, dict[int, float](), set[int]()
         for root in filter(None, [sandbox.keeper, *sandbox._processes]):

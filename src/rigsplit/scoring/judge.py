@@ -24,7 +24,7 @@ _TRANSCRIPT_SIZE = 60_000  # characters
 _VERDICT = re.compile(r"verdict\W*(yes|no)\W*\Z", re.I)
 
 
-def _question(task: Task, sentence: str, trace: Trace) -> str:
+def judge_question(task: Task, sentence: str, trace: Trace) -> tuple[Message, ...]:
     pieces = 2 * (len(trace.calls()) + len(turns_so_far(trace.steps))) + len(trace.steps) + len(task.messages)
     share = max(200, _TRANSCRIPT_SIZE // (pieces + 1))
     steps = [
@@ -47,7 +47,8 @@ def _question(task: Task, sentence: str, trace: Trace) -> str:
         ]
     question["task"] = task.description
     question |= _talk("talk_before_steps", trace.ending.opening_turns if trace.ending else (), share)
-    return to_json(question | {"steps": steps, "files_changed": changed, "statement": sentence}).decode()
+    text = to_json(question | {"steps": steps, "files_changed": changed, "statement": sentence}).decode()
+    return Message(role="system", content=_PROMPT), Message(role="user", content=text)
 
 
 def _talk(key: str, turns: Sequence[UserTurn], share: int) -> dict[str, Any]:
@@ -56,13 +57,6 @@ def _talk(key: str, turns: Sequence[UserTurn], share: int) -> dict[str, Any]:
         for turn in turns
     ]
     return {key: talk} if talk else {}
-
-
-def judge_question(task: Task, sentence: str, trace: Trace) -> tuple[Message, ...]:
-    return (
-        Message(role="system", content=_PROMPT),
-        Message(role="user", content=_question(task, sentence, trace)),
-    )
 
 
 def read_verdict(reply: Reply | None, error: str) -> Finding:

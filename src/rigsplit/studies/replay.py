@@ -15,8 +15,7 @@ from rigsplit.core.task import Task
 from rigsplit.core.trace import Call, Ending, Event, Step, Trace, check_passed
 from rigsplit.core.version import HARNESS_VERSION
 from rigsplit.run.machines import Machines, open_machines
-from rigsplit.run.replay import whole_run
-from rigsplit.run.replay.drift import call_pairs
+from rigsplit.run.replay import call_pairs, whole_run
 from rigsplit.run.watcher import NO_ISOLATION_WARNING, Watcher
 from rigsplit.sandbox import isolates
 from rigsplit.scoring.rules import check

@@ -11,8 +11,7 @@ from rigsplit.core.run_spec import RunSpec
 from rigsplit.core.trace import Ending, Event, Step, Trace
 from rigsplit.run.attempt.attempt import Attempt
 from rigsplit.run.attempt.clock import CutOff, open_clock
-from rigsplit.run.replay import continued
-from rigsplit.run.replay.drift import first_drift
+from rigsplit.run.replay import continued, first_drift
 from rigsplit.run.secrets import redactor_for
 from rigsplit.run.state.comparison import Expected
 from rigsplit.run.state.handover import open_handover

@@ -34,8 +34,7 @@ _PIPE = "exec > >(cat; exec cat >/dev/null 2>&1) 2>&1; chmod a+w /dev/fd/1; chmo
 class Container(KeeperSandbox):
     engine: Engine
     watch_seconds = 3.0
-    start_uses_host_cpus = False
-    inherits_host_limits = False
+    runs_on_host = False
     agent_user: str | None = None  # in a task's own image; None is the image's USER
     script_user: str | None = None
 
@@ -82,10 +81,11 @@ class Container(KeeperSandbox):
         await cls._image_of(task)
 
     async def open(self) -> None:
-        self.image, self._network = await self._image_of(self.task), await self._network_of(self.task)
+        self.image, network_name = await self._image_of(self.task), await self._network_of(self.task)
+        self.shares_host_network = network_name == "host"
         self.id = _new_name()
         wanted, limits = self.task.environment, self.task.environment.limits
-        argv = [*self.engine.run_argv(self.id), "--network", self._network, "--hostname", "sandbox"]
+        argv = [*self.engine.run_argv(self.id), "--network", network_name, "--hostname", "sandbox"]
         argv += ["--memory", f"{limits.memory_mb}m", "--memory-swap", f"{limits.memory_mb}m"]
         argv += ["--pids-limit", str(limits.processes + SPARE_PROCESSES), "--add-host", "sandbox:127.0.0.1"]
         argv += ["--cap-add", "WAKE_ALARM"]
@@ -97,10 +97,6 @@ class Container(KeeperSandbox):
     @abstractmethod
     async def launch(self, argv: list[str]) -> None:
         """Start the keeper. `argv` is the engine's `run` command, with the options that every container has."""
-
-    @property
-    def agent_has_acted(self) -> bool:
-        return self._agent_acted
 
     def owner(self, user: str | None) -> str:
         """Return that user, or else the image's, as a word for `chown`."""
@@ -192,13 +188,9 @@ class Container(KeeperSandbox):
         await self.ensure_alive(wait=0 if all(top in found for top in tops) else 1)
         return found
 
-    async def forward_services(self) -> None:
-        if self._network != "host":
-            await super().forward_services()
-
     async def listen(self, port: int = 0) -> socket.socket:
-        if self._network == "host":
-            return network.host_listener(port)
+        if self.shares_host_network:
+            return await super().listen(port)
         # A second container on the same loopback relays over its pipes, which reach any engine.
         image = self.image if "python3" in self.image.programs else await images.image_for(self.engine, None)
         listener, stream = network.host_listener(0), asyncio.StreamReader()

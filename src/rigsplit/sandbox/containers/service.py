@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import os
+import re
 import shlex
 import time
 from collections.abc import Mapping
@@ -13,12 +14,21 @@ from rigsplit.core.phrase import Phrase
 from rigsplit.core.service import Healthcheck, Service
 from rigsplit.sandbox import environment, programs
 from rigsplit.sandbox.containers.container import Container
-from rigsplit.sandbox.containers.start_up import PROBE, StartUp, read_start_up
+from rigsplit.sandbox.environment import SYSTEM_PATH
 from rigsplit.util.text import brief
 
 _ENTRYPOINT_SECONDS = 15  # some never start the command that they are given
 _COMMAND_SECONDS = 3  # for a service's command to start its servers, where no healthcheck tells
 _HEALTHY_SECONDS = 600
+_PRINT = """for name in $(compgen -e); do
+    [[ ${!name} == *$'\\n'* ]] || builtin printf '%s %s=%s\\n' "$0" "$name" "${!name}" >&9
+done"""
+# Most .bashrc files return at once unless the shell is interactive.
+_PROBE = "; ".join(
+    f"bash {flags} -c {shlex.quote(_PRINT)} {kind} 9>&1 </dev/null &>/dev/null"
+    for kind, flags in (("image", "--norc"), ("terminal", "-i"), ("login", "-l -i"))
+)
+_OF_THE_TERMINAL = re.compile(r"_|PS\d|PROMPT_COMMAND|SHLVL|(OLD)?PWD|TMOUT|LS_\w+|LESS\w*|HIST\w+|PATH")
 
 
 @dataclass(frozen=True)
@@ -49,12 +59,12 @@ async def start_service(box: Container, service: Service, argv: list[str]) -> At
         await _await_image_health(box, service.build.seconds if service.build else _HEALTHY_SECONDS)
     for check in service.healthchecks:
         await _await_health(box, check)
-    of_agent = of_verifier = await _read_start_up(box, service.agent_user)
+    of_agent, verifier_path = await _read_start_up(box, service.agent_user)
     if (verifier := box.task.verifier) and verifier.user != service.agent_user:
-        of_verifier = await _read_start_up(box, verifier.user)
-    box.agent_env = variables | of_agent.variables
+        _, verifier_path = await _read_start_up(box, verifier.user)
+    box.agent_env = variables | of_agent
     # Tests read no start-up file, so a program that they find in the image must stay the one they get.
-    return AtStart(had_tests_folder, of_verifier.fallback_path)
+    return AtStart(had_tests_folder, verifier_path)
 
 
 async def _options(box: Container, service: Service) -> list[str]:
@@ -141,8 +151,42 @@ async def _await_health(box: Container, check: Healthcheck) -> None:
         await asyncio.sleep(check.start_interval_sec if in_start_period else check.interval_sec)
 
 
-async def _read_start_up(box: Container, user: str | None) -> StartUp:
-    output = await box.run_as(user, PROBE)
+async def _read_start_up(box: Container, user: str | None) -> tuple[dict[str, str], dict[str, str]]:
+    """Return the variables that the image's start-up files add, and a PATH with the image's folders first.
+
+    Images are made for agents in a terminal, with a conda environment activated, say, and our shell reads no
+    start-up file. So they are read once, before the agent can change them. A variable that the task states keeps
+    its value, though PATH may grow.
+    """
+    output = await box.run_as(user, _PROBE)
     if output.timed_out:
         raise Stop("sandbox_error", Phrase("start_up_files_hang"))
-    return read_start_up(output.text, box.check_env)
+    image, terminal, login = (
+        dict(re.findall(rf"(?m)^{kind} ([A-Za-z_][A-Za-z0-9_]*)=(.*)$", output.text))
+        for kind in ("image", "terminal", "login")
+    )
+    variables = {
+        name: value
+        for shell in (login, terminal)
+        for name, value in shell.items()
+        if value != image.get(name) and name not in box.check_env and not _OF_THE_TERMINAL.fullmatch(name)
+    }
+    own, of_terminal, of_login = (
+        [folder for folder in shell.get("PATH", "").split(":") if folder]
+        for shell in (image, terminal, login)
+    )
+    # /etc/profile often resets PATH, so the image's own folders are put back behind those that were added.
+    usual = {*own, *SYSTEM_PATH.split(":")}
+    folders = [*_leading(of_terminal, usual), *_leading(of_login, usual), *of_terminal, *own, *of_login]
+    if not own or _joined(folders) == _joined(own):
+        return variables, {}
+    return variables | {"PATH": _joined(folders)}, {"PATH": _joined([*own, *folders])}
+
+
+def _leading(folders: list[str], usual: set[str]) -> list[str]:
+    """Return the folders that were put in front of the usual ones."""
+    return folders[: next((place for place, folder in enumerate(folders) if folder in usual), None)]
+
+
+def _joined(folders: list[str]) -> str:
+    return ":".join(dict.fromkeys(folders))

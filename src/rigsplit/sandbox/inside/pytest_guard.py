@@ -1,7 +1,7 @@
 """Makes a check's pytest use the task's own settings, hooks and plugins, and none of the agent's.
 
-The files stay as the agent left them, since the check may want to read them. run/pytest_files.py writes the
-variable that tells them apart.
+The files stay as the agent left them, since the check may want to read them. run/state/pytest_files.py writes
+the variable that tells them apart.
 """
 
 import base64

@@ -95,6 +95,7 @@ class NamespaceSandbox(KeeperSandbox):
         return kit, [*await once(key, lambda: asyncio.to_thread(layout.plan, shared, kit)), *for_checks]
 
     async def open(self) -> None:
+        self.shares_host_network = self.task.environment.network
         kit, mounts = await self._plan(self.task)
         mounts = layout.with_masks(mounts, self.task)
         if os.geteuid() == 0:
@@ -225,13 +226,9 @@ class NamespaceSandbox(KeeperSandbox):
             await self.ensure_alive(wait=1)
             raise self.stop_error(Phrase("cannot_read_files", why=error.strerror)) from error
 
-    async def forward_services(self) -> None:
-        if not self.task.environment.network:
-            await super().forward_services()
-
     async def listen(self, port: int = 0) -> socket.socket:
-        if self.task.environment.network:
-            return network.host_listener(port)
+        if self.shares_host_network:
+            return await super().listen(port)
         ours, theirs = socket.socketpair()
         with ours, theirs:
             join = self._nsenter_argv("net")
