@@ -312,7 +312,7 @@ def test_replays_take_the_user_from_the_record_and_a_fork_then_goes_live(project
         async def again(changed):
             worker, events = Worker(), []
             ending = await worker.run(changed, events.append)
-            await worker.close()
+            await worker.aclose()
             assert (ending.passed, ending.stop_reason) == (True, "done")
             return turns(Trace(steps=tuple(one for one in events if isinstance(one, Step))))
 

@@ -33,7 +33,7 @@ class Asker:
         self._clients = Worker()
 
     async def close(self) -> None:
-        await self._clients.close()
+        await self._clients.aclose()
 
     def model(self, spec: ModelSpec) -> Model:
         return self._clients.model(spec)

@@ -11,7 +11,6 @@ from rigsplit.core.run_spec import RunSpec
 from rigsplit.core.trace import Ending, Event
 from rigsplit.run.watcher import Watcher
 from rigsplit.run.worker import Worker
-from rigsplit.sandbox import choose_backend
 
 
 class Machines(Protocol):
@@ -22,41 +21,11 @@ class Machines(Protocol):
         """Raise ModelUnusable if no run of this model can work, or WorkerLost if the run must start again."""
 
 
-class ThisMachine:
-    def __init__(self) -> None:
-        self._worker = Worker()
-
-    async def prepare(self, experiment: Experiment) -> dict[str, str]:
-        machines: dict[str, str] = {}
-        problems: dict[Problem, None] = {}
-        for task in experiment.tasks:
-            try:
-                backend = await choose_backend(experiment.sandbox, task)
-                await backend.prepare(task)
-                for scaffold in experiment.scaffolds:
-                    if scaffold.mounts:
-                        from rigsplit.agent.outside.process import equipped
-
-                        await backend.prepare(equipped(task, scaffold))
-                machines[task.id] = await backend.machine(task)
-            except InputError as error:
-                problems |= dict.fromkeys(error.problems)
-        if problems:
-            raise InputError(*problems)
-        return machines
-
-    async def run(self, spec: RunSpec, emit: Callable[[Event], None]) -> Ending:
-        return await self._worker.run(spec, emit)
-
-    async def aclose(self) -> None:
-        await self._worker.close()
-
-
 @asynccontextmanager
 async def open_machines(cluster: str | None, watcher: Watcher) -> AsyncIterator[Machines]:
     """`cluster` is the address of a Dask scheduler, or None for this machine."""
     if cluster is None:
-        async with aclosing(ThisMachine()) as machine:
+        async with aclosing(Worker()) as machine:
             yield machine
         return
     if not find_spec("distributed"):

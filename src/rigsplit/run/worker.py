@@ -5,7 +5,8 @@ from collections.abc import Callable, Sequence
 
 from rigsplit.agent.loop import Agent
 from rigsplit.agent.user import SimulatedUser
-from rigsplit.core.experiment import ModelSpec
+from rigsplit.core.errors import InputError, Problem
+from rigsplit.core.experiment import Experiment, ModelSpec
 from rigsplit.core.messages import Message, Reply, ToolSpec
 from rigsplit.core.run_spec import RunSpec
 from rigsplit.core.trace import Ending, Event, Step
@@ -14,10 +15,11 @@ from rigsplit.models.base import Model
 from rigsplit.models.simulated import AgreeableUser, Simulated
 from rigsplit.run.attempt import Attempt, run_attempt
 from rigsplit.run.reference import solution_state, with_solution_effects
+from rigsplit.sandbox import choose_backend
 
 
 class Worker:
-    """Holds one client for each model, shared by all its runs."""
+    """Makes runs on this machine. It holds one client for each model, shared by all its runs."""
 
     def __init__(self) -> None:
         self._models: dict[str, Model] = {}
@@ -27,6 +29,25 @@ class Worker:
         if key not in self._models:
             self._models[key] = APIS[spec.api](spec)
         return self._models[key]
+
+    async def prepare(self, experiment: Experiment) -> dict[str, str]:
+        machines: dict[str, str] = {}
+        problems: dict[Problem, None] = {}
+        for task in experiment.tasks:
+            try:
+                backend = await choose_backend(experiment.sandbox, task)
+                await backend.prepare(task)
+                for scaffold in experiment.scaffolds:
+                    if scaffold.mounts:
+                        from rigsplit.agent.outside.process import equipped
+
+                        await backend.prepare(equipped(task, scaffold))
+                machines[task.id] = await backend.machine(task)
+            except InputError as error:
+                problems |= dict.fromkeys(error.problems)
+        if problems:
+            raise InputError(*problems)
+        return machines
 
     async def run(self, spec: RunSpec, emit: Callable[[Event], None]) -> Ending:
         """Raise ModelUnusable where no run of this model can work."""
@@ -67,7 +88,7 @@ class Worker:
             return _NeverAsked(spec)
         return simulate(spec, run) if simulate and spec.simulated else self.model(spec)
 
-    async def close(self) -> None:
+    async def aclose(self) -> None:
         for model in self._models.values():
             await model.close()
 

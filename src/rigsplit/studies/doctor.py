@@ -19,8 +19,8 @@ from rigsplit.models.error_rules import GENERAL_FIX
 from rigsplit.models.remote import RemoteModel
 from rigsplit.run.attempt import Attempt, run_attempt
 from rigsplit.run.attempt.outside import work_outside
-from rigsplit.run.machines import ThisMachine
 from rigsplit.run.secrets import key_variables
+from rigsplit.run.worker import Worker
 from rigsplit.sandbox import choose_backend
 from rigsplit.sandbox.base import Sandbox
 from rigsplit.tools.foreign import command_key
@@ -261,7 +261,7 @@ async def _ask(spec: RunSpec) -> list[Observation]:
     events: list[Event] = []
     name = spec.model.name
     try:
-        async with aclosing(ThisMachine()) as machine:
+        async with aclosing(Worker()) as machine:
             ending = await machine.run(spec.but(model=spec.model.but(retries=2)), events.append)
     except ModelUnusable as error:
         return [Observation("problem", f"{name} did not answer it: {error}")]

@@ -90,4 +90,4 @@ async def run(channel: str, token: str, text: str, parcels: Sequence[Parcel | by
 
 async def forget(channel: str, dask_worker: Any) -> None:
     if known := _workers.get(dask_worker, {}).pop(channel, None):
-        await known[0].close()
+        await known[0].aclose()
