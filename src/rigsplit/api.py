@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Sequence
 from pathlib import Path
 
+from rigsplit.config.experiment import load_experiment as load_experiment
 from rigsplit.core.errors import InputError as InputError
 from rigsplit.core.experiment import Experiment
 from rigsplit.core.score import Results as Results
@@ -12,7 +13,6 @@ from rigsplit.report import render
 from rigsplit.report.rows import run_rows as run_rows
 from rigsplit.report.rows import step_rows as step_rows
 from rigsplit.run import experiment as running
-from rigsplit.run.load import load_experiment as load_experiment
 from rigsplit.store import Store
 from rigsplit.studies.validate import Proofs, validate
 

@@ -2,9 +2,9 @@ import textwrap
 
 import pytest
 
+from rigsplit.config.experiment import load_experiment
 from rigsplit.config.tasks import load_tasks
 from rigsplit.core.errors import InputError
-from rigsplit.run.load import load_experiment
 
 
 @pytest.fixture

@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from rigsplit.agent.modules import MODULES
-from rigsplit.run.load import load_experiment
+from rigsplit.config.experiment import load_experiment
 
 EXAMPLES = Path(__file__).parents[1] / "data/examples"
 KEY = "sk-0a1b2c3d4e5f6a7b8c9d0e1f"

@@ -1,7 +1,7 @@
 import pytest
 
+from rigsplit.config.experiment import load_experiment
 from rigsplit.core.errors import InputError
-from rigsplit.run.load import load_experiment
 
 REQUIRED = "checkpoints: [{step: told, said: '15', required: true}]\n"
 ASKED = "description: Hello.\n"

@@ -3,8 +3,8 @@ from pathlib import Path
 import pytest
 
 from rigsplit.cli.init import command
+from rigsplit.config.experiment import load_experiment
 from rigsplit.config.tasks import load_tasks
-from rigsplit.run.load import load_experiment
 
 
 def test_init_writes_a_project_that_loads(write, capsys):

@@ -5,11 +5,11 @@ import sys
 import pytest
 
 from rigsplit.config import tasks
+from rigsplit.config.experiment import load_experiment
 from rigsplit.config.files import MAX_BYTES
 from rigsplit.config.tasks import load_tasks
 from rigsplit.core.files import File
 from rigsplit.core.task import Action, CallPattern, Script
-from rigsplit.run.load import load_experiment
 
 FILE_TASK = "task_id: {}\ndescription: Do it.\nexpected_final_state: {{check_script: scripts/check.sh}}\n"
 

@@ -10,6 +10,7 @@ from contextlib import asynccontextmanager, contextmanager
 
 import pytest
 
+from rigsplit.config.experiment import load_experiment
 from rigsplit.core.errors import InputError
 from rigsplit.core.experiment import ModelSpec, Scaffold
 from rigsplit.core.messages import Message, Reply, ToolCall
@@ -18,7 +19,6 @@ from rigsplit.core.trace import Step
 from rigsplit.models import APIS
 from rigsplit.models.base import Model
 from rigsplit.run.budget import check_prices
-from rigsplit.run.load import load_experiment
 from rigsplit.run.worker import Worker
 from tests.support.endpoint import Endpoint, say, script
 from tests.support.project import commands, sh, sql

@@ -19,9 +19,9 @@ def command(
     """See a whole experiment on simulated models, with no key and no network."""
     import shlex
 
+    from rigsplit.config.experiment import load_experiment
     from rigsplit.config.tasks import SUITE
     from rigsplit.report import render
-    from rigsplit.run.load import load_experiment
     from rigsplit.store import Store
     from rigsplit.util.saving import write_file
 

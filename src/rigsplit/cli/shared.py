@@ -72,7 +72,7 @@ def max_cost_option(scope: str) -> Any:
 
 def experiment_from(context: Context, **given: Any) -> "Experiment":
     """Load the config with the command's own options on top of it. `given` takes the place of an option."""
-    from rigsplit.run.load import load_experiment
+    from rigsplit.config.experiment import load_experiment
 
     options = {name: value for name, value in context.params.items() if value is not None}
     overrides = {name: options[name] for name in _SINGLE_OVERRIDES if name in options}

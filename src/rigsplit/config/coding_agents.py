@@ -206,7 +206,7 @@ def with_agent(scaffold: Scaffold, keys: dict[str, Node]) -> Scaffold:
     installation = _find(name, keys.get("program"))
     program = f"{INSIDE}/{installation.program or agent.program}"
     mounts = {str(installation.root): INSIDE if installation.program else program}
-    arguments = _arguments(keys["arguments"]) if "arguments" in keys else ""
+    arguments = shlex.join(keys["arguments"].words()) if "arguments" in keys else ""
     return scaffold.but(
         command=agent.command.replace("PROGRAM", program).replace("ARGUMENTS", arguments),
         agent_version=installation.version,
@@ -215,22 +215,11 @@ def with_agent(scaffold: Scaffold, keys: dict[str, Node]) -> Scaffold:
     )
 
 
-def _arguments(node: Node) -> str:
-    """Return the words, quoted for bash. They are given as a list, or as one line that is split as bash would."""
-    if not node or isinstance(node.value, list):
-        return shlex.join(item.read(str) or "" for item in node.items())
-    try:
-        return shlex.join(shlex.split(node.text()))
-    except ValueError:
-        node.problem(f"the arguments {node} have a quote that is not closed", "write them as a list")
-        return ""
-
-
 def _find(name: str, program: Node | None) -> Installation:
     agent = AGENTS[name]
     fix = f"run `{agent.install}`, or give the scaffold `program: PATH`, the path of the real {agent.program}"
     if program:
-        path = program.folder / os.path.expanduser(program.text().replace("\0", ""))
+        path = program.host_path(program.text())
         if not os.path.isfile(path):
             raise InputError(Problem(f"the program of {name}, {path_text(path)}, is not a file", fix=fix))
     elif found := _on_path(agent.program):

@@ -10,6 +10,7 @@ from typing import Any
 
 from rigsplit.config.consent import ALLOW_MOUNTS, Consent, folder_of
 from rigsplit.config.document import read_document, read_text
+from rigsplit.config.files import refuse_exposure
 from rigsplit.config.node import Loading, Node
 from rigsplit.core.task import Environment, Task
 from rigsplit.util.text import brief
@@ -75,16 +76,14 @@ def read_environment(node: Node, *, in_config: bool) -> Environment:
 def read_consent(config: Node, network: bool = False, paths: Sequence[str | Path] = ()) -> Consent:
     """`network` and `paths` are what the command line allows besides."""
     environment = config["environment"]
-    given, allowed = (
-        one.read(bool) if one else None for one in (environment["network"], config["allow_network"])
-    )
+    given = environment["network"].read(bool) if environment["network"] else None
     written = [*(item.text() for item in config["allow_mounts"].items()), *environment["mounts"].table()]
-    sources = [_source(config, one) for one in written if one]
-    sources += [_source(config.loading.node(None), str(one)) for one in paths]
+    sources = [config.host_path(one) for one in written if one]
+    sources += [config.loading.node(None).host_path(str(one)) for one in paths]
     return Consent(
         config_folder=config.folder.resolve() if config.file else None,
-        paths=tuple(map(Path, sources)),
-        host_network=bool(network or given or allowed),
+        paths=tuple(sources),
+        host_network=config["allow_network"].flag() or bool(network or given),
         no_network=given is False and not network,
     )
 
@@ -145,7 +144,7 @@ def _requirements(node: Node, path: Path, including: tuple[Path, ...], in_config
 def read_mounts(node: Node) -> dict[str, str]:
     mounts: dict[str, str] = {}
     for written, target in node.table().items():
-        source = _source(node, written)
+        source = str(node.host_path(written))
         inside = posixpath.normpath(target.text())
         if not os.path.exists(source):
             target.problem(f"the mount {written!r} does not exist ({source})", "write HOST_PATH: /inside")
@@ -158,19 +157,9 @@ def read_mounts(node: Node) -> dict[str, str]:
     return mounts
 
 
-def _source(node: Node, written: str) -> str:
-    return os.path.realpath(node.folder / os.path.expanduser(written.replace("\0", "")))
-
-
-def refuse_exposure(environment: Node, scripts: Collection[Path]) -> None:
-    """Report each mount that would let the agent read a check or a solution."""
+def check_mounts(environment: Node, scripts: Collection[Path]) -> None:
     for written, target in environment["mounts"].table().items():
-        source = _source(target, written)
-        if shown := sorted(script for script in scripts if script.is_relative_to(source)):
-            target.problem(
-                f"the mount {written!r} would let the agent read {shown[0]}",
-                "mount a folder that holds no task's scripts",
-            )
+        refuse_exposure(target, f"the mount {written!r}", target.host_path(written), scripts)
 
 
 def merge(config: Environment, task: Environment) -> Environment:

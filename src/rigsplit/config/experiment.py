@@ -3,7 +3,6 @@
 import os
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -11,11 +10,11 @@ from pydantic import PositiveInt
 
 from rigsplit.config.document import read_document
 from rigsplit.config.environment import (
+    check_mounts,
     merge,
     names_a_variable,
     read_consent,
     read_environment,
-    refuse_exposure,
 )
 from rigsplit.config.keys import (
     keys_in,
@@ -45,53 +44,54 @@ _KEYS = [*_FIELDS, *_FOR_TASKS, "model", "max_steps", *FLAT_SETTINGS]
 _SEPARATORS = "[@#:\x00-\x1f]"  # of [DB:]NAME[@REVISION][#MODEL/SCAFFOLD]
 
 
-@dataclass(frozen=True)
-class Overrides:
-    """What the command line sets in place of the config."""
-
-    tasks: Sequence[str | Path] = ()
-    name: str | None = None
-    models: Sequence[str] = ()
-    scaffolds: Sequence[str] = ()
-    repeats: int | None = None
-    concurrency: int | None = None
-    sandbox: str | None = None
-    network: bool = False
-    allow_sampling: bool = False
-    allow_mounts: Sequence[str | Path] = ()
-
-
-def read_experiment(
-    config: str | Path | None, overrides: Overrides, loading: Loading, *, need_tasks: bool, need_models: bool
+def load_experiment(
+    config: str | Path | None = None,
+    *,
+    tasks: Sequence[str | Path] = (),
+    name: str | None = None,
+    models: Sequence[str] = (),
+    scaffolds: Sequence[str] = (),
+    repeats: int | None = None,
+    concurrency: int | None = None,
+    sandbox: str | None = None,
+    network: bool = False,
+    allow_sampling: bool = False,
+    allow_mounts: Sequence[str | Path] = (),
+    need_tasks: bool = True,
+    need_models: bool = True,
+    loading: Loading | None = None,
 ) -> Experiment:
-    """Raises one InputError for all problems, those of the tasks too."""
+    """Keyword arguments override the config. Raises one InputError for all problems, the tasks' too."""
+    loading = loading or Loading()
     node = _read_config(config, loading)
     if config:
         keep_private(config)
-    task_nodes = loading.node([str(path) for path in overrides.tasks], name="--tasks").items()
+    task_nodes = loading.node([str(path) for path in tasks], name="--tasks").items()
     if node is None:
         read_tasks(task_nodes, loading)
         loading.finish()
     assert node is not None
 
-    entries = _settings(node, config, overrides)
-    sampling = overrides.allow_sampling or bool(node["allow_sampling"] and node["allow_sampling"].read(bool))
+    entries: dict[str, Any] = {key: node[key] for key in _FIELDS if key in node}
+    options = {"name": name, "repeats": repeats, "concurrency": concurrency, "sandbox": sandbox}
+    entries |= {key: loading.node(one, name=f"--{key}") for key, one in options.items() if one is not None}
+    if entries.get("sandbox"):
+        entries["sandbox"] = entries["sandbox"].choice("sandbox", ["auto", *BACKENDS.names()])
+    sampling = allow_sampling or node["allow_sampling"].flag()
     listed = read_models(node, sampling)
     chosen = [
-        listed[each] if each in listed else new_model(node, each, sampling)
-        for each in dict.fromkeys(overrides.models)
+        listed[each] if each in listed else new_model(node, each, sampling) for each in dict.fromkeys(models)
     ]
     if need_models and not listed and not chosen:
         node["models"].problem("no model is given", "add `models: [NAME]` to a config, or pass --model NAME")
     others = {role: read_model(node[role], sampling) for role in ("judge", "user", "advisor") if node[role]}
 
-    _read_settings_for_tasks(node, overrides)
+    _read_settings_for_tasks(node, network, allow_mounts)
     reader = ScaffoldReader(node)
-    scaffolds = reader.read(loading.node(list(overrides.scaffolds), name="--scaffold").items())
-    scaffolds = reader.install_agents(scaffolds, required=need_models)
-    auxiliaries = [one for each in scaffolds for one in each.auxiliary_models if isinstance(one, ModelSpec)]
-    models = [*listed.values(), *chosen, *others.values(), *auxiliaries]
-    key_variables = {name for model in models if model for name in secret_variables(model)}
+    agents = reader.read(loading.node(list(scaffolds), name="--scaffold").items(), must_run=need_models)
+    auxiliaries = [one for each in agents for one in each.auxiliary_models if isinstance(one, ModelSpec)]
+    every_model = [*listed.values(), *chosen, *others.values(), *auxiliaries]
+    key_variables = {name for model in every_model if model for name in secret_variables(model)}
     places = [node["environment"], *(item for item in node["scaffolds"].items() if item.is_table)]
     allowed = node.holding({"secrets": node["host_variables"]}, "environment")
     for place in (*places, allowed, *node["tools"].items()):
@@ -105,22 +105,25 @@ def read_experiment(
         )
     max_turns = node["max_steps"].read(PositiveInt) if node["max_steps"] else None
     problems_before_tasks, keys = len(loading.problems), model_keys(key_variables)
-    tasks = [_fitted(task, sources, keys, loading) for task in read_tasks(task_nodes, loading, max_turns)]
+    loaded = [_fitted(task, sources, keys, loading) for task in read_tasks(task_nodes, loading, max_turns)]
 
     # A command that needs no model runs no scaffold, and a task that failed to load may have the tool.
-    if need_models and tasks and len(loading.problems) == problems_before_tasks:
-        reader.check_tool_names(scaffolds, tasks)
+    if need_models and loaded and len(loading.problems) == problems_before_tasks:
+        reader.check_tool_names(agents, loaded)
     reader.check_files(loading.scripts, keys_in(key_variables))
     own_scripts = [path for path in loading.scripts if not path.is_relative_to(SUITE.resolve())]
     for place in places:
-        refuse_exposure(place, own_scripts)
-    refuse_misfits(node["scaffolds"], scaffolds, tasks)
+        check_mounts(place, own_scripts)
+    refuse_misfits(node["scaffolds"], agents, loaded)
     if need_models:
-        refuse_undecidable(node, scaffolds, tasks)
+        refuse_undecidable(node, agents, loaded)
     entries |= {
-        "tasks": tasks,
+        "name": _name(entries.get("name"), config, tasks),
+        "source": path_text(os.path.abspath(config)) if config else "",
+        "allow_sampling": sampling,
+        "tasks": loaded,
         "models": list(filter(None, chosen or listed.values())),
-        "scaffolds": scaffolds,
+        "scaffolds": agents,
         **others,
         "skipped": loading.skipped,
         "notes": list(dict.fromkeys(loading.notes)),
@@ -131,25 +134,10 @@ def read_experiment(
     return experiment
 
 
-def _settings(node: Node, config: str | Path | None, overrides: Overrides) -> dict[str, Any]:
-    """Return the fields of Experiment that are plain values, as nodes where they are yet to be checked."""
-    entries: dict[str, Any] = {key: node[key] for key in _FIELDS if key in node}
-    for key in ("name", "repeats", "concurrency", "sandbox"):
-        if (value := getattr(overrides, key)) is not None:
-            entries[key] = node.loading.node(value, name=f"--{key}")
-    entries["name"] = _name(entries.get("name"), config, overrides.tasks)
-    entries["source"] = path_text(os.path.abspath(config)) if config else ""
-    if entries.get("sandbox"):
-        entries["sandbox"] = entries["sandbox"].choice("sandbox", ["auto", *BACKENDS.names()])
-    if overrides.allow_sampling:
-        entries["allow_sampling"] = True
-    return entries
-
-
-def _read_settings_for_tasks(node: Node, overrides: Overrides) -> None:
+def _read_settings_for_tasks(node: Node, network: bool, allow_mounts: Sequence[str | Path]) -> None:
     loading, environment = node.loading, read_environment(node["environment"], in_config=True)
-    loading.environment = environment.but(network=True) if overrides.network else environment
-    loading.consent = read_consent(node, overrides.network, overrides.allow_mounts)
+    loading.environment = environment.but(network=True) if network else environment
+    loading.consent = read_consent(node, network, allow_mounts)
     loading.images = {public: local.text() for public, local in node["images"].table().items()}
     for variable in node["host_variables"].items():
         if not names_a_variable(variable):

@@ -88,21 +88,15 @@ def read_scaffold_files(entries: Mapping[str, Node]) -> dict[str, File]:
     return files
 
 
-def refuse_scripts(entries: Mapping[str, Node], scripts: Collection[Path]) -> None:
-    """The files must not show the agent a check or a solution."""
-    for node in entries.values():
-        source = source_of(node)
-        if shown := sorted(script for script in scripts if source and script.is_relative_to(source)):
-            node.problem(
-                f"copying {node} would let the agent read {shown[0]}",
-                "name a file or folder that holds no task's scripts",
-            )
+def refuse_exposure(place: Node, what: str, source: Path, scripts: Collection[Path]) -> None:
+    """A mount or a copied folder must not show the agent a check or a solution."""
+    if shown := sorted(script for script in scripts if script.is_relative_to(source)):
+        fix = "name a file or folder that holds no task's scripts"
+        place.problem(f"{what} would let the agent read {shown[0]}", fix)
 
 
 def source_of(node: Node) -> Path | None:
-    if written := node.text().replace("\0", ""):
-        return Path(os.path.realpath(node.folder / os.path.expanduser(written)))
-    return None
+    return node.host_path(written) if (written := node.text().replace("\0", "")) else None
 
 
 def _host_files(target: str, node: Node) -> Iterator[tuple[str, Path]]:
@@ -125,11 +119,8 @@ def _host_files(target: str, node: Node) -> Iterator[tuple[str, Path]]:
         if is_empty:
             node.problem(f"the folder {node} holds no file to copy")
     elif not source.exists():
-        fix = suggest(source.name, [path_text(near.name) for near in source.parent.glob("*")])
-        if not fix.startswith("did"):
-            fix = (
-                "write PATH_IN_WORKSPACE: HOST_PATH, where a relative host path starts at the config's folder"
-            )
+        how = "write PATH_IN_WORKSPACE: HOST_PATH, where a relative host path starts at the config's folder"
+        fix = suggest(source.name, [path_text(near.name) for near in source.parent.glob("*")], how)
         node.problem(f"files: no such file or folder {node} ({path_text(source)})", fix)
     elif not source.is_file():
         node.problem(f"{node} is neither a file nor a folder")

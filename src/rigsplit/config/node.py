@@ -1,7 +1,9 @@
 """A value that knows where it was written, so that each problem can name its file and line."""
 
+import os
 import re
-from collections.abc import Callable, Collection, Iterable
+import shlex
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
 from functools import cache
@@ -15,10 +17,8 @@ from rigsplit.config.consent import Consent
 from rigsplit.core.errors import InputError, Problem
 from rigsplit.core.experiment import Skip
 from rigsplit.core.files import Content
-from rigsplit.core.messages import ToolSpec
 from rigsplit.core.phrase import Phrase
 from rigsplit.core.task import Environment
-from rigsplit.core.tool_source import ToolSource
 from rigsplit.util.git import Repository
 from rigsplit.util.spool import Spool
 from rigsplit.util.text import brief, path_text
@@ -37,10 +37,13 @@ _EXPECTED = {
 }
 
 
-def suggest(word: str, known: Iterable[str]) -> str:
+def suggest(word: str, known: Iterable[str], otherwise: str = "") -> str:
+    """Return advice that names the closest known word. With none close, return `otherwise`, or list them all."""
     names = {name.lower(): name for name in known}
     close = get_close_matches(word[:100].lower(), names, n=1, cutoff=0.7)
-    return f"did you mean {names[close[0]]!r}?" if close else f"use one of {', '.join(names.values())}"
+    if close:
+        return f"did you mean {names[close[0]]!r}?"
+    return otherwise or f"use one of {', '.join(names.values())}"
 
 
 @dataclass
@@ -57,8 +60,6 @@ class Loading:
     repositories: dict[Path, Repository] = field(default_factory=dict)
     # A pack is known by its clone, the oldest commit of its history, and its last commit.
     packs: dict[tuple[Path, str, str], Content] = field(default_factory=dict)
-    # Asks an MCP server for its tools, and raises Stop if that fails. The caller gives it, since it starts a process.
-    list_tools: Callable[[ToolSource], list[ToolSpec]] | None = None
     named: Path = field(default_factory=Path)  # the folder, named by the user, whose tasks are being read
     # The config's settings that shape how a task is read.
     environment: Environment = field(default_factory=Environment)
@@ -190,6 +191,24 @@ class Node:
         if text is not None and not text.strip():
             self.problem(f"{self.name} is missing or empty")
         return (text or "").strip()
+
+    def flag(self) -> bool:
+        """A key that is absent or empty is off."""
+        return bool(self and self.read(bool))
+
+    def words(self) -> list[str]:
+        """Return the words of a list, or of one line that is split as bash would split it."""
+        if not self or isinstance(self.value, list):
+            return [item.read(str) or "" for item in self.items()]
+        try:
+            return shlex.split(self.text())
+        except ValueError:
+            self.problem(f"{self.name}: {self} has a quote that is not closed", "write it as a list of words")
+            return []
+
+    def host_path(self, written: str) -> Path:
+        """Return the real path that this text means, from the folder of the file that holds it."""
+        return Path(os.path.realpath(self.folder / os.path.expanduser(written.replace("\0", ""))))
 
     def choice(self, what: str, known: Collection[str]) -> str | None:
         name = self.text()

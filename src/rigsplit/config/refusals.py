@@ -26,7 +26,7 @@ def refuse_undecidable(config: Node, scaffolds: Sequence[Scaffold], tasks: Seque
             )
     for problem in [] if config["judge"] else judge_problems(tasks):
         config["judge"].problem(problem.message, problem.fix)
-    if not (config["allow_outside"] and config["allow_outside"].read(bool)):
+    if not config["allow_outside"].flag():
         for problem in outside_problems(tasks):
             config["allow_outside"].problem(problem.message, problem.fix)
 

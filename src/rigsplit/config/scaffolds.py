@@ -11,7 +11,7 @@ from rigsplit.agent.modules import MODULES
 from rigsplit.agent.texts import PLACEHOLDER, default_texts, placeholders
 from rigsplit.config.coding_agents import AGENT_KEYS, AGENTS, private_file_in, with_agent
 from rigsplit.config.environment import check_variables, read_mounts
-from rigsplit.config.files import read_scaffold_files, refuse_scripts, source_of, workspace_path
+from rigsplit.config.files import read_scaffold_files, refuse_exposure, source_of, workspace_path
 from rigsplit.config.models import read_model
 from rigsplit.config.node import Node, suggest
 from rigsplit.core.errors import InputError
@@ -48,7 +48,7 @@ class ScaffoldReader:
         self._tables: dict[str, Tables] = {}
         self._agent_keys: dict[str, dict[str, Node]] = {}
 
-    def read(self, chosen: Sequence[Node]) -> list[Scaffold]:
+    def read(self, chosen: Sequence[Node], *, must_run: bool) -> list[Scaffold]:
         """Return the config's scaffolds, or those of them that are `chosen`."""
         entries = self._config["scaffolds"]
         if entries.value == []:
@@ -64,26 +64,19 @@ class ScaffoldReader:
             if scaffold.name in listed:
                 node.problem(f"two scaffolds are named {scaffold.name!r}", "give each its own name")
             self._known[scaffold.name] = listed[scaffold.name] = scaffold
-        if chosen:
-            names = dict.fromkeys(node.choice("scaffold", self._known) for node in chosen)
-            return [self._known[name] for name in names if name]
-        return list(listed.values()) or [self._known["full"]]
+        names = dict.fromkeys(node.choice("scaffold", self._known) for node in chosen) or listed or ["full"]
+        scaffolds = [self._known[name] for name in names if name]
+        return [self._with_agent(one, must_run) if one.agent else one for one in scaffolds]
 
-    def install_agents(self, scaffolds: Sequence[Scaffold], *, required: bool) -> list[Scaffold]:
-        """Point each scaffold that has an `agent` at the host's copy.
-
-        Where one is missing and not `required`, its scaffold gets a command that says so and fails.
-        """
-        return [self._with_agent(one, required) if one.agent else one for one in scaffolds]
-
-    def _with_agent(self, scaffold: Scaffold, required: bool) -> Scaffold:
+    def _with_agent(self, scaffold: Scaffold, must_run: bool) -> Scaffold:
+        """Point it at the host's copy of its `agent`. If that is missing, its command says so and fails."""
         keys = self._agent_keys.get(scaffold.name, {})
         place = keys.get("program") or keys.get("agent") or self._config["scaffolds"]
         try:
             scaffold = with_agent(scaffold, keys)
         except InputError as error:
             [problem] = error.problems
-            if required:
+            if must_run:
                 place.problem(problem.message, problem.fix)
             why = shlex.quote(f"{problem.message} (fix: {problem.fix})")
             scaffold = scaffold.but(command=f"echo {why}; exit 127")
@@ -108,7 +101,9 @@ class ScaffoldReader:
     def check_files(self, scripts: Collection[Path], model_keys: Collection[str]) -> None:
         """Refuse files that would show the agent a task's script or a model's key."""
         for name, scaffold in self._known.items():
-            refuse_scripts(self._table(name, "files"), scripts)
+            for node in self._table(name, "files").values():
+                if source := source_of(node):
+                    refuse_exposure(node, f"copying {node}", source, scripts)
             for path, file in scaffold.files.items():
                 if any(key.encode(errors="replace") in file.data for key in model_keys):
                     entry = self._entry_of_file(name, path)

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from rigsplit.config.experiment import load_experiment
 from rigsplit.config.refusals import judge_problems
 from rigsplit.core.errors import InputError, Problem
 from rigsplit.core.experiment import Experiment
@@ -12,7 +13,6 @@ from rigsplit.core.run_spec import RunSpec
 from rigsplit.core.score import Results, RunResult, Score
 from rigsplit.core.task import Task
 from rigsplit.core.trace import Ending, Trace
-from rigsplit.run.load import load_experiment
 from rigsplit.run.machines import Machines, open_machines
 from rigsplit.run.plan import METADATA_KEYS
 from rigsplit.run.replay import whole_run

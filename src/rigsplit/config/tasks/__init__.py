@@ -72,11 +72,8 @@ class _Finder:
         path = entry.folder / os.path.expanduser(written)
         if not os.path.exists(path):
             near = [each.name for each in path.parent.glob("*")] if os.path.isdir(path.parent) else []
-            fix = suggest(path.name, ["builtin", *near])
-            entry.problem(
-                f"no such task file or folder: {path}",
-                fix if fix.startswith("did") else "paths in a config start at the config's folder",
-            )
+            fix = suggest(path.name, ["builtin", *near], "paths in a config start at the config's folder")
+            entry.problem(f"no such task file or folder: {path}", fix)
             return []
         self.loading.named = folder_of(path)
         problems = len(self.loading.problems), len(self.lone_checks)

@@ -40,7 +40,7 @@ def read_checkpoints(node: Node, tools: Sequence[str], scripts: Scripts) -> list
             weights.append(None)
             continue
         step = item["step"].text()
-        required = bool(item["required"] and item["required"].read(bool))
+        required = item["required"].flag()
         weights.append(0 if required and not item["weight"] else item["weight"].read(NonNegativeFloat))
         if weights[-1] is not None and not math.isfinite(weights[-1]):
             weights[-1] = None
@@ -129,7 +129,7 @@ def _pattern(node: Node, tools: Sequence[str]) -> CallPattern:
         place.problem(f"unknown tool {place}", suggest(tool, tools))
     args = {name: arg.regex() for name, arg in _arguments(node, tool).items()}
     equals = {name: arg.plain() for name, arg in _arguments(node, tool, "equals").items()}
-    flags = {key: bool(node[key] and node[key].read(bool)) for key in ("any_exit", "exact")}
+    flags = {key: node[key].flag() for key in ("any_exit", "exact")}
     return node.build(CallPattern, {"tool": tool, "args": args, "equals": equals, **flags}) or CallPattern(
         tool=""
     )

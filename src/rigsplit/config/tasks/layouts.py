@@ -1,14 +1,13 @@
 """Reads one task, in the folder layout or the file layout."""
 
 import os
-import posixpath
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from rigsplit.config.document import read_document, read_text
-from rigsplit.config.environment import read_environment, refuse_exposure
-from rigsplit.config.files import copy_files, is_file_inside, walk
+from rigsplit.config.environment import check_mounts, read_environment
+from rigsplit.config.files import copy_files, is_file_inside, walk, workspace_path
 from rigsplit.config.node import Loading, Node
 from rigsplit.config.tasks.checkpoints import read_checkpoints, read_fault, read_setup_calls, read_solution
 from rigsplit.config.tasks.copies import Copies
@@ -18,7 +17,7 @@ from rigsplit.config.tasks.scripts import Scripts, read_hidden_files
 from rigsplit.config.tools.definitions import read_recorded_tools
 from rigsplit.core.files import File
 from rigsplit.core.phrase import Phrase
-from rigsplit.core.task import WORKSPACE, Task
+from rigsplit.core.task import Task
 from rigsplit.tools import TOOLS
 from rigsplit.util.text import path_text, printable
 
@@ -127,7 +126,7 @@ def _entries(node: Node, scripts: Scripts, own: dict[str, Path]) -> dict[str, An
     check = or_file(node["expected_final_state"]["check_script"], "check.sh")
     solution = or_file(node["solution"], "solution.sh")
     compare = node["expected_final_state"]["same_as_solution"]
-    same_as_solution = bool(compare and compare.read(bool))
+    same_as_solution = compare.flag()
     if same_as_solution and not solution:
         fix = "add the right calls under `solution`, or `solution: []` if nothing may change"
         compare.problem("same_as_solution needs a solution", fix)
@@ -168,7 +167,7 @@ def _entries(node: Node, scripts: Scripts, own: dict[str, Path]) -> dict[str, An
     }
     if node.file and _holds_answers(entries):
         scripts.hide(node, node.file.resolve())
-    refuse_exposure(node["environment"], scripts.used)
+    check_mounts(node["environment"], scripts.used)
     return entries
 
 
@@ -217,13 +216,13 @@ def _normalize(node: Node) -> list[str]:
             if item.value in ("timestamp", "id"):
                 item.problem(f"{item} would be read as a regex", f"did you mean '{item.value}s'?")
         return [item.regex() for item in node.items()]
-    return ["timestamps", "ids"] if node and node.read(bool) else []
+    return ["timestamps", "ids"] if node.flag() else []
 
 
 def _inline_files(node: Node) -> dict[str, File]:
     files: dict[str, File] = {}
     for written, item in node.table().items():
-        name = posixpath.normpath(written).removeprefix(f"{WORKSPACE}/")
+        name = workspace_path(written)
         if name.split("/")[0] in (".", "..") or written.endswith("/") or "\0" in name:
             item.problem(f"{written!r} is not a file in the workspace", "give a relative or an absolute path")
         elif name in files:

@@ -1,9 +1,7 @@
 """A task's `repo`: one commit and its history, in packs that other tasks of that repository share."""
 
-import os
 from collections.abc import Iterator
 from itertools import pairwise
-from pathlib import Path
 
 from rigsplit.config.node import Node
 from rigsplit.config.tasks.python_project import import_names, project_name
@@ -31,7 +29,7 @@ def read_repo(node: Node, scripts: Scripts) -> Repo | None:
     written, name = node["path"].text().replace("\0", ""), node["commit"].text()
     if not (written and name):
         return None
-    path = Path(os.path.realpath(node.folder / os.path.expanduser(written)))
+    path = node.host_path(written)
     opened = node.loading.repositories
     try:
         repository = opened[path] = opened.get(path) or Repository(path)

@@ -116,9 +116,8 @@ class Scripts:
         if not (path := self._find(name)):
             folders = [place.parent for place in self._places(name) if os.path.isdir(place.parent)]
             near = [str(Path(name).parent / each.name) for folder in folders for each in folder.glob("*.*")]
-            fix = "write / between folders" if "\\" in name else suggest(name, near)
-            if fix.startswith("use one of"):
-                fix = "give the path of a file, from the task's folder or from that folder's parent"
+            how = "give the path of a file, from the task's folder or from that folder's parent"
+            fix = "write / between folders" if "\\" in name else suggest(name, near, how)
             node.problem(f"{node.name}: no such {what} {node}", fix)
             return None
         return path.resolve()

@@ -1,8 +1,9 @@
 """The `tools` of a config: files of Python functions, and MCP servers."""
 
+import asyncio
 import os
-import shlex
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -115,10 +116,8 @@ def _source(item: Node) -> ToolSource | None:
     if len(item.loading.problems) > problems:
         return None
     if source.host:
-        paths = [*needed, *_named_files(item, source)]
-        source = source.but(
-            folder=folder, files=_file_digests(item, paths), content=_files_digest(item, paths)
-        )
+        files = _file_digests(item, [*needed, *_named_files(item, source)])
+        source = source.but(folder=folder, files=files, content=digest(*files.values()))
     source = source if source.modules else _with_listed_tools(item["mcp"], source)
     if len(item.loading.problems) == problems and not source.specs:
         item.problem("this entry has no tools", "a tool is a function whose name does not start with _")
@@ -142,38 +141,24 @@ def _file_digests(item: Node, paths: Sequence[str]) -> dict[str, str]:
     return {os.path.abspath(path): folder_digest(str(path)) for path in found}
 
 
-def _files_digest(item: Node, paths: Sequence[str]) -> str:
-    found: list[Any] = []
-    for path in (item.folder / each for each in paths):
-        found.append(folder_digest(str(path)))
-        if path.suffix == ".py":
-            found.append(sources_with_imports(path, Loading()))  # the tool's own Python reports errors
-    return digest(found)
-
-
 def _server(node: Node, source: ToolSource) -> ToolSource:
-    if isinstance(node.value, list):
-        words = [one.text() for one in node.items()]
-    elif "://" in node.text().partition(" ")[0]:
+    if isinstance(node.value, str) and "://" in node.text().partition(" ")[0]:
         return source.but(url=node.text()) if safe_url(node) else source
-    else:
-        try:
-            words = shlex.split(node.text())
-        except ValueError as error:
-            node.problem(f"mcp: {error}", "write the command as a list of words")
-            return source
-    if not words:
+    if node.value == []:
         node.expected("a command or a URL")
-    return source.but(command=tuple(words))
+    return source.but(command=tuple(node.words()))
 
 
 def _with_listed_tools(node: Node, source: ToolSource) -> ToolSource:
+    """Start the server once, to ask for its tools."""
     if not find_spec("mcp"):
         node.problem("MCP servers need the mcp package", "in rigsplit's clone, pip install '.[mcp]'")
         return source
-    assert node.loading.list_tools
+    from rigsplit.tools.mcp import list_tools
+
     try:
-        listed = node.loading.list_tools(source)
+        with ThreadPoolExecutor(1) as thread:  # This thread may have an event loop running.
+            listed = thread.submit(asyncio.run, list_tools(source)).result()
     except Stop as stop:
         node.problem(str(stop))
         return source

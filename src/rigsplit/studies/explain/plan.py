@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from rigsplit.analysis.opinions import is_unexplained
+from rigsplit.config.experiment import load_experiment
 from rigsplit.core.errors import InputError, Problem
 from rigsplit.core.experiment import Experiment, ModelSpec
 from rigsplit.core.explanation import Opinion
@@ -14,7 +15,6 @@ from rigsplit.core.score import RunResult
 from rigsplit.interop.storing import IMPORTED
 from rigsplit.models.prices import price_of
 from rigsplit.run.budget import check_prices
-from rigsplit.run.load import load_experiment
 from rigsplit.run.secrets import key_variables, redactor_for
 from rigsplit.store import Revision, Store
 from rigsplit.store.explanations import advisor_cost_usd, stored_opinion

@@ -11,7 +11,7 @@ from typing import BinaryIO
 
 from pydantic import Field, ValidationError
 
-from rigsplit.config.experiment import Overrides, read_experiment
+from rigsplit.config.experiment import load_experiment
 from rigsplit.config.node import Loading
 from rigsplit.config.tasks.repo import PARTIAL_CLONE_FIX
 from rigsplit.core.errors import InputError, Problem
@@ -203,8 +203,9 @@ class _Maker:
         """Read the draft as `run` will read the task. The repository's packs are made only once."""
         shared = self._shared
         loading = Loading(spool=shared.spool, repositories=shared.repositories, packs=shared.packs)
-        config, overrides = self._request.config, Overrides(tasks=[draft])
-        return read_experiment(config, overrides, loading, need_tasks=True, need_models=False).tasks[0]
+        return load_experiment(self._request.config, tasks=[draft], need_models=False, loading=loading).tasks[
+            0
+        ]
 
     def _show(self, entry: Entry, progress: str) -> None:
         self._say(f"{progress} {entry.commit[:10]} {entry.subject}")
@@ -216,8 +217,10 @@ class _Maker:
 
 def _read_config(request: Request) -> tuple[str, Environment]:
     """Return the sandbox's name and the config's environment."""
-    loading, overrides = Loading(), Overrides(sandbox=request.sandbox)
-    sandbox = read_experiment(request.config, overrides, loading, need_tasks=False, need_models=False).sandbox
+    loading = Loading()
+    sandbox = load_experiment(
+        request.config, sandbox=request.sandbox, need_tasks=False, need_models=False, loading=loading
+    ).sandbox
     if not isolates(sandbox):
         message = f"the sandbox {sandbox} would run the repository's code on this machine, with no isolation"
         raise InputError(Problem(message, fix="use --sandbox auto"))
