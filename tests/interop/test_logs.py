@@ -352,3 +352,13 @@ def test_a_key_in_a_phrases_value_is_not_stored(tmp_path):
     [(run, _, _)], _ = imported(tmp_path, record)
     assert str(run.score.detail) == "tau-bench met an error: bad key [redacted]"
     assert all(key.encode() not in file.read_bytes() for file in tmp_path.glob("*.db*"))
+
+
+@pytest.mark.parametrize(
+    ("options", "said"), [({"name": " "}, "cannot be blank"), ({"rewards": ["nope"]}, "drop --reward")]
+)
+def test_a_wrong_option_is_refused_with_its_fix(tmp_path, options, said):
+    log = tmp_path / "log.jsonl"
+    log.write_text('{"passed": true, "messages": [{"role": "user", "content": "Hello."}]}')
+    with pytest.raises(InputError, match=said):
+        import_results([log], tmp_path / "eval.db", **options)

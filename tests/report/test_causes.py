@@ -17,7 +17,6 @@ from rigsplit.report.text import terminal
 from rigsplit.report.viewer.server import serving
 from rigsplit.report.wording.causes import agreement_text, group_title
 from rigsplit.store import Store
-from rigsplit.store.explanations import save_opinion
 from tests.support.results import results, rigsplit, score
 from tests.support.traces import HOSTILE, steps, store
 
@@ -129,8 +128,8 @@ async def test_opinions_fill_only_gaps_and_are_labelled_everywhere(tmp_path):
     )
     with Store(db) as opened:
         for run_id in ids[:5]:
-            save_opinion(opened, run_id, "key", opinion)
-        save_opinion(opened, ids[5], "key", Opinion(verdict="void", advisor="a"))
+            opened.save_opinion(run_id, "key", opinion)
+        opened.save_opinion(ids[5], "key", Opinion(verdict="void", advisor="a"))
         opened.save_mark(ids[1], Mark(problem="user"))
         data, table, page = (render(opened.results(), name, opened) for name in ("json", "csv", "html"))
     groups = json.loads(data)["causes"]

@@ -10,7 +10,7 @@ from rigsplit.core.messages import Message, Reply, ToolSpec
 from rigsplit.core.task import Action, CallPattern, Checkpoint, Solution, Task, User
 from rigsplit.core.tool_source import ToolSource
 from rigsplit.core.trace import Call, Ending, Output, Step, ToolResult, Trace, UserTurn
-from rigsplit.interop.storing import IMPORTED, store_runs
+from rigsplit.interop.importing import IMPORTED, store_runs
 from rigsplit.scoring.diagnosis import diagnose_experiment
 from rigsplit.scoring.score import Rubric, score_run
 from rigsplit.store import Slot, Writer

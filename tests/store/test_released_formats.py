@@ -13,10 +13,9 @@ from rigsplit.report import FORMATS
 from rigsplit.run.experiment import run_experiment
 from rigsplit.run.watcher import Watcher
 from rigsplit.store import Store
-from rigsplit.store.explanations import stored_opinion
 from rigsplit.store.searches import Searches
 from rigsplit.studies.improve.search import Finding
-from tests.support.databases import DUMPS, restore
+from tests.support.databases import DUMPS, restore, stored_forks
 from tests.support.endpoint import Endpoint
 from tests.support.project import commands, sql
 from tests.support.results import rigsplit as command
@@ -36,7 +35,7 @@ def test_every_attempt_is_read(db):
             assert store.run_spec(one.id).task.id == one.task
             assert store.trace(one.id).ending.passed == one.score.passed
         [marked] = [one for one in attempts if one.mark]
-        assert (marked.mark.note, len(store.forks(marked.id))) == ("格式错误", 30)
+        assert (marked.mark.note, len(stored_forks(store, marked.id))) == ("格式错误", 30)
     assert sql(db, "SELECT count(*), sum(passed) FROM runs") == [(12, 10)]
 
 
@@ -95,7 +94,7 @@ def test_format_2_keeps_its_runs_files_and_opinions(project):
         assert sum(len(store.trace(one.id).steps) for one in attempts) == 120
         assert all(store.run_spec(one.id).task.id == one.task for one in attempts)
         assert [one.mark.note for one in attempts if one.mark] == ["格式错误"]
-        opinion = stored_opinion(store, "01cd1c4d218e", "3f15c574af2c503722639f25cac9a86c")
+        opinion = store.opinion("01cd1c4d218e", "3f15c574af2c503722639f25cac9a86c")
         assert (opinion.advisor, opinion.verdict) == ("scripted", "void")
         passed = next(
             one for one in attempts if one.purpose == "experiment" and one.task != "lamp" and one.score.passed

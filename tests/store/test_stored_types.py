@@ -15,7 +15,6 @@ from pydantic import TypeAdapter
 
 from rigsplit.core.errors import StopReason
 from rigsplit.store import Store
-from rigsplit.store.explanations import stored_opinion
 from rigsplit.store.searches import Searches
 from rigsplit.studies.improve.confirming import Verdict
 from rigsplit.studies.improve.search import Finding
@@ -89,7 +88,7 @@ def records(old, store):
     for run_id, fields in rows("marks", "run_id, json"):
         yield "marks", fields, store.attempt(run_id).mark
     for run_id, key, fields in rows("explanations", "run_id, key, json"):
-        yield "explanations", fields, stored_opinion(store, run_id, key)
+        yield "explanations", fields, store.opinion(run_id, key)
     for key in filter(lambda key: key.startswith("why:"), specs):
         yield "why", specs[key], load_conclusion(store, key.removeprefix("why:"))
     for key, fields in rows("advice", "key, reply"):

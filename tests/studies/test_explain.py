@@ -20,7 +20,6 @@ from rigsplit.core.trace import Call, Ending, Output, Step, Trace, UserTurn
 from rigsplit.report.text.explain import explain_data, explain_text
 from rigsplit.run.watcher import Watcher
 from rigsplit.store import Store
-from rigsplit.store.explanations import read_opinions
 from rigsplit.studies.advisor import answer_in, render_run
 from rigsplit.studies.explain.asking import explain
 from rigsplit.studies.explain.plan import Options, make_plan
@@ -235,7 +234,7 @@ def test_logs_are_grouped_largest_first_and_nothing_is_asked_twice(desk):
     assert "## 2 runs: 把欧元当成了分" in explain_text(again)
     assert "Nothing wrong, in its opinion: 1" in explain_text(again)
     with Store(desk.db) as store:
-        assert set(read_opinions(store, store.revision())) == {run["id"] for run in data["runs"]}
+        assert set(store.opinions(store.revision())) == {run["id"] for run in data["runs"]}
 
 
 def test_it_changes_no_score_and_takes_nothing_from_the_budget_of_run(tmp_path):

@@ -14,6 +14,7 @@ from rigsplit.studies.rescore import rescore
 from rigsplit.studies.why.conclusion import load_conclusion, ranked_fixes
 from rigsplit.studies.why.inquiry import Options, all_failures, answer, one_run
 from rigsplit.studies.why.variants import Edits
+from tests.support.databases import stored_forks
 from tests.support.endpoint import Endpoint, error, say, script, turn
 from tests.support.project import commands, sh
 
@@ -89,7 +90,7 @@ def test_the_command_plans_answers_and_keeps_forks_apart(project):
     assert rigsplit.load_results(project.db) == before
     with Store(project.db) as store:
         assert load_conclusion(store, run_id) == again
-        forks = store.forks(run_id)
+        forks = stored_forks(store, run_id)
         assert len(forks) == found["forks"] and store.query("SELECT count(*) FROM runs") == [(2,)]
     with pytest.raises(InputError, match=f"ask about {run_id}"):
         why(project, forks[0].id)
@@ -222,7 +223,7 @@ def test_forks_of_an_exclusive_task_take_turns_and_face_the_edited_check(project
         asyncio.run(rescore(project.db, replay_runs=True))
         assert why(project, run_id).cause == "model"
     with Store(project.db) as store:
-        forks = store.forks(run_id)
+        forks = stored_forks(store, run_id)
     assert all(one.finished <= later.started for one, later in zip(forks, forks[1:], strict=False))  # noqa: RUF007
 
 

@@ -14,3 +14,8 @@ def restore(name, path):
     with closing(sqlite3.connect(path)) as made:
         made.executescript(data.decode())
     return path
+
+
+def stored_forks(store, run_id):
+    rows = store.query("SELECT id FROM attempts WHERE parent = ? ORDER BY started", run_id)
+    return [store.attempt(fork) for (fork,) in rows]

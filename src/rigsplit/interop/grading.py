@@ -20,9 +20,12 @@ def deciding_rewards(trials: Sequence[Trial], wanted: Sequence[str]) -> dict[str
         by_group[trial.group] |= trial.rewards.keys()
     known = set().union(*by_group.values())
     if unknown := set(wanted) - known:
-        raise InputError(
-            Problem(f"no run has the reward {min(unknown)}", fix=f"use one of {list_names(known)}")
+        fix = (
+            f"use one of {list_names(known)}"
+            if known
+            else "name a field that the records have, or drop --reward"
         )
+        raise InputError(Problem(f"no run has the reward {min(unknown)}", fix=fix))
     chosen = {}
     for trial in trials:
         found = by_group[trial.group]

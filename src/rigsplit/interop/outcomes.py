@@ -17,7 +17,7 @@ from rigsplit.core.experiment import Experiment, ModelSpec, Scaffold
 from rigsplit.core.messages import Usage
 from rigsplit.core.score import Results, RunResult, Score
 from rigsplit.core.task import Task
-from rigsplit.interop.records import split_records
+from rigsplit.interop.records import decoded, split_records
 from rigsplit.interop.trials import UNKNOWN
 from rigsplit.util.text import brief
 
@@ -98,15 +98,11 @@ def _read(path: Path) -> str:
     try:
         with (gzip.open if path.suffix.lower() == ".gz" else open)(path, "rb") as stream:
             data: bytes = stream.read(MOST_BYTES + 1)
-        if len(data) > MOST_BYTES:
-            raise InputError(Problem(f"the table is over {MOST_BYTES // 10**6} MB", str(path)))
-        return data.decode("utf-8-sig")
-    except UnicodeDecodeError as error:
-        line = error.object.count(b"\n", 0, error.start) + 1
-        fix = "save it as CSV UTF-8; a gzipped file's name must end in .gz"
-        raise InputError(Problem("this is not UTF-8 text", str(path), line, fix)) from None
     except (OSError, EOFError, zlib.error) as error:
         raise InputError(Problem(getattr(error, "strerror", None) or str(error), str(path))) from None
+    if len(data) > MOST_BYTES:
+        raise InputError(Problem(f"the table is over {MOST_BYTES // 10**6} MB", str(path)))
+    return decoded(data, path)
 
 
 def _clean(value: str) -> str:

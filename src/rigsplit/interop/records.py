@@ -74,19 +74,24 @@ def read_json(file: Path) -> Any:
         return parse_json(data) if (data := file.read_bytes()).strip() else None
 
 
+def decoded(data: bytes, file: Path) -> str:
+    try:
+        return data.decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        message = "this is not UTF-8 text, so none of the file was read"
+        raise InputError(
+            Problem(message, str(file), line, "save it as UTF-8; if it is packed, unpack it")
+        ) from None
+
+
 def read_records(file: Path, reject: Reject) -> Records:
     check_size(file.stat().st_size, file)
     try:
-        text = file.read_bytes().decode("utf-8-sig")
-    except UnicodeDecodeError as error:
-        line = error.object.count(b"\n", 0, error.start) + 1
-        reject(
-            Problem(
-                "this is not UTF-8 text, so none of the file was read", str(file), line, "save it as UTF-8"
-            )
-        )
+        return split_records(decoded(file.read_bytes(), file), str(file), reject)
+    except InputError as error:
+        reject(*error.problems)
         return iter(())
-    return split_records(text, str(file), reject)
 
 
 def split_records(text: str, file: str, reject: Reject) -> Records:

@@ -4,7 +4,9 @@ from collections.abc import Iterator, Sequence
 from math import inf
 from typing import Any
 
-from rigsplit.core.messages import Json, Message, Reply, ToolSpec, Usage
+from pydantic_core import to_json
+
+from rigsplit.core.messages import Json, Message, Reply, ToolCall, ToolSpec, Usage
 from rigsplit.core.phrase import Phrase
 from rigsplit.core.task import Task
 from rigsplit.core.trace import Call, MessageLog, Step, ToolResult, Trace, UserTurn
@@ -74,6 +76,12 @@ def _told_user(step: Step) -> Step:
     """In a conversation, a reply with no call went to the user even if no answer came."""
     told = spoken(step.reply.message.content)
     return step if step.calls or step.user_turns or not told else step.but(user_turns=(UserTurn(told=told),))
+
+
+def assistant_message(text: str, calls: Sequence[Call]) -> Message:
+    """Return the reply of a log that keeps calls only as they were read."""
+    written = (ToolCall(id=call.id, name=call.tool, arguments=to_json(call.args).decode()) for call in calls)
+    return Message(role="assistant", content=text, calls=tuple(written))
 
 
 def text_of(content: str | list[dict[str, Any]] | None) -> str:

@@ -11,7 +11,6 @@ from rigsplit.core.trace import ModelCall
 from rigsplit.models import APIS
 from rigsplit.models.providers import base_url, is_loopback
 from rigsplit.store import Revision, Store
-from rigsplit.store.explanations import advisor_cost_usd
 
 _GIVE_A_PRICE = "give it `price: {input: ..., output: ...}` in dollars per million tokens"
 
@@ -53,7 +52,7 @@ class Budget:
                 json.dumps(self._since),
             )
             if self._advised:
-                total += advisor_cost_usd(self._store, self._advised)
+                total += self._store.advisor_cost_usd(self._advised)
             self._earlier_usd = max(self._earlier_usd, total - self.new_usd)
         return self._earlier_usd + self.new_usd
 

@@ -13,7 +13,6 @@ from rigsplit.core.explanation import Opinion
 from rigsplit.core.messages import Usage
 from rigsplit.core.phrase import Phrase
 from rigsplit.core.score import Results, Score
-from rigsplit.store.explanations import read_opinions
 from rigsplit.store.reader import Revision, Store, StoredRun
 from rigsplit.store.writer import is_alive
 
@@ -218,7 +217,7 @@ def read_extras(store: Store, results: Results) -> Extras:
     offered: dict[str, set[str]] = {}
     for run_id, name in rows:
         offered.setdefault(run_id, set()).add(name)
-    return Extras(read_opinions(store, revision), offered)
+    return Extras(store.opinions(revision), offered)
 
 
 def opinion_of(store: Store, attempt: StoredRun) -> Opinion | None:

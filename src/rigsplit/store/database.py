@@ -6,7 +6,7 @@ import os
 import sqlite3
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any, Self
 
@@ -69,10 +69,8 @@ class LockWait:
                 blocked = isinstance(error, BlockingIOError)
             yield blocked
 
-    @contextmanager
-    def writing(self) -> Iterator[None]:
-        with self._folder_lock(fcntl.LOCK_SH):
-            yield
+    def writing(self) -> AbstractContextManager[bool]:
+        return self._folder_lock(fcntl.LOCK_SH)
 
     def retries(self) -> Iterator[bool]:
         """Wait, and yield True for each further try at a statement. End when it is time to give up."""

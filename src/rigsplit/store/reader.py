@@ -11,6 +11,7 @@ from pydantic import TypeAdapter
 
 from rigsplit.core.errors import UNSCORED, InputError, Problem
 from rigsplit.core.experiment import Experiment, ModelSpec, Scaffold
+from rigsplit.core.explanation import Opinion
 from rigsplit.core.files import Content
 from rigsplit.core.frozen import Frozen, digest
 from rigsplit.core.messages import Usage
@@ -221,30 +222,21 @@ class Store(Database):
         )
         return next(((run_id, when) for run_id, when, reason in rows if reason not in UNSCORED), None)
 
-    def _attempts(self, where: str, *values: Any) -> list[StoredRun]:
-        rows = self.query(
-            f"""SELECT id, revision, task, model, scaffold, repeat, purpose, parent, started, finished,
+    def attempt(self, run_id: str) -> StoredRun:
+        """By its id, or by a start of it that no other shares."""
+        found = self.query(
+            """SELECT id, revision, task, model, scaffold, repeat, purpose, parent, started, finished,
                 harness_version, label_phrase, s.json, m.json
             FROM attempts a LEFT JOIN scores s ON s.run_id = id AND s.rubric = a.rubric
                 LEFT JOIN marks m ON m.run_id = id
-            WHERE {where} ORDER BY started""",
-            *values,
+            WHERE id >= ?1 AND id < ?1 || '~'""",
+            run_id,
         )
-        return [
-            StoredRun(*fields, PHRASE.validate_json(label), _load(Score, score), _load(Mark, mark))  # type: ignore[call-arg]
-            for *fields, label, score, mark in rows
-        ]
-
-    def attempt(self, run_id: str) -> StoredRun:
-        """By its id, or by a start of it that no other shares."""
-        found = self._attempts("id >= ? AND id < ?", run_id, run_id + "~")
         if len(found) != 1:
             message = f"{len(found)} runs start with {run_id!r}" if found else f"there is no run {run_id!r}"
             raise InputError(Problem(message, str(self.path), fix="copy a run's id from `rigsplit report`"))
-        return found[0]
-
-    def forks(self, run_id: str) -> list[StoredRun]:
-        return self._attempts("parent = ?", run_id)
+        *fields, label, score, mark = found[0]
+        return StoredRun(*fields, PHRASE.validate_json(label), _load(Score, score), _load(Mark, mark))  # type: ignore[call-arg]
 
     def run_spec(self, run_id: str) -> RunSpec:
         """Its recording has no steps, since the run's own trace starts with them."""
@@ -271,3 +263,34 @@ class Store(Database):
             self.query("DELETE FROM marks WHERE run_id = ?", run_id)
         else:
             self.query("REPLACE INTO marks VALUES (?, ?)", run_id, mark.model_dump_json())
+
+    def opinions(self, revision: Revision) -> dict[str, Opinion]:
+        """Return each run's newest opinion that stands, by the run's id.
+
+        A run that passes in this revision is left out, since its opinion dates from before it was scored again.
+        """
+        rows = self.query(
+            """SELECT e.run_id, e.json FROM planned p JOIN explanations e USING (run_id)
+                JOIN scores s ON s.run_id = p.run_id AND s.rubric = p.rubric
+            WHERE p.revision = ? AND json_extract(s.json, '$.passed') IS NOT 1 ORDER BY e.rowid""",
+            revision.id,
+        )
+        opinions = [(run_id, Opinion.model_validate_json(text)) for run_id, text in rows]
+        return {run_id: opinion for run_id, opinion in opinions if opinion.stands}
+
+    def opinion(self, run_id: str, key: str) -> Opinion | None:
+        rows = self.query("SELECT json FROM explanations WHERE run_id = ? AND key = ?", run_id, key)
+        return Opinion.model_validate_json(rows[0][0]) if rows else None
+
+    def save_opinion(self, run_id: str, key: str, opinion: Opinion) -> None:
+        text = opinion.model_dump_json(exclude_defaults=True)
+        self.query("REPLACE INTO explanations VALUES (?, ?, ?)", run_id, key, text)
+
+    def advisor_cost_usd(self, revision: Revision) -> float:
+        """Return what the advisor's priced calls about the revision's runs have cost, in all commands."""
+        [(total,)] = self.query(
+            """SELECT total(cost_usd) FROM model_calls
+            WHERE role = 'advisor' AND run_id IN (SELECT run_id FROM planned WHERE revision = ?)""",
+            revision.id,
+        )
+        return float(total)

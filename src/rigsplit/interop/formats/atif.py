@@ -9,28 +9,19 @@ from pydantic_core import to_json
 
 from rigsplit.core.errors import InputError, Problem
 from rigsplit.core.frozen import Frozen
-from rigsplit.core.messages import Json, Message, Reply, ToolCall, ToolSpec, Usage
+from rigsplit.core.messages import Json, Message, Reply, ToolSpec, Usage
 from rigsplit.core.phrase import Phrase
 from rigsplit.core.run_spec import RunSpec
 from rigsplit.core.score import RunResult
 from rigsplit.core.trace import Call, Invalid, Step, Trace, UserTurn
-from rigsplit.interop.formats.base import Format, Source, logged_trial
+from rigsplit.interop.formats.base import Format, Source, exported_facts, logged_trial
 from rigsplit.interop.records import BadField, read_json, reading_as
-from rigsplit.interop.transcript import Transcript, checked, read_tools, text_of
+from rigsplit.interop.transcript import Transcript, assistant_message, checked, read_tools, text_of
 from rigsplit.interop.trials import Trial
 from rigsplit.tools.foreign import answered
 
 SCHEMA_VERSION = "ATIF-v1.8"
-_OUTCOME = (
-    "passed",
-    "score",
-    "stop_reason",
-    "detail",
-    "checkpoints",
-    "false_success",
-    "diagnosis",
-    "seconds",
-)
+_OUTCOME = ("score", "detail", "checkpoints", "false_success", "diagnosis", "seconds")
 
 
 class Atif(Format):
@@ -118,14 +109,9 @@ def _read_step(step: Json, transcript: Transcript, has_user: bool) -> None:
             call = answered(call, "", {})
         calls.append(call)
     if by_model:
-        usage = _usage(step.get("metrics") or {})
-        written = tuple(ToolCall(id=c.id, name=c.tool, arguments=to_json(c.args).decode()) for c in calls)
-        said = Message(role="assistant", content=text, calls=written)
-        transcript.reply(
-            Reply(message=said, reasoning=step.get("reasoning_content") or "", usage=usage),
-            calls,
-            **_stated(extra),
-        )
+        said, usage = assistant_message(text, calls), _usage(step.get("metrics") or {})
+        reply = Reply(message=said, reasoning=step.get("reasoning_content") or "", usage=usage)
+        transcript.reply(reply, calls, **_stated(extra))
     elif has_user and source == "user" and transcript.awaits_user:
         transcript.user(text)
     else:
@@ -265,12 +251,7 @@ def as_atif(experiment: str, run: RunResult, spec: RunSpec, trace: Trace) -> byt
         "steps": steps,
         "final_metrics": _metrics(trace.ending.usage, "total_") | {"total_steps": len(steps)},
         "extra": {
-            "experiment": experiment,
-            "task": run.task,
-            "model": run.model,
-            "repeat": run.repeat,
-            "simulated": spec.model.simulated,
-            "imported": not spec.task.runnable,
+            **exported_facts(experiment, run, spec),
             **{name: _plain(getattr(run.score, name)) for name in _OUTCOME},
             **_without_empty(
                 model_calls=_model_calls(trace),

@@ -12,6 +12,8 @@ from rigsplit.core.errors import AgentStop, InputError, OutsideStop, Problem
 from rigsplit.core.frozen import digest
 from rigsplit.core.messages import Json, Message, Usage
 from rigsplit.core.phrase import NOTHING, Phrase
+from rigsplit.core.run_spec import RunSpec
+from rigsplit.core.score import RunResult
 from rigsplit.core.trace import Step
 from rigsplit.interop.keys import without_keys
 from rigsplit.interop.outcomes import OUTCOMES
@@ -129,6 +131,21 @@ def logged_trial(
             stop_reason=fields["stop_reason"], detail=Phrase.literal(str(fields.get("detail") or ""))
         )
     return trial
+
+
+def exported_facts(experiment: str, run: RunResult, spec: RunSpec) -> Json:
+    """Return what our own exports say of a run, under the names that `logged_trial` reads."""
+    assert run.score
+    return {
+        "experiment": experiment,
+        "task": run.task,
+        "model": run.model,
+        "repeat": run.repeat,
+        "simulated": spec.model.simulated,
+        "imported": not spec.task.runnable,
+        "passed": run.score.passed,
+        "stop_reason": run.score.stop_reason,
+    }
 
 
 def _whole(value: Any) -> Any:

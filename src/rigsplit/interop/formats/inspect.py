@@ -8,16 +8,14 @@ from itertools import product
 from pathlib import Path
 from typing import Any
 
-from pydantic_core import to_json
-
 from rigsplit.core.errors import InputError, Problem, StopReason
 from rigsplit.core.frozen import digest
-from rigsplit.core.messages import Json, Message, Reply, ToolCall, ToolSpec, Usage
+from rigsplit.core.messages import Json, Message, Reply, ToolSpec, Usage
 from rigsplit.core.phrase import NOTHING, Phrase
 from rigsplit.core.trace import Call, Step
 from rigsplit.interop.formats.base import Format
 from rigsplit.interop.records import check_size, parse_json, reading_as
-from rigsplit.interop.transcript import Transcript, read_tools, text_of
+from rigsplit.interop.transcript import Transcript, assistant_message, read_tools, text_of
 from rigsplit.interop.trials import Trial, Variant, split_settings
 from rigsplit.interop.variants import flatten
 from rigsplit.tools.foreign import answered
@@ -260,13 +258,12 @@ def _steps(sample: Json) -> tuple[Step, ...]:
         role, text = message["role"], _text(message["content"], sample)
         if role == "assistant" and message.get("source") != "input":
             calls = _calls(message, messages[index + 1 :], sample)
-            written = tuple(ToolCall(id=c.id, name=c.tool, arguments=to_json(c.args).decode()) for c in calls)
             output = by_message.get(message.get("id"), {})
             parts = message["content"] if isinstance(message["content"], list) else []
             thoughts = [part.get("summary" if part.get("redacted") else "reasoning") for part in parts]
             cut_off = output and output["choices"][0].get("stop_reason") == "max_tokens"
             reply = Reply(
-                message=Message(role="assistant", content=text, calls=written),
+                message=assistant_message(text, calls),
                 finish="length" if cut_off else "stop",
                 reasoning="\n".join(_text(thought, sample) for thought in thoughts if thought),
                 usage=_usage(output.get("usage") or {}),

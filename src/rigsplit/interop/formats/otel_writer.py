@@ -22,6 +22,7 @@ from rigsplit.core.messages import Message, Usage
 from rigsplit.core.run_spec import RunSpec
 from rigsplit.core.score import RunResult
 from rigsplit.core.trace import Call, ModelCall, Step, ToolResult, Trace, UserTurn
+from rigsplit.interop.formats.base import exported_facts
 from rigsplit.interop.formats.otel import UNKNOWN_OUTCOME, USER_TURN
 from rigsplit.wire import CODECS
 
@@ -174,17 +175,7 @@ def as_spans(
         now = add_chats([call for call in others if call.step == step.number], now)
     now = add_chats([call for call in others if not 0 < (call.step or 0) <= len(trace.steps)], now)
     end = max(now, started + score.seconds)
-    facts = {
-        "experiment": experiment,
-        "task": run.task,
-        "model": run.model,
-        "repeat": run.repeat,
-        "simulated": spec.model.simulated,
-        "imported": not spec.task.runnable,
-        "stop_reason": score.stop_reason,
-        "passed": score.passed,
-        "diagnosis": score.diagnosis and score.diagnosis.kind,
-    }
+    facts = exported_facts(experiment, run, spec) | {"diagnosis": score.diagnosis and score.diagnosis.kind}
     attributes = model | _usage(score.usage) | {f"rigsplit.{name}": value for name, value in facts.items()}
     attributes |= {
         "gen_ai.agent.name": run.scaffold,

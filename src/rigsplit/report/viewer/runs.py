@@ -23,7 +23,6 @@ from rigsplit.report.wording.phrases import worded
 from rigsplit.report.wording.run import side_calls
 from rigsplit.store import Revision
 from rigsplit.store.browse import Browser, Entry, as_planned, opinion_of
-from rigsplit.store.explanations import read_opinions
 from rigsplit.util.text import printable
 
 PAGE = 100  # runs
@@ -115,7 +114,7 @@ class RunList:
         self._store, self._revision, self._filters = store, revision, filters
         self._query = Query(filters.q)
         self._ending_texts = cache(_ending_texts)  # Thousands of runs end in a few ways.
-        opinions = read_opinions(store, revision)
+        opinions = store.opinions(revision)
         self.planned = [
             _with_opinion(run, opinions[run.id]) if run.id in opinions else run
             for run in store.planned(revision)

@@ -11,7 +11,6 @@ from rigsplit.run.asker import Answer
 from rigsplit.run.machines import open_machines
 from rigsplit.run.runner import Runner, open_runner
 from rigsplit.run.watcher import Watcher
-from rigsplit.store.explanations import save_opinion, stored_opinion
 from rigsplit.studies.explain.plan import Material, Plan, Subject, question_key
 from rigsplit.studies.explain.questions import (
     distinct_causes,
@@ -74,7 +73,7 @@ class _Explaining:
         """Take the answers that another command has stored since the plan was made."""
         answered = set()
         for subject in self._plan.subjects:
-            if (stored := stored_opinion(self._store, subject.id, subject.key)) != subject.opinion:
+            if (stored := self._store.opinion(subject.id, subject.key)) != subject.opinion:
                 subject.opinion = stored
                 answered.add(subject.id)
         return [subject for subject in self._plan.to_ask if subject.id not in answered]
@@ -102,7 +101,7 @@ class _Explaining:
             opinion = read_opinion(answer.reply, self._plan.advisor.name, material.trace, material.failed)
             # JSON's escapes may have hidden a key in the reply until it was decoded.
             subject.opinion = material.redactor.record(opinion)
-            save_opinion(self._store, subject.id, subject.key, subject.opinion)
+            self._store.save_opinion(subject.id, subject.key, subject.opinion)
 
     async def _ask(self, subject: Subject, messages: tuple[Message, ...], redactor: Redactor) -> Answer:
         asker = self._runner.asker
@@ -154,4 +153,4 @@ class _Explaining:
             for subject, opinion in faults:
                 group = "" if names is None else names.get(wording_key(opinion.cause), opinion.cause)
                 subject.opinion = opinion.but(group=group, grouped_among=key)
-                save_opinion(self._store, subject.id, subject.key, subject.opinion)
+                self._store.save_opinion(subject.id, subject.key, subject.opinion)

@@ -12,12 +12,11 @@ from rigsplit.core.explanation import Opinion
 from rigsplit.core.frozen import digest
 from rigsplit.core.messages import Message, Usage
 from rigsplit.core.score import RunResult
-from rigsplit.interop.storing import IMPORTED
+from rigsplit.interop.importing import IMPORTED
 from rigsplit.models.prices import price_of
 from rigsplit.run.budget import check_prices
 from rigsplit.run.secrets import key_variables, redactor_for
 from rigsplit.store import Revision, Store
-from rigsplit.store.explanations import advisor_cost_usd, stored_opinion
 from rigsplit.studies.advisor import RUN_SIZE, render_run
 from rigsplit.studies.explain.questions import question
 
@@ -117,7 +116,7 @@ def make_plan(store: Store, name: str | None, options: Options, say: Callable[[s
         messages = question(material.text(), material.failed)
         key = question_key(advisor, messages)
         tokens = sum(len(message.content.encode()) for message in messages) // _BYTES_PER_TOKEN
-        subjects.append(Subject(run.id, run, key, tokens, stored_opinion(store, run.id, key)))
+        subjects.append(Subject(run.id, run, key, tokens, store.opinion(run.id, key)))
     waiting = [
         subject
         for subject in subjects
@@ -132,7 +131,7 @@ def make_plan(store: Store, name: str | None, options: Options, say: Callable[[s
         diagnosed=diagnosed,
         without_steps=without_steps,
         max_cost_usd=limit,
-        earlier_cost_usd=advisor_cost_usd(store, revision),
+        earlier_cost_usd=store.advisor_cost_usd(revision),
         concurrency=options.concurrency or settings.concurrency,
         retry=options.retry,
     )
