@@ -1,25 +1,45 @@
-"""The `rigsplit` command. Each subcommand is the function `command` in the file of its name."""
+"""The `rigsplit` command. A subcommand imports what it needs only when it runs, so that `--help` is quick."""
 
 import atexit
 import gc
 import io
 import os
 import sys
-from importlib import import_module
+from collections.abc import Callable
 from typing import Annotated
 
 import typer
 
 from rigsplit import _NEEDS_WSL
-from rigsplit.cli.shared import BAD_INPUT, INTERRUPTED, emit, say
+from rigsplit.cli import exchanging, reading, running, studying, tasks
+from rigsplit.cli.output import BAD_INPUT, INTERRUPTED, emit, say
 from rigsplit.cli.signals import stop_cleanly_on_signals
 from rigsplit.core.errors import InputError
 
-COMMANDS = (
-    *("demo", "init", "run", "report", "view", "list", "show", "why", "ablate", "adapt", "compare"),
-    *("explain", "analyze", "rescore", "replay", "validate", "try", "import", "export", "improve", "doctor"),
-    "make-tasks",
-)
+COMMANDS: dict[str, Callable[..., None]] = {
+    "demo": running.demo_command,
+    "init": tasks.init_command,
+    "run": running.run_command,
+    "report": reading.report_command,
+    "view": reading.view_command,
+    "list": reading.list_command,
+    "show": reading.show_command,
+    "why": studying.why_command,
+    "ablate": running.ablate_command,
+    "adapt": running.adapt_command,
+    "compare": reading.compare_command,
+    "explain": studying.explain_command,
+    "analyze": reading.analyze_command,
+    "rescore": studying.rescore_command,
+    "replay": studying.replay_command,
+    "validate": tasks.validate_command,
+    "try": tasks.try_command,
+    "import": exchanging.import_command,
+    "export": exchanging.export_command,
+    "improve": studying.improve_command,
+    "doctor": running.doctor_command,
+    "make-tasks": tasks.make_tasks_command,
+}
 
 
 def _show_version(wanted: bool) -> None:
@@ -49,8 +69,7 @@ def _app(arguments: list[str]) -> typer.Typer:
     )
     app.callback()(_options)
     for name in [name for name in COMMANDS if [name] == arguments[:1]] or COMMANDS:
-        module = f"rigsplit.cli.{name}_" if name in ("try", "import", "list") else f"rigsplit.cli.{name}"
-        app.command(name)(import_module(module.replace("-", "_")).command)
+        app.command(name)(COMMANDS[name])
     return app
 
 

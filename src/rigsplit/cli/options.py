@@ -1,23 +1,20 @@
-"""Options, exit statuses and output that commands share."""
+"""The options that several commands take, and the experiment that they describe."""
 
 import math
-import os
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
-from typer import BadParameter, Context, Exit, Option
+from typer import Argument, BadParameter, Context, Option
 
-from rigsplit.util.text import printable
+from rigsplit.cli.output import (
+    say,
+)
 
 if TYPE_CHECKING:
     from rigsplit.core.experiment import Experiment
 
-FAILED, BAD_INPUT, INCOMPLETE, INTERRUPTED = 1, 2, 3, 130
-DEFAULT_DB = Path("eval.db")
-Subject = TypeVar("Subject")
 # The options that `load_experiment` takes. It takes those of the second kind as lists, under these names.
 _SINGLE_OVERRIDES = ("config", "name", "repeats", "concurrency", "sandbox", "network", "allow_sampling")
 _LISTED_OVERRIDES = {
@@ -26,7 +23,6 @@ _LISTED_OVERRIDES = {
     "scaffold": "scaffolds",
     "allow_mount": "allow_mounts",
 }
-
 Db = Annotated[Path, Option("--db", metavar="FILE", help="The database of runs.")]
 ExperimentName = Annotated[
     str | None, Option("--experiment", metavar="NAME[@REVISION]", help="Default: the newest experiment.")
@@ -56,6 +52,13 @@ AllowMounts = Annotated[
     list[str] | None, Option("--allow-mount", help="Let tasks use this path outside the project. Repeatable.")
 ]
 AllowSampling = Annotated[bool, Option("--allow-sampling", help="Permit a temperature other than 0.")]
+Fresh = Annotated[bool, Option("--fresh", help="Reuse no stored run.")]
+Cluster = Annotated[
+    str | None, Option("--cluster", metavar="ADDRESS", help="Run on this Dask scheduler's workers.")
+]
+DryRun = Annotated[bool, Option("--dry-run", help="Show the plan and its likely cost, and call no model.")]
+RunId = Annotated[str, Argument(metavar="RUN_ID", help="A run's id, or the start of it.")]
+Format = Annotated[Literal["md", "json"], Option(help="The output's format.")]
 
 
 def _finite(dollars: float | None) -> float | None:
@@ -79,39 +82,22 @@ def experiment_from(context: Context, **given: Any) -> "Experiment":
     for name, argument in _LISTED_OVERRIDES.items():
         value = options.get(name, ())
         overrides[argument] = [value] if isinstance(value, str) else value
-    return load_experiment(**overrides | given)
+    experiment = load_experiment(**overrides | given)
+    return experiment.but(seed=options["seed"]) if "seed" in options else experiment
 
 
-@contextmanager
-def resumable(again: str = "the same command") -> Iterator[None]:
-    """Tell a user who interrupts the work that nothing is lost."""
-    try:
-        yield
-    except KeyboardInterrupt:
-        say(f"Interrupted. Finished work is stored; {again} goes on from here.")
-        raise Exit(INTERRUPTED) from None
+def amount(text: str, most: float = sys.float_info.max, what: str = "a number of 0 or more") -> float:
+    with suppress(ValueError):
+        if 0 <= (number := float(text)) <= most:
+            return number
+    raise BadParameter(f"{text} is not {what}")
 
 
-def emit_as(
-    format: str, subject: Subject, data: Callable[[Subject], object], text: Callable[[Subject], str]
-) -> None:
-    from rigsplit.report.data import as_json
-
-    emit(as_json(data(subject)).rstrip() if format == "json" else text(subject))
-
-
-def say(text: str) -> None:
-    """Progress and warnings."""
-    print(printable(text), file=sys.stderr)
-
-
-def emit(text: str) -> None:
-    """Results."""
-    try:
-        print(printable(text), flush=True)
-    except OSError as error:
-        os.dup2(
-            os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno()
-        )  # or Python would try again as it exits
-        if not isinstance(error, BrokenPipeError):  # a reader that has seen enough changes no exit status
-            raise
+def points(given: str | float) -> float:
+    """Read percentage points as a fraction. A bare number under 1 is a fraction already, as in the JSON."""
+    text = str(given)
+    number = amount(text.removesuffix("%"), 100, "a number of points from 0 to 100")
+    if 0 < number < 1 and not text.endswith("%"):
+        say(f"Reading {text} as {number * 100:g} points; write {text}% for less than one point.")
+        return number
+    return number / 100
