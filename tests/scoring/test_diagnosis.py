@@ -7,6 +7,7 @@ import pytest
 from rigsplit.core.changes import Change
 from rigsplit.core.experiment import Experiment, ModelSpec, Scaffold
 from rigsplit.core.messages import Message, Reply, ToolSpec
+from rigsplit.core.phrase import Phrase
 from rigsplit.core.task import Action, CallPattern, Checkpoint, Solution, Task, User
 from rigsplit.core.tool_source import ToolSource
 from rigsplit.core.trace import Call, Ending, Output, Step, ToolResult, Trace, UserTurn
@@ -305,3 +306,21 @@ def test_a_checkpoints_evidence_is_readable_as_it_stands():
     assert missed.evidence.words("zh") == "没有调用符合 refund（cents 为 15、id 含有 “a7”）"
     _, broken = score_run(trace(FIND, refund(cents=15)), Rubric(task(checkpoints=rules)), BARE).checkpoints
     assert (str(broken.evidence), broken.steps) == ('refund({"id":"A7","cents":15})', (2,))
+
+
+def test_our_own_ruling_is_quoted_in_the_readers_language(tmp_path):
+    answer = {"role": "tool", "tool_call_id": "c1", "content": "ok"}
+    record = tau() | {
+        "traj": [{"role": "user", "content": "Refund A7."}, called("c1", "refund", id="A7"), answer]
+    }
+    del record["info"]["task"]["actions"]
+    record["info"]["task"]["outputs"] = []
+    [(run, _, stored)], _ = imported(tmp_path, [record])
+    assert stored.ending.check.with_ruling().startswith("Imported from tau-bench: reward = 0")
+    assert "从 tau-bench 导入：reward = 0" in run.score.diagnosis.evidence.words("zh")
+
+
+def test_a_ruling_outweighs_a_last_line_that_says_fail():
+    printed = Output(exit_code=0, text="FAILED test_optional")
+    ruled = printed.but(ruling=(Phrase("ruling_same_state"),))
+    assert [trace(check=one).ending.passed for one in (printed, ruled)] == [False, True]

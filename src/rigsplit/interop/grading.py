@@ -73,9 +73,8 @@ def ending_of(trial: Trial, names: Sequence[str], pass_at: float | None) -> Endi
         message = f"the reward {name} of {trial.task} is {value}, which is neither a pass (1) nor a fail (0)"
         raise InputError(Problem(message, trial.file, fix="give the least that passes, such as --pass-at 1"))
     least = 1 if pass_at is None else pass_at
-    ruling = f"Imported from {trial.harness}: {brief(str(name))} = {value:.12g}, and {least:g} or more passes"
-    text = f"{trial.grader_output.rstrip()}\n{ruling}".lstrip()
-    return ending.but(check=Output(exit_code=int(value < least), text=text))
+    ruling = Phrase("ruling_imported", harness=trial.harness, name=brief(str(name)), value=value, least=least)
+    return ending.but(check=Output(exit_code=int(value < least), text=trial.grader_output, ruling=(ruling,)))
 
 
 def tasks_of(
