@@ -190,10 +190,8 @@ class _Prover:
             elif rule.rule == "said" and not told_user(trials[0].trace):
                 lack(f"“{rule.step}” is unproven: the solution says nothing; give it a step {{say: TEXT}}")
             elif worst.held is None:
-                lack(
-                    f"“{rule.step}” is unproven: "
-                    + ("it needs a judge" if rule.rule == "judge" else worst.evidence)
-                )
+                reason = "it needs a judge" if rule.rule == "judge" else worst.evidence
+                lack(f"“{rule.step}” is unproven: {reason}")
             elif not worst.held:
                 fail(f"the solution misses “{rule.step}”: {worst.evidence}")
         for number, shapes in enumerate(zip(*(trial.score.path for trial in trials), strict=True), 1):
@@ -272,15 +270,19 @@ async def _spam(paths: Sequence[str], attempt: Attempt) -> None:
     await attempt.sandbox.shell(f"{dump}; {fill}", 30)
 
 
+def _check_consent(experiment: Experiment, warn: Callable[[str], None]) -> None:
+    if not experiment.allow_outside and (problems := outside_problems(experiment.tasks)):
+        raise InputError(*problems)
+    if not isolates(experiment.sandbox):
+        warn(NO_ISOLATION_WARNING)
+
+
 async def validate(
     experiment: Experiment,
     each: Callable[[Proofs], None] = lambda proofs: None,
     warn: Callable[[str], None] = lambda text: None,
 ) -> list[Proofs]:
-    if not experiment.allow_outside and (problems := outside_problems(experiment.tasks)):
-        raise InputError(*problems)
-    if not isolates(experiment.sandbox):
-        warn(NO_ISOLATION_WARNING)
+    _check_consent(experiment, warn)
     for warning in experiment.task_warnings:
         warn(f"warning: {warning}")
     broken = [Proofs(skip.task, [str(skip.reason)]) for skip in experiment.skipped if skip.broken]
