@@ -88,6 +88,13 @@ def test_it_says_which_proofs_are_lacking(project):
     assert "every input passes" in " ".join(proofs(lenient).lacking)
 
 
+def test_a_checkpoint_that_cannot_be_judged_is_unproven(project):
+    checkpoints = [{"step": "tidy", "weight": 1, "check": "tidy.sh"}]
+    scripts = SOLVED | {"tidy.sh": "exit 99"}
+    result = proofs(project.task(check=EXACT, scripts=scripts, checkpoints=checkpoints))
+    assert result.sound and result.lacking[0].startswith("“tidy” is unproven: ") and "99" in result.lacking[0]
+
+
 def test_try_shows_the_check_of_work_done_by_hand(project):
     folder = project.task(goal="写一个文件")
     out, err = project.cli("try", folder, input="touch done.txt\nexit\n")

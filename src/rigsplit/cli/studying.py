@@ -227,7 +227,7 @@ def improve_command(
     from rigsplit.report.text.progress import Progress
     from rigsplit.run.machines import open_machines
     from rigsplit.run.skips import with_images
-    from rigsplit.studies.improve.entry import config_entry, write_files
+    from rigsplit.studies.improve.edits import config_entry
     from rigsplit.studies.improve.improvement import Result, improve
     from rigsplit.studies.improve.outline import Options, check_cost_limit, outline_of
 
@@ -253,7 +253,7 @@ def improve_command(
         result = asyncio.run(work())
     base, edits, entry = experiment.scaffolds[0], result.finding.candidate, None
     if edits:
-        entry = config_entry(base, edits, write_files(base, edits, db.parent))
+        entry = config_entry(base, edits, db.parent)
     data, text = as_json(report.as_data(result, entry)), report.as_text(result, entry) + "\n"
     shown = data if format == "json" else text
     emit(shown.rstrip())

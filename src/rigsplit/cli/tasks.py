@@ -126,7 +126,7 @@ def try_command(
     import asyncio
 
     from rigsplit.report.text.trace import ending_as_text
-    from rigsplit.studies.by_hand import by_hand
+    from rigsplit.studies.validate import by_hand
 
     loaded = options.experiment_from(context, tasks=[task], need_models=False)
     ending = asyncio.run(by_hand(loaded, say))

@@ -1,4 +1,4 @@
-"""Proves a task sound before anyone pays for runs of it."""
+"""Tests a task with no model, before anyone pays for runs of it: by proofs, or by hand."""
 
 import asyncio
 import re
@@ -13,11 +13,12 @@ from pydantic_core import to_json
 
 from rigsplit.config.refusals import outside_problems
 from rigsplit.config.tasks import SUITE
-from rigsplit.core.errors import InputError, Stop
+from rigsplit.core.errors import InputError, Problem, Stop
 from rigsplit.core.experiment import Experiment
+from rigsplit.core.phrase import Phrase
 from rigsplit.core.run_spec import RunSpec
-from rigsplit.core.score import Score
-from rigsplit.core.task import DRAFT_TAG, Action, Solution
+from rigsplit.core.score import CheckpointResult, Finding, Score
+from rigsplit.core.task import DRAFT_TAG, Action, Checkpoint, Solution
 from rigsplit.core.trace import Ending, Event, Step, Trace
 from rigsplit.parsing.speech import told_user
 from rigsplit.run.attempt import Actor, Attempt, run_attempt
@@ -27,13 +28,39 @@ from rigsplit.run.state.handover import reads_transcript
 from rigsplit.run.watcher import NO_ISOLATION_WARNING
 from rigsplit.sandbox import NoConsent, isolates
 from rigsplit.sandbox.snapshot import Snapshot, changes_between, without_caches
+from rigsplit.scoring.rules import check
 from rigsplit.scoring.score import Rubric, score_run
+from rigsplit.scoring.verdict import decided
 from rigsplit.tools.foreign import looks_failed
 from rigsplit.util.concurrency import together
 from rigsplit.util.text import brief
 
 _TIMES = 3
 _SYSTEM = re.compile(r"s?bin|boot|dev|etc|home|lib\w*|opt|proc|root|run|sys|tmp|usr|var")
+
+
+async def by_hand(experiment: Experiment, say: Callable[[str], None]) -> Ending:
+    """Let the task's author take the agent's place."""
+    task, *others = experiment.tasks
+    if others:
+        raise InputError(
+            Problem(f"that is {len(experiment.tasks)} tasks", fix=f"name one, such as {task.id}")
+        )
+    _check_consent(experiment, say)
+
+    async def interact(attempt: Attempt) -> None:
+        earlier = [f"{message.role}: {message.content}" for message in task.messages if message.content]
+        opening = "\n\n".join(filter(None, [task.context, *earlier, task.description.strip()]))
+        say(f"{opening}\n\nThe agent's tools: {', '.join(task.tools)}. Leave with `exit` to see the check.")
+        await attempt.sandbox.interact()
+
+    ending = await run_attempt(
+        spec_without_model(task, experiment.seed, experiment.sandbox),
+        [interact],
+        reference=solution_state,
+        may_replay=False,
+    )
+    return decided(ending, [_result_by_hand(one, ending) for one in task.checkpoints if one.required])
 
 
 @dataclass
@@ -305,3 +332,10 @@ async def validate(
 
     await together(map(prove, provers))
     return [*broken, *(prover.proofs for prover in provers)]
+
+
+def _result_by_hand(checkpoint: Checkpoint, ending: Ending) -> CheckpointResult:
+    finding = Finding(held=None, evidence=Phrase("no_calls_by_hand"))
+    if checkpoint.script:
+        finding = check(checkpoint, Trace(steps=(), ending=ending))
+    return CheckpointResult(**dict(finding), label=checkpoint.step, weight=0, required=True, key="")

@@ -7,8 +7,7 @@ from rigsplit.report.text.markup import bullets, heading, paragraph, table
 from rigsplit.report.wording.numbers import SIMULATED, dollars, percent
 from rigsplit.stats.confirmation import fewest_tasks, level_of
 from rigsplit.studies.improve.confirming import Verdict
-from rigsplit.studies.improve.edits import Candidate, Edit, label_of
-from rigsplit.studies.improve.entry import as_yaml, diff
+from rigsplit.studies.improve.edits import Candidate, Edit, as_yaml, diff, label_of
 from rigsplit.studies.improve.improvement import Result
 from rigsplit.studies.improve.outline import Outline
 from rigsplit.studies.improve.search import MOST_ROUNDS, Finding

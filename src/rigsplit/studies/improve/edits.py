@@ -1,19 +1,31 @@
-"""Changes to a scaffold, and the failures that they aim at. A search can change only what an Edit can say."""
+"""Changes to a scaffold: applied, as a config's entry and as a diff; and the failures that they aim at.
 
+A search can change only what an Edit can say.
+"""
+
+import difflib
+import io
+import json
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Literal
+from itertools import count
+from pathlib import Path
+from typing import Any, Literal
 
 from pydantic import JsonValue
+from ruamel.yaml import YAML
+from ruamel.yaml.scalarstring import LiteralScalarString
 
 from rigsplit.agent.texts import default_texts, join_paragraphs
 from rigsplit.core.experiment import Scaffold
 from rigsplit.core.files import File
-from rigsplit.core.frozen import Frozen
+from rigsplit.core.frozen import Frozen, digest
 from rigsplit.core.phrase import Phrase
 from rigsplit.core.score import Diagnosis, Score
 from rigsplit.core.task import Task
 from rigsplit.core.trace import Trace
+from rigsplit.util.saving import write_file
+from rigsplit.util.text import map_text
 
 
 class Aim(Frozen):
@@ -80,6 +92,64 @@ def merged(candidates: Iterable[Candidate]) -> Candidate:
 
 def label_of(candidate: Candidate) -> str:
     return ", ".join(edit.label for edit in candidate) or "unchanged"
+
+
+def _saved(edit: Edit, folder: Path) -> str:
+    """Write the edit's file, and return where it is. A file that the user has changed is kept."""
+    data = f"{edit.text}\n".encode()
+    places = (folder.absolute() / f"improved-{digest(edit.name, edit.text, n)[:8]}" for n in count())
+    paths = (place / Path(edit.name).name for place in places)
+    path = next(path for path in paths if not path.exists() or path.read_bytes() == data)
+    if not path.exists():
+        write_file(path, data)
+    return str(path)
+
+
+def config_entry(base: Scaffold, edits: Candidate, folder: Path) -> dict[str, Any]:
+    """Return the candidate as an entry of `scaffolds`. Its new files are written under `folder`."""
+    scaffold = edited(base, edits)
+    entry: dict[str, Any] = {"name": scaffold.name, "base": base.name}
+    for edit in edits:
+        if edit.key == "module":
+            entry[edit.name] = False if edit.settings is None else edit.settings
+        elif edit.key == "instructions":
+            entry["instructions"] = scaffold.instructions
+        else:
+            entry.setdefault(edit.key, {})[edit.name] = (
+                _saved(edit, folder) if edit.key == "files" else edit.text
+            )
+    return entry
+
+
+def as_yaml(entry: dict[str, Any]) -> str:
+    """Return the entry as one item of a list."""
+    yaml, stream = YAML(), io.StringIO()
+    yaml.width = 10_000
+    yaml.dump([map_text(entry, lambda text: LiteralScalarString(text) if "\n" in text else text)], stream)
+    return stream.getvalue()
+
+
+def _value(scaffold: Scaffold, edit: Edit) -> str:
+    if edit.key == "module":
+        return json.dumps(scaffold.modules.get(edit.name, False))
+    if edit.key == "instructions":
+        return scaffold.instructions
+    if edit.key == "texts":
+        return scaffold.texts.get(edit.name, default_texts()[edit.name])
+    if edit.key == "files":
+        return scaffold.files[edit.name].data.decode(errors="replace") if edit.name in scaffold.files else ""
+    return scaffold.tool_descriptions.get(edit.name, "(the tool's own description)")
+
+
+def diff(base: Scaffold, edits: Candidate) -> str:
+    new, lines = edited(base, edits), list[str]()
+    for edit in {(edit.key, edit.name): edit for edit in edits}.values():
+        place = edit.name if edit.key == "module" else edit.label
+        before, after = (_value(one, edit).splitlines() for one in (base, new))
+        lines += difflib.unified_diff(
+            before, after, f"{base.name}: {place}", f"{new.name}: {place}", lineterm=""
+        )
+    return "\n".join(lines)
 
 
 @dataclass(frozen=True)
