@@ -92,7 +92,7 @@ def test_a_checkpoint_that_cannot_be_judged_is_unproven(project):
     checkpoints = [{"step": "tidy", "weight": 1, "check": "tidy.sh"}]
     scripts = SOLVED | {"tidy.sh": "exit 99"}
     result = proofs(project.task(check=EXACT, scripts=scripts, checkpoints=checkpoints))
-    assert result.sound and result.lacking[0].startswith("“tidy” is unproven: ") and "99" in result.lacking[0]
+    assert result.sound and result.lacking[0] == "“tidy” is unproven: tidy.sh says that it is broken"
 
 
 def test_try_shows_the_check_of_work_done_by_hand(project):
