@@ -24,7 +24,8 @@ def completion(finish="stop", usage=None, **message):
 
 
 def deltas(*pieces):
-    return events(*({"choices": [{"delta": piece}]} for piece in pieces), "[DONE]")
+    ended = {"choices": [{"delta": {}, "finish_reason": "stop"}]}
+    return events(*({"choices": [{"delta": piece}]} for piece in pieces), ended, "[DONE]")
 
 
 def function(arguments, name="bash", **rest):
@@ -262,14 +263,14 @@ async def test_refusals(serve, answer):
     ("fingerprint", "read", "dropped"),
     [("fp_ollama", 4096, True), ("fp_ollama", 9030, False), ("other", 10, False)],
 )
-async def test_ollama_dropping_messages_is_an_overflow(serve, fingerprint, read, dropped):
+async def test_ollama_dropping_messages_is_the_servers_fault(serve, fingerprint, read, dropped):
     body = completion(content="ok", usage={"prompt_tokens": read}).body | {"system_fingerprint": fingerprint}
     model, _ = serve(script(Raw(body)))
     long = [Message(role="user", content="word " * 9000)]
     if dropped:
         with pytest.raises(Stop, match="OLLAMA_CONTEXT_LENGTH") as raised:
             await model.complete(long)
-        assert raised.value.reason == "context_overflow"
+        assert raised.value.reason == "provider_error"
     else:
         assert (await model.complete(long)).message.content == "ok"
 

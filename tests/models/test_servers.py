@@ -172,15 +172,16 @@ def ollama(window, dropped):
 
 
 @pytest.mark.parametrize("line", ["a line of a log ", "日志的一行，没有错误。出错了吗？"])
-async def test_ollama_dropping_the_task_is_noticed_at_once(serve, ask, line):
+@pytest.mark.parametrize(("window", "reason"), [(4096, "provider_error"), (6000, "context_overflow")])
+async def test_ollama_dropping_the_task_is_noticed_at_once(serve, ask, line, window, reason):
     dropped = []
-    model, _ = serve(ollama(4096, dropped))
+    model, _ = serve(ollama(window, dropped))
     messages = [user("Do the task. " * 100)]
     with pytest.raises(Stop, match="OLLAMA_CONTEXT_LENGTH") as raised:
         for _ in range(30):
             await ask(model, messages)
             messages += [CALL, RESULT.but(content=line * 60)]
-    assert raised.value.reason == "context_overflow" and dropped.count(True) == 1 and dropped[-1]
+    assert raised.value.reason == reason and dropped.count(True) == 1 and dropped[-1]
 
 
 async def test_a_template_that_forgets_old_reasoning_is_no_overflow(serve):

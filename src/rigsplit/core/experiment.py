@@ -17,6 +17,7 @@ class Price(Frozen):
     output: NonNegativeFloat
     cached_input: NonNegativeFloat | None = None
     cache_write: NonNegativeFloat | None = None
+    cache_write_1h: NonNegativeFloat | None = None  # It has no default, since it is dearer than any of these.
 
 
 class ModelSpec(Frozen):

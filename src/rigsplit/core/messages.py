@@ -37,7 +37,10 @@ class Usage(Frozen):
     output: int = 0
     cached: int = 0
     cache_write: int = 0
+    cache_write_1h: int = 0  # the part of `cache_write` that is kept for an hour, at a higher price
     reasoning: int = 0
+    uncounted: bool = False  # Some count is unknown, so the sums are too low.
+    other_rates: bool = False  # Something was billed that the model's price does not cover.
     cost_usd: float | None = 0.0  # None: some price is unknown, which is not zero
     priced_part_usd: float = 0  # where `cost_usd` is None: what the calls with a price cost
 
@@ -61,7 +64,10 @@ class Usage(Frozen):
             output=self.output + other.output,
             cached=self.cached + other.cached,
             cache_write=self.cache_write + other.cache_write,
+            cache_write_1h=self.cache_write_1h + other.cache_write_1h,
             reasoning=self.reasoning + other.reasoning,
+            uncounted=self.uncounted or other.uncounted,
+            other_rates=self.other_rates or other.other_rates,
             cost_usd=None if unpriced else known,
             priced_part_usd=known if unpriced else 0,
         )

@@ -7,7 +7,7 @@ from typing import Any
 
 from rigsplit.core.messages import Json
 from rigsplit.core.phrase import Phrase
-from rigsplit.models.error_rules import RequestError
+from rigsplit.models.error_rules import Kind, RequestError
 from rigsplit.parsing.speech import spoken
 from rigsplit.wire.codec import json_bytes
 
@@ -16,6 +16,7 @@ _AT_LEAST_A_TOKEN = re.compile(r"[A-Za-z]+|[0-9]{1,3}|[\u4e00-\u9fff]{1,3}")
 _TEXT_KEYS = ("content", "text", "output", "arguments", "function", "tool_calls")
 _REASONING_KEYS = ("reasoning", "reasoning_content", "thinking", "summary")
 _SMALLEST_WINDOW = 1000
+_DEFAULT_WINDOW = 4096  # It is far below any model's own, so a cut there is the server's doing.
 _REMEMBERED = 10_000
 
 
@@ -24,6 +25,7 @@ class DroppedMessages:
 
     def __init__(self) -> None:
         self._counts: dict[bytes, int] = {}  # input tokens, by the hash of a request
+        self._most_read = 0
 
     def check(self, body: Json, tokens: int) -> None:
         """Raise RequestError if `tokens` is too few for this request."""
@@ -37,8 +39,10 @@ class DroppedMessages:
             earlier, added = messages[: known[-1]], messages[known[-1] :]
             growth = _fewest_tokens(added) - _may_be_left_out(body, earlier, added)
             least = max(least, self._counts[hashes[known[-1] - 1]] + growth)
+        self._most_read = max(self._most_read, tokens)
         if least > _SMALLEST_WINDOW and tokens < least:
-            raise RequestError("context_overflow", Phrase("ollama_dropped", read=tokens, least=least))
+            kind: Kind = "context_overflow" if self._most_read > _DEFAULT_WINDOW else "provider_error"
+            raise RequestError(kind, Phrase("ollama_dropped", read=tokens, least=least))
         self._counts[hashes[-1]] = tokens
         if len(self._counts) > _REMEMBERED:
             del self._counts[next(iter(self._counts))]

@@ -52,6 +52,7 @@ _PI = "pi-ai 1.10, utils/overflow.ts"
 _VLLM = "vLLM, renderers/params.py"
 
 KEY_FIX = "check the key"  # The model puts advice in its place that names the variable.
+_DAILY = "the daily quota is spent: run again when it has been reset, or raise it"
 _LOWER = "lower `max_tokens`"
 _MEMORY = "free some of the server's memory, or use a smaller model or context"
 _MODEL = "check the model's id"
@@ -129,9 +130,20 @@ RULES = (
     Rule("200|500", "expected element type <function>", "format_error", "continuedev/continue#10896"),
     Rule("...", "tool_use_failed", "format_error", "groq/groq-typescript#28"),
     Rule("...", "failed to parse input at pos", "format_error", "llama.cpp#24644"),
+    Rule(
+        "...", "does not match the expected .{0,30}format", "format_error", "llama.cpp#27025, llama.cpp#25072"
+    ),
+    Rule("...", "tokens remaining in message header", "format_error", "vllm#51977"),
+    Rule("...", "while expecting start token", "format_error", "vllm#22515"),
+    Rule("400", "output_parse_failed|json_validate_failed", "format_error", ""),
+    # This one may concern an earlier call in the request.
     Rule("...", "failed to parse tool call arguments", "provider_error", "vxcontrol/pentagi#313"),
     # Waiting cannot help a request that is larger than a whole minute's allowance.
     Rule("413|429", "request too large for", "provider_error", "Aider-AI/aider#1880"),
+    # A limit on bytes is that of a gateway or a server, and says nothing of the model's context.
+    Rule("413", "^(?!.*(token|context))", "provider_error", _HTTP),
+    # Waiting for a daily quota would take hours.
+    Rule("429", "per.?day|daily|每日|今日", "unusable", "langgenius/dify#19838", _DAILY),
     # These only sound like an overflow.
     Rule("200|400|403|5..", "throttling ?(exception|error)", "busy", "litellm#589, anomalyco/opencode#39621"),
     Rule("200|400|403|5..", "too many tokens, please wait", "busy", "anomalyco/opencode#39621"),
@@ -142,14 +154,15 @@ RULES = (
     # The request does not fit.
     *(Rule("(?!429)...", words, "context_overflow", source) for words, _, source in OVERFLOWS),
     Rule("413", "", "context_overflow", _HTTP),
-    # A content filter refuses it.
-    Rule("200|4..", "data_?inspection_?failed", "refusal", _DASHSCOPE),
-    Rule("200|4..", "content_filter|considered high risk", "refusal", _KIMI),
-    Rule("200|4..", "content.(management.)?policy", "refusal", _LITELLM),
-    Rule("200|4..", "content exists risk", "refusal", "deepseek-ai/DeepSeek-V2#30"),
-    Rule("200|4..", "(input|prompt) was flagged", "refusal", "openai/codex#7250"),
-    Rule("200|4..", "unsafe or sensitive content", "refusal", _GLM),
-    Rule("200|4..", "敏感内容", "refusal", "langchain4j/langchain4j#1079"),
+    # A content filter refuses it. That is the model's doing only where the filter says that it read the output.
+    Rule("...", "(?<!input or )output data may contain inappropriate", "refusal", _DASHSCOPE),
+    Rule("200|4..", "data_?inspection_?failed", "provider_error", _DASHSCOPE),
+    Rule("200|4..", "content_filter|considered high risk", "provider_error", _KIMI),
+    Rule("200|4..", "content.(management.)?policy", "provider_error", _LITELLM),
+    Rule("200|4..", "content exists risk", "provider_error", "deepseek-ai/DeepSeek-V2#30"),
+    Rule("200|4..", "(input|prompt) was flagged", "provider_error", "openai/codex#7250"),
+    Rule("200|4..", "unsafe or sensitive content", "provider_error", _GLM),
+    Rule("200|4..", "敏感内容", "provider_error", "langchain4j/langchain4j#1079"),
     # OpenRouter has a budget for requests in flight.
     Rule("402", "retry-after", "busy", "NousResearch/hermes-agent#102517"),
     # DashScope words its per-minute limit as OpenAI words an empty account. Only the free quota stays spent.
@@ -261,7 +274,7 @@ def classify(status: int, body: Any, headers: Mapping[str, str], url: str = "") 
         if status == 200 and re.fullmatch(r"[45]\d\d", str(error.get("code"))):
             status = int(error["code"])
     wait = retry_after(headers)
-    evidence = json.dumps(error, ensure_ascii=False)[:2000]
+    evidence = json.dumps(error, ensure_ascii=False)[:8000]
     if status in (402, 429):
         evidence += f" {url}"
         if wait is not None:

@@ -1,5 +1,6 @@
 """Works out what a request cost. An unknown price is None, which is not zero."""
 
+from datetime import datetime
 from functools import cache
 from typing import Any
 
@@ -15,14 +16,20 @@ _MORE_PRICES = {
 }
 
 
-def price_of(usage: Usage, model: ModelSpec) -> float | None:
-    """Return what this model charges. One of a plugin's API has no address to look a price up by."""
+def price_of(usage: Usage, model: ModelSpec, at: datetime | None = None) -> float | None:
+    """Return what this model charges, at that time or now. One of a plugin's API has no address to look up."""
+    if usage.uncounted or usage.other_rates:
+        return None
     url = base_url(model) if model.api in VENDORS else ""
     if price := model.price or _own_price(url, model.model):
+        if usage.cache_write_1h and price.cache_write_1h is None:
+            return None
         return (
             (usage.input - usage.cached - usage.cache_write) * price.input
             + usage.cached * (price.input if price.cached_input is None else price.cached_input)
-            + usage.cache_write * (price.input if price.cache_write is None else price.cache_write)
+            + (usage.cache_write - usage.cache_write_1h)
+            * (price.input if price.cache_write is None else price.cache_write)
+            + usage.cache_write_1h * (price.cache_write_1h or 0)
             + usage.output * price.output
         ) / 1e6
     if not (listed := _listed_price(url, model.model)):
@@ -34,8 +41,17 @@ def price_of(usage: Usage, model: ModelSpec) -> float | None:
         output_tokens=usage.output,
         cache_read_tokens=usage.cached,
         cache_write_tokens=usage.cache_write,
+        cache_write_1h_tokens=usage.cache_write_1h,
     )
-    return float(listed.model.calc_price(counts, listed.provider).total_price)
+    return float(listed.model.calc_price(counts, listed.provider, genai_request_timestamp=at).total_price)
+
+
+def priced(usage: Usage, model: ModelSpec, at: datetime | None = None) -> Usage:
+    """Give the usage its cost. Where that is unknown, the least that it can be still counts toward budgets."""
+    if (cost := price_of(usage, model, at)) is not None:
+        return usage.but(cost_usd=cost, priced_part_usd=0)
+    plain = usage.but(cache_write_1h=0, uncounted=False, other_rates=False)
+    return usage.but(cost_usd=None, priced_part_usd=price_of(plain, model, at) or 0)
 
 
 @cache

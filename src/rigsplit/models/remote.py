@@ -19,7 +19,7 @@ from rigsplit.models.base import Model
 from rigsplit.models.dropped import DroppedMessages
 from rigsplit.models.error_rules import GENERAL_FIX, KEY_FIX, TOOLS_FIX, RequestError, classify
 from rigsplit.models.limiter import RequestLimiter
-from rigsplit.models.prices import price_of
+from rigsplit.models.prices import priced
 from rigsplit.models.temperature import NONE_SENT, Choice, Temperature
 from rigsplit.util.redaction import Redactor
 from rigsplit.util.text import brief
@@ -150,7 +150,9 @@ class RemoteModel(Model):
             self._temperature.remember_refusal(body)
         if choice.notice:
             notices.append(choice.notice)
-        return reply.but(notices=tuple(notices), waited=time.monotonic() - started - reply.seconds)
+        return reply.but(
+            notices=(*reply.notices, *notices), waited=time.monotonic() - started - reply.seconds
+        )
 
     async def _note_first_failure(self, body: Json, seconds: float | None) -> None:
         """A few tasks may each make a bad request, so only the failure of a plain one of ours stops the model."""
@@ -241,9 +243,9 @@ class RemoteModel(Model):
         limit = next(filter(None, map(body.get, LENGTH_KEYS)), None)
         if reply.finish == "stop" and reply.usage.output == limit:
             reply = reply.but(finish="length")  # Some servers do not say that they cut a reply off.
-        usage = _usage_with_estimates(reply, len(data))
-        usage = usage.but(cost_usd=price_of(usage, self.spec))
-        return request.stamp(reply.but(usage=usage))
+        if reply.usage.uncounted or not reply.usage.input:
+            reply = reply.but(notices=(Phrase("tokens_estimated"),))
+        return request.stamp(reply.but(usage=priced(_usage_with_estimates(reply, len(data)), self.spec)))
 
     def _read(self, response: "Response", text: str) -> Reply:
         succeeded = response.status == 200
@@ -263,7 +265,8 @@ class RemoteModel(Model):
                 detail = Phrase("not_a_reply", api=self.spec.api, text=repr(brief(text, 200)))
                 raise RequestError("transient", detail) from None
         error = classify(response.status, raw, response.headers, providers.host(self.url))
-        if error.kind in ("unusable", "provider_error") and isinstance(raw, str) and self._last_success:
+        is_a_page = isinstance(raw, str) and response.status != 413
+        if error.kind in ("unusable", "provider_error") and is_a_page and self._last_success:
             error.kind = "transient"  # A gateway sends its own page while the server behind it restarts.
         if error.kind in ("busy", "transient") and (error.wait or 0) > self.patience:
             fix = f"the server asks for a wait of {error.wait:,.0f} s: run again after it"
@@ -309,4 +312,5 @@ def _usage_with_estimates(reply: Reply, sent_bytes: int) -> Usage:
     return usage.but(
         input=max(usage.input or sent_bytes // 4, usage.cached + usage.cache_write),
         output=max(usage.output or (written_bytes + 3) // 4, usage.reasoning),
+        uncounted=False,
     )

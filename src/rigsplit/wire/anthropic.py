@@ -12,6 +12,7 @@ from rigsplit.wire.reading import json_object
 from rigsplit.wire.tools import OfferedTools
 
 _CACHE = {"cache_control": {"type": "ephemeral"}}
+_KNOWN_AT_START = ("id", "type", "role", "model", "content", "usage")
 
 
 class Anthropic(Codec):
@@ -151,8 +152,10 @@ class Anthropic(Codec):
             yield {"type": "content_block_start", "index": index, "content_block": block | empty}
             yield from ({"type": "content_block_delta", "index": index, "delta": delta} for delta in deltas)
             yield {"type": "content_block_stop", "index": index}
-        ending = {key: response.get(key) for key in ("stop_reason", "stop_sequence")}
-        yield {
+        # Clients take what is known only at the end from this event, some from its delta and some from beside it.
+        late = {key: value for key, value in response.items() if key not in _KNOWN_AT_START}
+        ending = {"stop_sequence": None} | late
+        yield late | {
             "type": "message_delta",
             "delta": ending,
             "usage": response.get("usage") or {"output_tokens": 0},

@@ -67,28 +67,17 @@ class Chat(Codec):
 
     def assemble(self, events: Iterable[Json]) -> Json:
         whole: Json = {}
-        choice: Json = {}
-        message: Json = {}
-        calls: list[Json] = []
+        choices: dict[int, Json] = {}
         for event in events:
-            whole |= {key: value for key, value in event.items() if value is not None}
+            whole |= {key: value for key, value in event.items() if value is not None and key != "type"}
             for piece in event.get("choices") or ():
-                if piece.get("index"):
-                    continue
-                delta = piece.pop("delta", None) or {}
-                choice |= {key: value for key, value in piece.items() if value}
-                for call in delta.pop("tool_calls", None) or ():
-                    _merge(_call_for_piece(calls, call), call)
-                for detail in delta.pop("reasoning_details", None) or ():
-                    _add_reasoning_detail(message.setdefault("reasoning_details", []), detail)
-                _merge(message, delta)
-        if whole.pop("type", None) != "done" and not choice.get("finish_reason") and not whole.get("error"):
-            raise NoReply(STREAM_CUT)
-        if not (message or calls or choice):
+                _extend_choice(choices.setdefault(piece.get("index") or 0, {"message": {}}), piece)
+        if whole.get("error") or "message" in whole or "msg" in whole:
             return whole
-        if calls:
-            message["tool_calls"] = calls
-        return whole | {"object": "chat.completion", "choices": [choice | {"message": message}]}
+        # A gateway may end a stream that broke off with [DONE], so only a reason shows that the model ended it.
+        if not choices.get(0, {}).get("finish_reason"):
+            raise NoReply(STREAM_CUT)
+        return whole | {"object": "chat.completion", "choices": [choices[index] for index in sorted(choices)]}
 
     def check(self, response: Json) -> None:
         choice = response["choices"][0]
@@ -152,7 +141,8 @@ class Chat(Codec):
             if delta.get("tool_calls"):
                 delta["tool_calls"] = [call | {"index": at} for at, call in enumerate(delta["tool_calls"])]
             finish = choice.get("finish_reason") or "stop"
-            yield head | {"choices": [{"index": index, "delta": delta, "finish_reason": None}]}
+            first = {key: value for key, value in choice.items() if key != "message"}
+            yield head | {"choices": [first | {"index": index, "delta": delta, "finish_reason": None}]}
             yield head | {"choices": [{"index": index, "delta": {}, "finish_reason": finish}]}
         if (request.get("stream_options") or {}).get("include_usage"):
             yield head | {"choices": [], "usage": response.get("usage")}
@@ -227,6 +217,17 @@ def _with_reasoning(message: Json, server: Server) -> Json:
         first, *others = message["tool_calls"]
         message["tool_calls"] = [_SKIP_SIGNATURE | first, *others]
     return message
+
+
+def _extend_choice(choice: Json, piece: Json) -> None:
+    message, delta = choice["message"], piece.pop("delta", None) or {}
+    _merge(choice, {"logprobs": piece.pop("logprobs", None)})
+    choice |= {key: value for key, value in piece.items() if value and key != "message"}
+    for call in delta.pop("tool_calls", None) or ():
+        _merge(_call_for_piece(message.setdefault("tool_calls", []), call), call)
+    for detail in delta.pop("reasoning_details", None) or ():
+        _add_reasoning_detail(message.setdefault("reasoning_details", []), detail)
+    _merge(message, delta)
 
 
 def _call_for_piece(calls: list[Json], piece: Json) -> Json:

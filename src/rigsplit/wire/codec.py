@@ -63,7 +63,9 @@ class Codec(ABC):
     reply_key: ClassVar[str]  # the key of a response that holds the reply
     text_type: ClassVar[str] = "text"
     kept_keys: ClassVar[tuple[str, ...]] = ()  # those of a reply's texts and calls that must go back
-    passed_headers: ClassVar[tuple[str, ...]] = ()  # those of an agent's request that the server needs too
+    passed_headers: ClassVar[tuple[str, ...]] = (
+        "openai-beta",
+    )  # those of an agent's request that the server needs too
     has_system_messages: ClassVar[bool] = True
     has_json_without_schema: ClassVar[bool] = True
     keeps_conversations: ClassVar[bool] = (

@@ -304,38 +304,53 @@ def results_of(calls: Sequence[ToolCall], later: Iterable[Message]) -> list[Mess
 
 
 def read_usage(counts: Any, most: float = _MOST_TOKENS) -> Usage:
-    """Read the token counts of any API. One that is absent, or over `most`, is 0."""
-
-    if not counts:
+    """Read the token counts of any API. One that is no number from 0 to `most` is unknown."""
+    if not (counts and isinstance(counts, dict)):
         return Usage()
 
-    def count(*paths: str) -> int:
+    def given(*paths: str) -> int | None:
+        numbers = []
         for path in paths:
-            value = counts
+            value: Any = counts
             for key in path.split("."):
                 value = value.get(key) if isinstance(value, dict) else None
             value = int(value) if isinstance(value, str) and value.isdecimal() else value
-            if isinstance(value, int | float) and 0 < value <= most:
-                return int(value)
-        return 0
+            if type(value) in (int, float) and 0 <= value <= most:
+                numbers.append(int(value))
+        return max(numbers, default=None)
 
-    def detail(name: str) -> int:
-        return count(f"prompt_tokens_details.{name}", f"input_tokens_details.{name}")
+    def count(*paths: str) -> int:
+        return given(*paths) or 0
 
-    # Anthropic counts cached tokens apart from the input, and OpenAI counts them in it.
+    def details(name: str) -> tuple[str, str]:
+        return f"prompt_tokens_details.{name}", f"input_tokens_details.{name}"
+
+    # Anthropic counts cached tokens apart from the input. OpenAI counts them in it, and gateways do either.
     read, written = count("cache_read_input_tokens"), count("cache_creation_input_tokens")
     prompt, output = count("prompt_tokens"), count("completion_tokens", "output_tokens")
+    is_whole_input = prompt and prompt >= read + written
+    input = prompt if is_whole_input else count("prompt_tokens", "input_tokens") + read + written
     # Gemini counts its thinking only in the total.
-    unlisted = max(0, count("total_tokens") - prompt - output) if prompt else 0
+    unlisted = max(0, count("total_tokens") - input - output) if prompt else 0
     reasoning = count(
         "completion_tokens_details.reasoning_tokens",
         "output_tokens_details.reasoning_tokens",
         "output_tokens_details.thinking_tokens",
     )
-    return Usage(
-        input=prompt or count("input_tokens") + read + written,
+    for_an_hour = count("cache_creation.ephemeral_1h_input_tokens")
+    # Anthropic lists a compaction, or a second model's advice, only among the iterations.
+    iterations = [one for one in counts.get("iterations") or () if isinstance(one, dict)]
+    kinds = {one.get("type") for one in iterations}
+    usage = Usage(
+        input=input,
         output=output + unlisted,
-        cached=detail("cached_tokens") or read or count("prompt_cache_hit_tokens", "cached_tokens"),
-        cache_write=detail("cache_write_tokens") or written,
+        cached=read or count(*details("cached_tokens"), "prompt_cache_hit_tokens", "cached_tokens"),
+        cache_write=max(written or count(*details("cache_write_tokens")), for_an_hour),
+        cache_write_1h=for_an_hour,
         reasoning=reasoning or unlisted,
+        uncounted=None
+        in (given("prompt_tokens", "input_tokens"), given("completion_tokens", "output_tokens")),
+        other_rates=bool(kinds - {"message", "compaction"} or count("server_tool_use.web_search_requests")),
     )
+    apart = [one for one in iterations if one.get("type") not in ("message", "fallback_message")]
+    return sum((read_usage(one, most) for one in apart), usage)
