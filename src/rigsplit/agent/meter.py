@@ -14,6 +14,7 @@ from rigsplit.core.recording import RecordedAnswer
 from rigsplit.core.run_spec import RunSpec
 from rigsplit.core.trace import AGENT_ROLES, Call, Event, ModelCall, Role, Step
 from rigsplit.models.base import Model
+from rigsplit.tools.waiting import waits
 
 _SHORTEST_REQUEST = 30  # seconds
 _SLOW_CALL = 1  # seconds
@@ -211,6 +212,8 @@ class Meter:
         if not task.loop_limit or len(recent) < length:
             return
         if not all(step.calls or step.user_turns for step in recent):
+            return
+        if any(waits(call) for call in recent[-1].calls):
             return
         with_results = task.loop_match == "calls_and_results"
         shapes = {

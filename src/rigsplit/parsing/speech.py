@@ -22,6 +22,15 @@ THINKING_CLOSES = re.compile(
     r"</(?:\w{1,20}:)?think(?:ing)?>|\[/THINK\]|◁/think▷|<\|close\|>think<\|sep\|>|<channel\|>"
 )
 _HARMONY_CLOSES = re.compile(r"<\|(?:end|eom)\|>")
+_SENTENCE = re.compile(r"[^.!?。！？\n]+[?？]?")
+_ASKS = re.compile(
+    r"(?i)[?？]$|\b(?:please|kindly) (?:provide|confirm|tell|give|share|send|specify|choose|reply|let me know)\b"
+    r"|\bI(?:['’]ll| will)? need (?:your|you to|to know)\b|请您?(?:提供|确认|告诉|告知|选择|回复|问)|[吗呢]$"
+)
+_OFFERS_MORE = re.compile(
+    r"(?i)\b(?:anything|something) (?:else|more|further)\b|\b(?:other|further|more) (?:questions|help|assistance)\b"
+    r"|\bif you (?:need|have)\b|(?:还有|还需要|有)(?:什么|其[他它]|别的)|如[有需]"
+)
 
 
 def split_thinking(
@@ -48,6 +57,12 @@ def user_turn(told: str, answer: str) -> UserTurn:
     if ended and not any(one.isalnum() or unicodedata.category(one) == "So" for one in words):
         words = ""  # Quotes or a full stop around the mark say nothing, but an emoji may be a yes.
     return UserTurn(told=told, answer=words, ended=ended)
+
+
+def asks_user(told: str) -> bool:
+    """Return whether the agent's words wait for an answer. "Anything else?" does not."""
+    sentences = (one.strip(" *_") for one in _SENTENCE.findall(told[-2000:]))
+    return any(_ASKS.search(one) and not _OFFERS_MORE.search(one) for one in sentences)
 
 
 def turns_so_far(steps: Sequence[Step]) -> list[UserTurn]:

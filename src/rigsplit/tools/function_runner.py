@@ -9,7 +9,9 @@ import os
 import signal
 import socket
 import sys
+import typing
 from collections.abc import ItemsView, Iterator, KeysView, Mapping, ValuesView
+from contextlib import suppress
 from typing import Any
 
 
@@ -62,6 +64,52 @@ def as_data(value: Any, cap: int, too_deep: str) -> Any:
     return value
 
 
+def converted(value: Any, kind: Any) -> Any:
+    """Return a JSON value as its annotation has it. JSON does not tell 33 from 33.0, but a function's result may."""
+    origin, parts = typing.get_origin(kind), typing.get_args(kind)
+    if origin is getattr(typing, "Annotated", False):
+        return converted(value, parts[0])
+    if origin is typing.Union or type(kind).__name__ == "UnionType":
+        tried = () if type(value) in parts else (converted(value, part) for part in parts)
+        return next((one for one in tried if one is not value), value)
+    if origin is typing.Literal:
+        return next((one for one in parts if one == value), value)
+    if isinstance(value, list) and origin is list and parts:
+        return [converted(item, parts[0]) for item in value]
+    if isinstance(value, dict) and origin is dict and parts:
+        return {key: converted(item, parts[1]) for key, item in value.items()}
+    if isinstance(value, dict) and hasattr(kind, "model_validate"):
+        return kind.model_validate(value)
+    if kind is float and type(value) is int:
+        return float(value)
+    if kind is int and type(value) is float and value.is_integer():
+        return int(value)
+    return value
+
+
+def annotations_of(function: Any) -> dict[str, Any]:
+    """An annotation that is text, and names something that only a type checker imports, is left out."""
+    names = getattr(getattr(function, "__wrapped__", function), "__globals__", {})
+    found = {}
+    for name, kind in getattr(function, "__annotations__", {}).items():
+        with suppress(Exception):
+            found[name] = eval(kind, {**vars(typing), **names}) if isinstance(kind, str) else kind
+    return found
+
+
+def arguments_for(function: Any, args: dict[str, Any]) -> dict[str, Any]:
+    """Convert the arguments, and add the defaults that are written as pydantic's `Field`."""
+    kinds, args = annotations_of(function), dict(args)
+    if "pydantic" in sys.modules:
+        import inspect
+
+        for name, parameter in inspect.signature(function).parameters.items():
+            for field in (parameter.default, *getattr(kinds.get(name), "__metadata__", ())):
+                if name not in args and hasattr(field, "is_required") and not field.is_required():
+                    args[name] = field.get_default(call_default_factory=True)
+    return {name: converted(value, kinds.get(name)) for name, value in args.items()}
+
+
 def ring(*_: Any) -> None:
     raise Overdue
 
@@ -106,7 +154,8 @@ def main() -> None:
         try:
             signal.setitimer(signal.ITIMER_REAL, max(seconds, 0.001))
             try:
-                value = getattr(module, name)(**args)
+                function = getattr(module, name)
+                value = function(**arguments_for(function, args))
                 if hasattr(value, "__await__"):
                     import asyncio
 

@@ -8,6 +8,7 @@ from rigsplit.core.frozen import Frozen
 from rigsplit.core.phrase import Phrase
 from rigsplit.core.trace import Call
 from rigsplit.tools.calls import only_looks
+from rigsplit.tools.waiting import waits
 
 # Words in the error of a program or a tool, and the name of the hint for them. The first match wins.
 # They are sought in what the model is shown, so that a hint never knows more than the model could.
@@ -37,7 +38,7 @@ class Recovery(Module):
         if self.settings.hints and not call.succeeded and (name := self._choose_hint(call, view)):
             self.intervene(Phrase("gave_hint"))
             view = view | {"hint": fill_text(scaffold, "hint", advice=fill_text(scaffold, name))}
-        if self.settings.repeat_warnings and self._repeats(call):
+        if self.settings.repeat_warnings and self._repeats(call) and not waits(call):
             self.intervene(Phrase("warned_of_repeat"))
             view = view | {"warning": fill_text(scaffold, "repeat_warning")}
         return view
