@@ -1,3 +1,4 @@
+import io
 import json
 import re
 import shutil
@@ -171,7 +172,7 @@ def test_a_bad_record_is_named_and_the_rest_import(tmp_path, bad, layout):
 )
 def test_any_array_or_lines_give_their_records(records, indent):
     for text in (json.dumps(records, indent=indent), lines(*records)):
-        assert [value for _, value in split_records(text, "f", pytest.fail)] == records
+        assert [value for _, value in split_records(io.StringIO(text), "f", pytest.fail)] == records
 
 
 def test_exit_statuses_and_importing_again(tmp_path):
@@ -323,7 +324,7 @@ def test_a_file_that_is_not_utf8_is_named(tmp_path):
 
 def test_reading_stops_after_very_many_broken_records():
     rejected = []
-    assert list(split_records("{x\n" * 5000, "f", rejected.append)) == []
+    assert list(split_records(io.StringIO("{x\n" * 5000), "f", rejected.append)) == []
     assert (len(rejected), rejected[-1].line) == (1001, 1000)
 
 

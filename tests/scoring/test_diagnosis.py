@@ -71,7 +71,7 @@ def together(db, goal, *traces):
         name="shop", tasks=(goal,), models=(model,), scaffolds=(BARE,), repeats=len(traces)
     )
     runs = {Slot(goal.id, "m", "bare", n, f"key{n}", IMPORTED): (goal, one) for n, one in enumerate(traces)}
-    store_runs(db, experiment, runs)
+    store_runs(db, experiment, runs.items())
     with Writer(db) as writer:
         diagnose_experiment(writer, writer.revision())
         return writer.results().runs[-1].score.diagnosis

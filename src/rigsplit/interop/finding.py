@@ -7,12 +7,14 @@ from typing import Any
 
 from rigsplit.core.errors import InputError, Problem
 from rigsplit.core.frozen import digest
+from rigsplit.core.messages import Json
 from rigsplit.interop.formats import FORMATS
 from rigsplit.interop.formats.base import Source
 from rigsplit.interop.outcomes import MOST_PROBLEMS
 from rigsplit.interop.records import Reject, read_records
-from rigsplit.interop.trials import Trial, Warn
+from rigsplit.interop.trials import Trial, Warn, list_names
 from rigsplit.util.nesting import check_depth
+from rigsplit.util.spool import Spool
 from rigsplit.util.text import plural
 from rigsplit.wire.reading import is_message
 
@@ -23,14 +25,20 @@ _KNOWN = ", ".join(one.name for one in FORMATS[:-1]) + f" or {FORMATS[-1].name}"
 
 
 def find_trials(paths: Sequence[Path], rewards: Sequence[str], warn: Warn, reject: Reject) -> list[Trial]:
-    """Return each trial under `paths` once.
+    """Return each trial under `paths` once, with its bulk put aside.
 
     The order does not depend on the paths, so importing the same results again makes the same revision.
     """
-    trials, rejected = list[Trial](), list[Problem]()
+    trials, rejected, passed_over, spool = list[Trial](), list[Problem](), list[Path](), Spool()
+    references: dict[tuple[str, str], Json] = {}
     for path in paths:
         problems: list[Problem] = []
-        found = list(_read_named(Source(path, rewards, warn, problems.append)))
+        found = []
+        for trial in _read_named(Source(path, rewards, warn, problems.append, spool, passed_over)):
+            known = references.setdefault((trial.task, trial.version), trial.reference)
+            found.append(
+                trial.put_aside(spool).but(reference=known if known == trial.reference else trial.reference)
+            )
         if not (found or problems):
             fix = f"name a file or folder with {_KNOWN}; `rigsplit analyze` reads tables"
             raise InputError(Problem("holds no run that can be read", str(path), fix=fix))
@@ -40,6 +48,9 @@ def find_trials(paths: Sequence[Path], rewards: Sequence[str], warn: Warn, rejec
         raise InputError(*rejected[:MOST_PROBLEMS])
     for problem in sorted(rejected, key=lambda one: (one.file or "", one.line or 0)):
         reject(problem)
+    if passed_over:
+        names = list_names({path.name for path in passed_over})
+        warn(f"passed over {plural(len(passed_over), 'file')} with no record of a known format: {names}")
     latest = _latest(trials)
     if repeated := len(trials) - len(latest):
         warn(f"left out {plural(repeated, 'run')} that a copy, a retry or a regrade replaces")
@@ -72,7 +83,7 @@ def _read_folder(source: Source) -> Iterator[Trial]:
     rest = sorted(path for path in source.path.iterdir() if not path.name.startswith("."))
     for format in (kind(source) for kind in FORMATS):
         if claimed := list(filter(format.claims_path, rest)):
-            rest = sorted(set(rest).difference(claimed))
+            rest = sorted(path for path in set(rest).difference(claimed) if path.name not in format.own_files)
             yield from format.read_paths(claimed)
     for path in rest:
         if path.is_dir() and path.is_symlink():
@@ -81,6 +92,8 @@ def _read_folder(source: Source) -> Iterator[Trial]:
             yield from _read_folder(replace(source, path=path))
         elif path.suffix.lower() in _LOG_SUFFIXES and path.is_file():
             yield from _read_log(replace(source, path=path), named=False)
+        elif set(_LOG_SUFFIXES).intersection(map(str.lower, path.suffixes)):  # It is packed, or was rotated.
+            source.passed_over.append(path)
 
 
 def _read_log(source: Source, *, named: bool) -> Iterator[Trial]:
@@ -103,6 +116,8 @@ def _read_log(source: Source, *, named: bool) -> Iterator[Trial]:
             source.reject(Problem(f"this record is not {_KNOWN}", str(source.path), line))
     elif broken and source.path.suffix.lower() == ".json":
         raise InputError(*broken[:MOST_PROBLEMS])
+    if not is_log:
+        source.passed_over.append(source.path)
     for format in formats:
         yield from format.finish()
 

@@ -1,7 +1,7 @@
 """Imports other harnesses' results as an experiment."""
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from math import isfinite
 from pathlib import Path
@@ -69,27 +69,34 @@ def import_results(
     models: dict[str, ModelSpec] = {}
     scaffolds: dict[str, Scaffold] = {}
     repeats: Counter[tuple[str, str, str]] = Counter()
-    runs: dict[Slot, ImportedRun | None] = {}
+    places = []
     cells = cell_names(trials, [task.id for task in tasks], ignore)
     for trial, task, cell in zip(trials, tasks, cells, strict=True):
         model_name, scaffold_name = map(Redactor(secrets).text, cell)
         models.setdefault(model_name, _model_spec(model_name, trial))
         scaffolds.setdefault(scaffold_name, Scaffold(name=scaffold_name, imported_from=trial.harness))
-        ending = trial.stop_reason and ending_of(trial, deciding[trial.group], pass_at)
+        place = safe_tasks[task.id].id, model_name, scaffold_name
+        places.append((*place, repeats[place]))
+        repeats[place] += 1
+        if trial.stop_reason:  # A reward that is refused must be met before anything is stored.
+            ending_of(trial, deciding[trial.group], pass_at)
+
+    def run_of(trial: Trial, task: Task) -> tuple[str, ImportedRun | None]:
+        if not trial.stop_reason:
+            return versioned_digest(trial.identity, None), None
+        trial = trial.whole()
         # A log's run has lost its own keys already.
         redact = (redactor if secrets or not trial.line else Redactor(())).record
-        trace = redact(Trace(steps=trial.steps, ending=redactor.record(ending))) if ending else None
-        content = versioned_digest(trial.identity, trace and trace.digest())
-        place = safe_tasks[task.id].id, model_name, scaffold_name
-        slot = Slot(*place, repeats[place], f"{IMPORTED}:{content}", IMPORTED)
-        runs[slot] = None
-        if trace:
-            own_task = redact(as_in_run(safe_tasks[task.id], trial))
-            runs[slot] = (
-                own_task,
-                completed(trace, own_task, list(map(redact, trial.tools)), trial.has_content),
-            )
-        repeats[place] += 1
+        ending = redactor.record(ending_of(trial, deciding[trial.group], pass_at))
+        trace, own_task = redact(Trace(steps=trial.steps, ending=ending)), redact(as_in_run(task, trial))
+        whole = completed(trace, own_task, list(map(redact, trial.tools)), trial.has_content)
+        return versioned_digest(trial.identity, trace.digest()), (own_task, whole)
+
+    def runs() -> Iterator[tuple[Slot, ImportedRun | None]]:
+        for trial, task, place in zip(trials, tasks, places, strict=True):
+            key, run = run_of(trial, safe_tasks[task.id])
+            yield Slot(*place, f"{IMPORTED}:{key}", IMPORTED), run
+
     experiment = Experiment(
         name=name or _default_name(paths),
         tasks=tuple(safe_tasks.values()),
@@ -98,7 +105,7 @@ def import_results(
         repeats=max(repeats.values()),
         sandbox=IMPORTED,
     )
-    return store_runs(db, experiment, runs, warn)
+    return store_runs(db, experiment, runs(), warn)
 
 
 def _renamed(trials: list[Trial], part: str, name: str | None, warn: Warn) -> list[Trial]:
@@ -145,36 +152,33 @@ def _model_spec(name: str, trial: Trial) -> ModelSpec:
 def store_runs(
     db: str | Path,
     experiment: Experiment,
-    runs: Mapping[Slot, ImportedRun | None],
+    runs: Iterable[tuple[Slot, ImportedRun | None]],
     warn: Warn = lambda text: None,
 ) -> tuple[Results, int]:
-    """Store the runs in one transaction. Return the experiment's results, and the number of new runs.
+    """Return the experiment's results, and the number of new runs. A slot with no trace is a run that never finished.
 
-    A slot with no trace is a run that never finished.
+    Each run has a short transaction of its own, so that no other command waits long. The revision comes last, so
+    an import that is cut off shows no half of an experiment, and the next one reuses what it stored.
     """
     models = {model.name: model for model in experiment.models}
     scaffolds = {scaffold.name: scaffold for scaffold in experiment.scaffolds}
+    ids: dict[Slot, str | None] = {}
     new = read_again = 0
-    with Writer(db) as writer, writer.transaction():
+    with Writer(db) as writer:
         earlier = _read_by_other_versions(writer, experiment.name)
-        revision = writer.revise(experiment, list(runs))
-        for slot, run in runs.items():
-            if run is None:
+        for slot, run in runs:
+            ids[slot] = run and writer.run_with_key(slot.key)
+            if not run or ids[slot]:
                 continue
             task, trace = run
             cell_specs = {"model": models[slot.model], "scaffold": scaffolds[slot.scaffold]}
             spec = RunSpec(task=task, repeat=slot.repeat, sandbox=IMPORTED, **cell_specs)
-            if stored := writer.query("SELECT id FROM attempts WHERE key = ?", slot.key):
-                run_id = stored[0][0]
-            elif earlier and (same := earlier.get(_likeness(slot, trace))):
-                run_id = writer.begin_again(same.pop(0), spec, slot.key)
-                read_again += 1
-            else:
-                run_id = writer.begin(spec, slot.key, revision.id)
-                new += 1
-            if not stored:
-                _record(writer, run_id, spec, trace)
-            writer.assign(revision.id, slot, run_id)
+            same = earlier.get(_likeness(slot, trace)) if earlier else None
+            read_again, new = read_again + bool(same), new + (not same)
+            score = imported_score(trace, Rubric(task), spec.scaffold)
+            ids[slot] = writer.add_whole(spec, slot, trace, score, same.pop(0) if same else None)
+        revision = writer.revise(experiment, list(ids))
+        writer.adopt(revision.id, ids)
         diagnose_experiment(writer, revision)
         if read_again:
             warn(
@@ -201,27 +205,18 @@ def _likeness(slot: Slot, trace: Trace) -> str:
     return digest(slot.model, slot.scaffold, words, trace.ending.passed, trace.ending.seconds)
 
 
-def _record(writer: Writer, run_id: str, spec: RunSpec, trace: Trace) -> None:
-    assert trace.ending
-    for step in trace.steps:
-        writer.record(run_id, step)
-    writer.set_spending(run_id, trace.ending.usage)
-    writer.finish(run_id, trace.ending)
-    writer.save_score(run_id, IMPORTED, _imported_score(trace, spec))
-
-
-def _imported_score(trace: Trace, spec: RunSpec) -> Score:
+def imported_score(trace: Trace, rubric: Rubric, scaffold: Scaffold) -> Score:
     """Score and diagnose a trace like one of our own, except that the recorded outcome alone decides."""
-    ending, without_checkpoints = trace.ending, Rubric(spec.task.but(checkpoints=()))
+    ending, without_checkpoints = trace.ending, Rubric(rubric.task.but(checkpoints=()))
     assert ending
     if ending.stop_reason == "no_outcome":
         # It gets its metrics as a pass would, since there is no failure to diagnose.
         as_passed = trace.but(ending=ending.but(stop_reason="done", check=Output(exit_code=0)))
-        score = score_run(as_passed, without_checkpoints, spec.scaffold)
+        score = score_run(as_passed, without_checkpoints, scaffold)
     else:
-        score = score_run(trace, Rubric(spec.task), spec.scaffold)
+        score = score_run(trace, rubric, scaffold)
         if score.passed != ending.passed:
-            score = score_run(trace, without_checkpoints, spec.scaffold)
+            score = score_run(trace, without_checkpoints, scaffold)
     detail = str(ending.detail)
     return score.but(
         passed=ending.passed,

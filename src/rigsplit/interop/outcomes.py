@@ -17,7 +17,7 @@ from rigsplit.core.experiment import Experiment, ModelSpec, Scaffold
 from rigsplit.core.messages import Usage
 from rigsplit.core.score import Results, RunResult, Score
 from rigsplit.core.task import Task
-from rigsplit.interop.records import decoded, split_records
+from rigsplit.interop.records import check_text, split_records
 from rigsplit.interop.trials import UNKNOWN
 from rigsplit.util.text import brief
 
@@ -102,7 +102,8 @@ def _read(path: Path) -> str:
         raise InputError(Problem(getattr(error, "strerror", None) or str(error), str(path))) from None
     if len(data) > MOST_BYTES:
         raise InputError(Problem(f"the table is over {MOST_BYTES // 10**6} MB", str(path)))
-    return decoded(data, path)
+    check_text(io.BytesIO(data), path)
+    return data.decode("utf-8-sig")
 
 
 def _clean(value: str) -> str:
@@ -187,7 +188,7 @@ def _json_rows(text: str, file: str, titles: Titles) -> Rows:
         raise InputError(Problem("this line is not a JSON object", file, problem.line, _JSON_FIX))
 
     first: dict[str, int] | None = None
-    for line, record in split_records(text.replace("\r\n", "\n").replace("\r", "\n"), file, refuse):
+    for line, record in split_records(io.StringIO(text, newline=None), file, refuse):
         if not isinstance(record, dict):
             refuse(Problem("", file, line))
         places, values = (

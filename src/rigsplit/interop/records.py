@@ -1,11 +1,12 @@
 """Reads other programs' JSON, and says what is wrong with it. A file holds one value, an array or JSON Lines."""
 
+import codecs
 import json
 import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO, TextIO
 
 from pydantic import ValidationError
 
@@ -15,11 +16,13 @@ from rigsplit.util.text import brief
 Reject = Callable[[Problem], None]  # is told of each record that cannot be read
 Records = Iterator[tuple[int, Any]]
 MAX_BYTES = 1 << 30  # of one JSON document
+_CHUNK = 1 << 20
+_LOOK_BEHIND = 500  # characters; enough for a record's indentation
+_EDGE = 12  # characters; the longest token that is no string or number, an escaped emoji
 _SPACE = re.compile(r"\s*")
 _SEPARATORS = re.compile(r"[\s,]*")
-_NEXT_LINE_RECORD = re.compile(r"^[{\[]", re.M)
 _SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
-_MOST_BROKEN = 1000  # in one file; finding the line of each takes a pass over the text before it
+_MOST_BROKEN = 1000  # in one file
 _DECODER = json.JSONDecoder()
 
 
@@ -74,11 +77,15 @@ def read_json(file: Path) -> Any:
         return parse_json(data) if (data := file.read_bytes()).strip() else None
 
 
-def decoded(data: bytes, file: Path) -> str:
+def check_text(stream: BinaryIO, file: Path) -> None:
+    """Raise InputError unless all of the stream is UTF-8."""
+    decoder, line = codecs.getincrementaldecoder("utf-8")(), 1
     try:
-        return data.decode("utf-8-sig")
+        while data := stream.read(_CHUNK):
+            line += decoder.decode(data).count("\n")
+        decoder.decode(b"", final=True)
     except UnicodeDecodeError as error:
-        line = error.object.count(b"\n", 0, error.start) + 1
+        line += error.object.count(b"\n", 0, error.start)
         message = "this is not UTF-8 text, so none of the file was read"
         raise InputError(
             Problem(message, str(file), line, "save it as UTF-8; if it is packed, unpack it")
@@ -88,32 +95,104 @@ def decoded(data: bytes, file: Path) -> str:
 def read_records(file: Path, reject: Reject) -> Records:
     check_size(file.stat().st_size, file)
     try:
-        return split_records(decoded(file.read_bytes(), file), str(file), reject)
+        with file.open("rb") as data:
+            check_text(data, file)
     except InputError as error:
         reject(*error.problems)
-        return iter(())
+        return
+    # The file may still be written to, and then ends in half a character.
+    with file.open(encoding="utf-8-sig", errors="replace", newline="\n") as stream:
+        yield from split_records(stream, str(file), reject)
 
 
-def split_records(text: str, file: str, reject: Reject) -> Records:
+class _Window:
+    """The part of a text that is being read, so that only one record at a time is in memory."""
+
+    def __init__(self, stream: TextIO) -> None:
+        self._stream = stream
+        self.text, self.place, self.line = "", 0, 1
+        self._cut_from_line = 0  # how much of the window's first line was dropped
+
+    def grow(self) -> bool:
+        """Read on, and drop what lies behind. Return False at the end of the stream."""
+        if not (more := self._stream.read(max(_CHUNK, len(self.text) - self.place))):
+            return False
+        drop = max(0, self.place - _LOOK_BEHIND)
+        self._cut_from_line = self._column(drop) - 1
+        self.text, self.place = self.text[drop:] + more, self.place - drop
+        return True
+
+    def move_to(self, place: int) -> None:
+        self.line += self.text.count("\n", self.place, place)
+        self.place = place
+
+    def skip(self, pattern: re.Pattern[str]) -> str:
+        """Move past the pattern, and return the next character, or nothing at the end."""
+        while True:
+            self.move_to(_skip(pattern, self.text, self.place))
+            if self.place < len(self.text) or not self.grow():
+                return self.text[self.place : self.place + 1]
+
+    def value(self) -> Any:
+        """Read one JSON value. What ends or breaks off at the window's edge may go on beyond it."""
+        while True:
+            try:
+                value, end = _DECODER.raw_decode(self.text, self.place)
+            except json.JSONDecodeError as error:
+                at_edge = error.pos > len(self.text) - _EDGE or error.msg.startswith("Unterminated string")
+                if not (at_edge and self.grow()):
+                    raise
+                continue
+            if end <= len(self.text) - _EDGE or not self.grow():
+                if _SURROGATE.search(self.text, self.place, end):
+                    value = parse_json(self.text[self.place : end].encode())
+                self.move_to(end)
+                return value
+
+    def distance_to_next(self, in_array: bool) -> int | None:
+        """Find the record after a broken one: the next line that opens one at the same depth of indentation."""
+        indent = self.text[self.text.rfind("\n", 0, self.place) + 1 : self.place] if in_array else ""
+        if indent.strip(" \t[,"):
+            return None
+        opening = re.compile(rf"^[ \t,]{{{len(indent)}}}[{{\[]", re.M)
+        while not (found := opening.search(self.text, self.place + 1)):
+            if not self.grow():
+                return None
+        return found.end() - 1 - self.place
+
+    def position(self, place: int) -> str:
+        line = self.line + self.text.count("\n", self.place, place)
+        return f"line {line}, column {self._column(place)}"
+
+    def _column(self, place: int) -> int:
+        newline = self.text.rfind("\n", 0, place)
+        return place - newline + (self._cut_from_line if newline < 0 else 0)
+
+
+def split_records(stream: TextIO, file: str, reject: Reject) -> Records:
     """Yield the items of a text that is one JSON array, and otherwise each of its JSON values."""
-    start = _skip(_SPACE, text, 0)
-    in_array = _is_one_array(text, start)
-    place, line, counted = start + 1 if in_array else start, 1, 0
-    broken = 0
-    while (place := _skip(_SEPARATORS, text, place)) < len(text):
-        line, counted = line + text.count("\n", counted, place), place
-        if in_array and text[place] == "]":
-            return
+    in_array, broken = _is_one_array(stream), 0
+    stream.seek(0)
+    window = _Window(stream)
+    if in_array:
+        window.skip(_SPACE)
+        window.move_to(window.place + 1)
+    line = 1
+    while start := window.skip(_SEPARATORS):
+        line = window.line
+        if in_array and start == "]":
+            window.move_to(window.place + 1)
+            in_array = False  # Files that were joined go on with more records.
+            continue
         try:
-            value, end = _DECODER.raw_decode(text, place)
-            if _SURROGATE.search(text, place, end):
-                value = parse_json(text[place:end].encode())
+            value = window.value()
         except (ValueError, RecursionError) as error:
             cause = "it is nested too deeply" if isinstance(error, RecursionError) else "it is not valid JSON"
-            following = _next_record(text, place) if in_array else _NEXT_LINE_RECORD.search(text, place + 1)
+            wrong_at = error.pos - window.place if isinstance(error, json.JSONDecodeError) else None
+            following = window.distance_to_next(in_array)
+            if wrong_at is not None and (following is None or wrong_at < following):
+                cause += f" ({window.position(window.place + wrong_at)})"
             rest = "" if following or not in_array else ", and neither can any after it"
-            if isinstance(error, json.JSONDecodeError) and (not following or error.pos < following.start()):
-                cause += f" (line {error.lineno}, column {error.colno})"
             reject(Problem(f"this record cannot be read{rest}: {cause}", file, line))
             broken += 1
             if following and broken == _MOST_BROKEN:
@@ -123,10 +202,9 @@ def split_records(text: str, file: str, reject: Reject) -> Records:
                 return
             if not following:
                 return
-            place = following.end() - 1
+            window.move_to(window.place + following)
         else:
             yield line, value
-            place = end
     if in_array:
         reject(Problem("the file ends before its array does, so records may be missing", file, line))
 
@@ -136,21 +214,16 @@ def _skip(pattern: re.Pattern[str], text: str, place: int) -> int:
     return found.end() if found else place
 
 
-def _is_one_array(text: str, start: int) -> bool:
+def _is_one_array(stream: TextIO) -> bool:
     """JSON Lines may hold an array on each line. Its first line is then whole, and another one follows."""
-    if not text.startswith("[", start):
+    first = ""
+    while not first and (piece := stream.readline(_CHUNK)):
+        first = piece.lstrip()
+    if not first.startswith("["):
         return False
-    end = text.find("\n", start)
-    whole_line = end > 0 and text[start:end].rstrip().endswith("]")
-    more = end > 0 and text.startswith("[", _skip(_SPACE, text, end))
-    return not (more and len(text[start:end].strip()) > 1) and not (
-        whole_line and text[end:].strip(" \t\r\n,]")
-    )
-
-
-def _next_record(text: str, place: int) -> re.Match[str] | None:
-    """Find the item after a broken one: the next line that opens a record at the same depth of indentation."""
-    indent = text[text.rfind("\n", 0, place) + 1 : place]
-    if indent.strip(" \t[,"):
-        return None
-    return re.compile(rf"^[ \t,]{{{len(indent)}}}[{{\[]", re.M).search(text, place + 1)
+    while not first.endswith("\n") and (piece := stream.readline(_CHUNK)):
+        first = first[-_LOOK_BEHIND:] + piece  # Only the line's end matters, and it may be the whole file.
+    first, rest = first.strip(), stream.read(max(_CHUNK, _LOOK_BEHIND))
+    if rest.lstrip().startswith("[") and len(first) > 1:
+        return False
+    return not (first.endswith("]") and rest.strip(" \t\r\n,]"))

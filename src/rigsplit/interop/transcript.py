@@ -1,5 +1,6 @@
 """Turns what a log says, in the shape of any API, into steps like those of our own runs."""
 
+import re
 from collections.abc import Iterator, Sequence
 from math import inf
 from typing import Any
@@ -10,6 +11,7 @@ from rigsplit.core.messages import Json, Message, Reply, ToolCall, ToolSpec, Usa
 from rigsplit.core.phrase import Phrase
 from rigsplit.core.task import Task
 from rigsplit.core.trace import Call, MessageLog, Step, ToolResult, Trace, UserTurn
+from rigsplit.interop.dialects import plain_messages
 from rigsplit.interop.records import BadField
 from rigsplit.parsing.exact import read_exactly, shell_call
 from rigsplit.parsing.speech import spoken, user_turn
@@ -22,6 +24,13 @@ from rigsplit.wire.reading import BadMessage, Entry, read_entries, results_of
 from rigsplit.wire.reading import read_usage as read_counts
 from rigsplit.wire.tools import OfferedTools
 
+_CALL_LIKE = re.compile(r"(?i)call|tool|function|action")
+# A provider runs these within one reply. As in a live run, they are named in a notice and are no steps.
+_PROVIDERS_OWN = re.compile(
+    r"(web_search|file_search|code_interpreter|image_generation|tool_search)_(call|output)|server_tool_use"
+    r"|\w+_tool_result|mcp_list_tools|tool_reference|compaction\w*"
+)
+
 
 class Transcript:
     """Builds steps from a list of messages.
@@ -33,6 +42,7 @@ class Transcript:
         self.opening: list[Message] = []
         self._steps: list[Step] = []
         self._user_spoke = False
+        self._notices: dict[Phrase, None] = {}
 
     def context(self, message: Message) -> None:
         """Add a message that the model received. Results of calls are not added here."""
@@ -55,6 +65,24 @@ class Transcript:
             turn = user_turn("" if last.calls else spoken(last.reply.message.content), text)
         self._steps[-1] = last.but(user_turns=(turn,))
 
+    def stray_result(self, call_id: str, text: str, marks: Json) -> None:
+        """Add a result that answers no call of the last reply. It may be late, or its call may be missing."""
+        for index in reversed(range(len(self._steps))):
+            calls = list(self._steps[index].calls)
+            for place, call in enumerate(calls):
+                if call.shown == text and call_id in ("", call.id) and (text or call.result):
+                    return  # The log repeats it.
+                if call_id and call.id == call_id and not (call.result or call.shown):
+                    calls[place] = answered(call, text, marks)
+                    self._steps[index] = self._steps[index].but(calls=tuple(calls))
+                    return
+        self.context(Message(role="user", content=text))
+        self.notice(Phrase("result_without_call"))
+
+    def notice(self, notice: Phrase) -> None:
+        """Tell a reader of the results what is in no step."""
+        self._notices[notice] = None
+
     @property
     def awaits_user(self) -> bool:
         return not (self._steps and self._steps[-1].calls)
@@ -67,7 +95,10 @@ class Transcript:
         )
 
     def steps(self) -> tuple[Step, ...]:
-        steps = map(_told_user, self._steps) if self._user_spoke else self._steps
+        steps = list(map(_told_user, self._steps) if self._user_spoke else self._steps)
+        if steps and self._notices:
+            reply = steps[-1].reply
+            steps[-1] = steps[-1].but(reply=reply.but(notices=(*reply.notices, *self._notices)))
         # The round trip refuses now what the database could not give back later, such as very deep nesting.
         return tuple(Step.model_validate_json(step.model_dump_json()) for step in steps)
 
@@ -118,19 +149,37 @@ def read_messages(messages: list[Json]) -> tuple[list[Message], tuple[Step, ...]
         if reply:
             after = _add_step(transcript, reply, after)
         for entry in after:
+            if entry.message.role == "tool":
+                transcript.stray_result(entry.message.call_id, entry.message.content, entry.message.native)
             # Text that comes in one message with results is the scaffold's reminder, not a person's words.
-            if entry.message.role == "user" and not entry.beside_results:
+            elif entry.message.role == "user" and not entry.beside_results:
                 transcript.user(entry.message.content)
-            elif entry.message.role != "tool":
+            else:
                 transcript.context(entry.message)
     return transcript.opening, transcript.steps()
+
+
+def _kind(part: Json) -> str:
+    return brief(str(part.get("type") or next(iter(part), "")), 40)
+
+
+def _refuse_lost_calls(entry: Entry) -> None:
+    """A run that lacks a call would be judged for what it seems not to have done."""
+    if entry.message.calls and entry.message.role != "assistant":
+        raise BadField(f"a message of the {entry.message.role} holds a call of a tool")
+    for kind in map(_kind, entry.unknown):
+        if _CALL_LIKE.search(kind) and not _PROVIDERS_OWN.fullmatch(kind):
+            raise BadField(
+                f"it holds a part of the kind {kind!r}, which rigsplit cannot read as a call or a result"
+            )
 
 
 def _turns(messages: list[Json]) -> Iterator[tuple[Entry | None, Sequence[Entry]]]:
     """Yield each reply with the messages that follow it. Those before the first reply come with None."""
     reply, after = None, list[Entry]()
     try:
-        for entry in read_entries(messages):
+        for entry in read_entries(plain_messages(messages)):
+            _refuse_lost_calls(entry)
             if entry.message.role == "assistant":
                 yield reply, after
                 reply, after = entry, []
@@ -150,17 +199,18 @@ def _add_step(transcript: Transcript, entry: Entry, after: Sequence[Entry]) -> S
         usage=read_usage(fields.get("usage")),
         seconds=float(fields.get("seconds") or 0),
     )
-    if entry.unknown:  # Such a part may be a call, so the report must say that it is in no step.
-        kinds = sorted({brief(str(part.get("type") or next(iter(part), "")), 40) for part in entry.unknown})
+    if entry.unknown:  # The report must say that these are in no step.
+        kinds = sorted(set(map(_kind, entry.unknown)))
         notice = Phrase("parts_not_read", kinds=tuple(kinds))
         reply = reply.but(raw={"content": list(entry.unknown)}, notices=(notice,))
     reading = read_exactly(reply, "native", ())
+    results = results_of(said.calls, (one.message for one in after))
     calls = [
         answered(call, result.content, result.native) if result else call
-        for call, result in zip(
-            reading.calls, results_of(said.calls, (one.message for one in after)), strict=True
-        )
+        for call, result in zip(reading.calls, results, strict=True)
     ]
+    used = set(map(id, results))
+    after = [one for one in after if id(one.message) not in used]
     check_depth([call.args for call in calls])
     if after and not calls and (command := _written_command(said, after[0].message)):
         calls, after = [command], after[1:]

@@ -10,6 +10,7 @@ from rigsplit.core.frozen import Frozen
 from rigsplit.core.messages import Message, ToolSpec, Usage
 from rigsplit.core.phrase import NOTHING, Phrase
 from rigsplit.core.trace import Step, UserTurn
+from rigsplit.util.spool import Spool
 
 Warn = Callable[[str], None]
 UNKNOWN = "unknown"  # the name of a model or agent that a log does not name
@@ -18,6 +19,13 @@ UNKNOWN = "unknown"  # the name of a model or agent that a log does not name
 class Variant(Frozen):
     name: str
     settings: dict[str, Any] = Field(default={})  # may hold API keys, so it is never stored
+
+
+class _Bulk(Frozen):
+    opening: tuple[Message, ...] = ()
+    steps: tuple[Step, ...] = ()
+    tools: tuple[ToolSpec, ...] = ()
+    grader_output: str = ""
 
 
 class Trial(Frozen):
@@ -52,10 +60,21 @@ class Trial(Frozen):
     notices: tuple[Phrase, ...] = ()
     simulated: bool = False
     has_content: bool = True  # False for spans that were written without messages and arguments
+    bulk: Any = None  # the bytes of its `_Bulk`, while that is put aside
 
     @property
     def identity(self) -> tuple[str, ...]:
         return self.id, self.task, self.model.name, self.agent.name
+
+    def put_aside(self, spool: Spool) -> "Trial":
+        """Return the trial without its bulky fields, so that a whole log's trials fit in memory."""
+        bulk = _Bulk.model_construct(**{name: getattr(self, name) for name in _Bulk.model_fields})
+        return self.but(
+            **dict(_Bulk()), bulk=spool.keep(bulk.model_dump_json(exclude_defaults=True).encode())
+        )
+
+    def whole(self) -> "Trial":
+        return self.but(**dict(_Bulk.model_validate_json(bytes(self.bulk))), bulk=None)
 
 
 def split_settings(

@@ -3,12 +3,16 @@
 import fcntl
 import logging
 import os
+import re
 import sqlite3
+import stat
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any, Self
+
+import psutil
 
 from rigsplit.core.errors import InputError, Problem
 from rigsplit.sandbox.private import keep_database_private
@@ -38,12 +42,25 @@ _TROUBLES = {
         "close that program, or commit its changes, and run the same command",
     ),
 }
+# SQLite's log needs shared memory, which two machines do not have: https://www.sqlite.org/wal.html
+_NETWORK_FILE_SYSTEMS = re.compile(
+    r"nfs\d?|cifs|smb\w*|afs|afpfs|webdav|davfs|lustre|gpfs|beegfs|panfs|wekafs|(fuse\.)?(ceph(-fuse)?|glusterfs)"
+    r"|fuse\.(sshfs|s3fs|gcsfuse|rclone|juicefs|ossfs|blobfuse2?)"
+)
 _QUIET_SECONDS = 2
 _PATIENT_SECONDS = 12  # with another program; another rigsplit command is waited for until it is done
 
 
 def _code_of(error: sqlite3.DatabaseError) -> int:
     return getattr(error, "sqlite_errorcode", 0) & 0xFF
+
+
+def _network_file_system(path: Path) -> str | None:
+    """Return the kind of file system that holds the path, if it is one that other machines share."""
+    around = [one for one in psutil.disk_partitions(all=True) if path.is_relative_to(one.mountpoint)]
+    # Of two mounts at one place, the later one hides the earlier.
+    kind = max(reversed(around), key=lambda one: len(one.mountpoint)).fstype if around else ""
+    return kind if _NETWORK_FILE_SYSTEMS.fullmatch(kind) else None
 
 
 class LockWait:
@@ -94,18 +111,27 @@ class Database:
     def __init__(self, path: str | Path, *, create: bool = False) -> None:
         self.path, self._is_copy = Path(path), False
         self._real_path, self._wait = self.path.resolve(), LockWait(self.path)
+        shared = _network_file_system(self._real_path)
+        has_log = Path(f"{self._real_path}-wal").exists()
+        if shared and (create or has_log):
+            message = (
+                f"this is a network file system ({shared}), where SQLite can damage a database that is in use"
+            )
+            raise self._refusal(message, "name a file on a local disk with --db; a copy here can be read")
         if create:
             self.path.parent.mkdir(parents=True, exist_ok=True)
         elif not self.path.exists():
             raise self._refusal("there is no such database", f"run an experiment first, or {_ANOTHER}")
         # Reading the usual way makes files beside the database: impossible in a read-only folder, and a
         # read-only database would leave them behind, read-only too.
-        writable = all(os.access(place, os.W_OK) for place in (self._real_path, self._real_path.parent))
+        writable = not shared and all(
+            os.access(place, os.W_OK) for place in (self._real_path, self._real_path.parent)
+        )
         if writable:
             self._unlock_side_files()
         elif create and self.path.exists():
             raise self._refusal(*_TROUBLES[sqlite3.SQLITE_READONLY])
-        frozen = not (create or writable or Path(f"{self._real_path}-wal").exists())
+        frozen = not (create or writable or has_log)
         with self._explained():
             address = self.path.absolute().as_uri() + ("?immutable=1" if frozen else "")
             self._db = sqlite3.connect(address, timeout=_BUSY_SECONDS, isolation_level=None, uri=True)
@@ -135,6 +161,13 @@ class Database:
             if not os.access(side, os.W_OK):
                 with suppress(OSError):
                     side.chmod(self._real_path.stat().st_mode)
+
+    def _close_to_others(self) -> None:
+        """Traces may hold customers' data. A file that others may write to was shared on purpose, and stays so."""
+        if not self._is_copy and not self._real_path.stat().st_mode & (stat.S_IWGRP | stat.S_IWOTH):
+            for end in ("", "-wal", "-shm"):  # SQLite gives later side files the mode of the database.
+                with suppress(OSError):
+                    os.chmod(f"{self._real_path}{end}", 0o600)
 
     def _refusal(self, message: str, fix: str) -> InputError:
         return InputError(Problem(message, str(self.path), fix=fix))
@@ -201,6 +234,7 @@ class Database:
         if create and self.query("PRAGMA quick_check(1)") != [("ok",)]:
             raise self._refusal(*_DAMAGED)
         if version < len(MIGRATIONS):
+            self._close_to_others()
             with self.transaction():
                 migrate(self.query, self._version(create))  # Another command may have got here first.
         if self._is_copy:  # a write to it would be lost without a word

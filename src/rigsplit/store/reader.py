@@ -212,6 +212,9 @@ class Store(Database):
         sql = "SELECT task, model, scaffold, repeat, key, rubric, run_id FROM planned WHERE revision = ? ORDER BY rowid"
         return {Slot(*row[:-1]): row[-1] for row in self.query(sql, revision.id)}
 
+    def run_with_key(self, key: str) -> str | None:
+        return next((run_id for (run_id,) in self.query("SELECT id FROM attempts WHERE key = ?", key)), None)
+
     def reusable(self, key: str, not_before: float = 0) -> tuple[str, float] | None:
         """The id and time of the newest run with this key that came to a verdict."""
         rows = self.query(

@@ -4,7 +4,7 @@ import json
 import os
 import secrets
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Literal
 
@@ -18,7 +18,7 @@ from rigsplit.core.phrase import Phrase
 from rigsplit.core.run_spec import RunSpec
 from rigsplit.core.score import Score
 from rigsplit.core.task import Task
-from rigsplit.core.trace import Ending, Event, Step
+from rigsplit.core.trace import Ending, Event, Step, Trace
 from rigsplit.core.version import HARNESS_VERSION
 from rigsplit.store.reader import PHRASE, SPEC_TYPES, Revision, Slot, Store, plan_digest
 
@@ -172,7 +172,33 @@ class Writer(Store):
         )
         return run_id
 
-    def begin_again(self, run_id: str, spec: RunSpec, key: str) -> str:
+    def add_whole(self, spec: RunSpec, slot: Slot, trace: Trace, score: Score, old_id: str | None) -> str:
+        """Store a run that was made elsewhere, in place of an earlier reading of it if that has `old_id`."""
+        assert trace.ending
+        with self.transaction():
+            if run_id := self.run_with_key(slot.key):  # Another command got here first.
+                return run_id
+            run_id = self._begin_again(old_id, spec, slot.key) if old_id else self.begin(spec, slot.key, None)
+            for step in trace.steps:
+                self.record(run_id, step)
+            self.set_spending(run_id, trace.ending.usage)
+            self.finish(run_id, trace.ending)
+            self.save_score(run_id, slot.rubric, score)
+        self._saved.pop(id(spec.task), None)  # Each such run has a task of its own, which must not pile up.
+        return run_id
+
+    def adopt(self, revision_id: int, runs: Mapping[Slot, str | None]) -> None:
+        """Give the revision's slots these runs. One that has no revision yet gets this one."""
+        with self.transaction():
+            for slot, run_id in runs.items():
+                self.assign(revision_id, slot, run_id)
+            self.query(
+                """UPDATE attempts SET revision = ?1
+                WHERE revision IS NULL AND id IN (SELECT run_id FROM planned WHERE revision = ?1)""",
+                revision_id,
+            )
+
+    def _begin_again(self, run_id: str, spec: RunSpec, key: str) -> str:
         """Empty an imported run, so that this version can store its own reading under the same id."""
         for table in ("step_records", "endings"):
             self.query(f"DELETE FROM {table} WHERE run_id = ?", run_id)

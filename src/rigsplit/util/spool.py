@@ -36,7 +36,7 @@ class Spool:
                     self._kept[sha256] = stream.tell(), len(data)
                     stream.write(data)
             except OSError as error:
-                message = f"a temporary copy of the tasks' files cannot be made: {error.strerror}"
+                message = f"a temporary copy of the files that were read cannot be made: {error.strerror}"
                 raise InputError(Problem(message, fix="set TMPDIR to a folder with room for them")) from None
         return Content(sha256, partial(self._read, *self._kept[sha256]))
 

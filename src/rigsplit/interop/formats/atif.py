@@ -89,7 +89,8 @@ def _read_step(step: Json, transcript: Transcript, has_user: bool) -> None:
     # Under the speaker `user`, our own export repeats what the step before it states.
     if step.get("is_copied_context") or extra.get("speaker") == "user":
         return
-    text, results = text_of(step["message"]), list((step.get("observation") or {}).get("results") or [])
+    text = text_of(step["message"])
+    results = observed = list((step.get("observation") or {}).get("results") or [])
     asked, calls = step.get("tool_calls") or [], []
     source = _source(step)
     by_model = source == "agent" and step.get("llm_call_count") != 0
@@ -116,6 +117,10 @@ def _read_step(step: Json, transcript: Transcript, has_user: bool) -> None:
         transcript.user(text)
     else:
         transcript.context(Message(role="system" if source == "system" else "user", content=text))
+    if asked and not by_model:
+        transcript.notice(Phrase("calls_without_model"))
+    if any(result.get("subagent_trajectory_ref") for result in observed):
+        transcript.notice(Phrase("subagents_left_out"))
     for result in results:
         transcript.context(Message(role="user", content=text_of(result.get("content"))))
 

@@ -1,7 +1,8 @@
 """What a format is, and what all logs share: the fields that name a run's task, model, agent and outcome."""
 
+import pickle
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from math import isfinite
@@ -20,11 +21,13 @@ from rigsplit.interop.outcomes import OUTCOMES
 from rigsplit.interop.records import BadField, Reject, reading_as
 from rigsplit.interop.transcript import texts_of
 from rigsplit.interop.trials import UNKNOWN, Trial, Variant, Warn
+from rigsplit.util.spool import Spool
 from rigsplit.util.text import brief
 
 _OUTCOME_FIELDS = ("passed", "success", "resolved", "is_resolved", "reward", "outcome", "score")
 _OUTCOME_WORDS = OUTCOMES | {"success": True, "resolved": True, "failure": False, "unresolved": False}
 _LONGEST_NAME = 100
+_LONGEST_DESCRIPTION = 2000
 
 
 @dataclass(frozen=True)
@@ -35,15 +38,17 @@ class Source:
     outcome_fields: Sequence[str]  # those that the user named with --reward
     warn: Warn
     reject: Reject
+    spool: Spool  # holds on disk what must wait for the end of a file
+    passed_over: list[Path]  # the files in which no format knew a record
 
 
 class Format:
     """Reads one source. A format claims JSON records, or whole files and folders, or both."""
 
     name: ClassVar[str]  # as in "cannot be read as ..."
-    keys: ClassVar[
-        tuple[str, ...]
-    ] = ()  # A file that holds one is reported if none of its records can be read.
+    # A file that holds one of these is reported if none of its records can be read.
+    keys: ClassVar[tuple[str, ...]] = ()
+    own_files: ClassVar[tuple[str, ...]] = ()  # those that lie beside the paths that it claims
 
     def __init__(self, source: Source) -> None:
         self.source = source
@@ -80,7 +85,15 @@ class Format:
     def logged(self, trial: Trial, line: int) -> Trial:
         """Finish a run of a log. Equal records in one file are repeats, as at temperature 0, and not copies."""
         self._seen[trial.identity] += 1
-        return without_keys(trial).but(id=f"{trial.id}/{self._seen[trial.identity]}", line=line)
+        safe = without_keys(trial)
+        # Every task stays in memory. The run itself keeps its whole opening.
+        description = safe.description[:_LONGEST_DESCRIPTION]
+        return safe.but(id=f"{trial.id}/{self._seen[trial.identity]}", line=line, description=description)
+
+    def put_aside(self, value: Any) -> Callable[[], Any]:
+        """Keep a value out of memory. Return the function that gives it back."""
+        kept = self.source.spool.keep(pickle.dumps(value))
+        return lambda: pickle.loads(bytes(kept))
 
 
 def logged_trial(

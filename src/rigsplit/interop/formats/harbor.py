@@ -47,6 +47,7 @@ _TRIAL_SETTINGS = ("extra_instructions", "extra_instruction_paths", "user_agent"
 
 class HarborJob(Format):
     name = "a Harbor trial"
+    own_files = ("config.json", "result.json", "lock.json")
 
     def claims_path(self, path: Path) -> bool:
         documents = (read_json(path / name) for name in ("config.json", "result.json"))

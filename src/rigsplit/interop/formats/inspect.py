@@ -49,8 +49,8 @@ class InspectLog(Format):
     def claims_path(self, path: Path) -> bool:
         return path.suffix.lower() == ".eval" and path.is_file()
 
-    def read_paths(self, paths: list[Path]) -> list[Trial]:
-        return [trial for file in paths for trial in _read_archive(file)]
+    def read_paths(self, paths: list[Path]) -> Iterator[Trial]:
+        return (trial for file in paths for trial in _read_archive(file))
 
     @contextmanager
     def reading(self, line: int) -> Iterator[None]:
@@ -61,11 +61,11 @@ class InspectLog(Format):
     def claims_record(self, record: Json) -> bool:
         return isinstance(record.get("eval"), dict)
 
-    def read_record(self, record: Json, line: int) -> list[Trial]:
-        return list(_trials(self.source.path, record, record.get("samples") or []))
+    def read_record(self, record: Json, line: int) -> Iterator[Trial]:
+        return _trials(self.source.path, record, record.get("samples") or [])
 
 
-def _read_archive(file: Path) -> list[Trial]:
+def _read_archive(file: Path) -> Iterator[Trial]:
     def member(name: str) -> Any:
         check_size(archive.getinfo(name).file_size, file)
         return parse_json(archive.read(name))
@@ -77,7 +77,7 @@ def _read_archive(file: Path) -> list[Trial]:
             samples = (
                 member(name) for name in names if name.startswith("samples/") and name.endswith(".json")
             )
-            return list(_trials(file, header, samples))
+            yield from _trials(file, header, samples)
     except (zipfile.BadZipFile, ZstdError, zlib.error, EOFError, RuntimeError) as error:
         problem = Problem(f"cannot be read as an Inspect log: {error}", str(file), fix="copy it again, whole")
         raise InputError(problem) from None

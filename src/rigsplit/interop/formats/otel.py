@@ -5,7 +5,7 @@ They come as OTLP's JSON, or as the Python SDK's console exporter prints them.
 
 import json
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any
@@ -14,7 +14,7 @@ from rigsplit.core.messages import Json
 from rigsplit.core.phrase import Phrase
 from rigsplit.core.trace import UserTurn
 from rigsplit.interop.formats.base import Format, Source, logged_trial
-from rigsplit.interop.formats.chat import news_in
+from rigsplit.interop.formats.chat import OTHER_CHOICES, news_in
 from rigsplit.interop.records import BadField, parse_json
 from rigsplit.interop.transcript import read_messages, read_tools
 from rigsplit.interop.trials import Trial
@@ -62,8 +62,10 @@ class OpenTelemetry(Format):
 
     def __init__(self, source: Source) -> None:
         super().__init__(source)
-        self._spans: dict[tuple[str, str], Span] = {}
-        self._events: dict[tuple[str, str], list[tuple[str, Json]]] = defaultdict(list)
+        # Both are put aside, by the ids of their trace and their span.
+        self._spans: dict[str, dict[str, Callable[[], Span]]] = defaultdict(dict)
+        self._events: dict[tuple[str, str], list[Callable[[], tuple[str, Json]]]] = defaultdict(list)
+        self._conversations: dict[str, str] = {}  # by trace
 
     def claims_record(self, record: Json) -> bool:
         is_span = "attributes" in record and ("context" in record or "traceId" in record)
@@ -72,13 +74,16 @@ class OpenTelemetry(Format):
     def read_record(self, record: Json, line: int) -> list[Trial]:
         alone = [(record, record.get("resource") or {})] if "attributes" in record else []
         spans = [_span(span, resource, line) for span, resource in alone or _items(record, "Spans", "spans")]
-        self._spans |= {(span.trace, span.id): span for span in spans}
+        for span in spans:
+            self._spans[span.trace][span.id] = self.put_aside(span)
+            if name := first_of(span.attributes, "gen_ai.conversation.id", "session.id"):
+                self._conversations[span.trace] = str(name)
         # Some instrumentations send the messages as log records that point at their span.
         for log, _ in _items(record, "Logs", "logRecords"):
             attributes, body = _attributes(log.get("attributes")), _value(log.get("body"))
             name = log.get("eventName") or attributes.get("event.name") or ""
             fields = attributes | body if isinstance(body, dict) else attributes
-            self._events[log.get("traceId", ""), log.get("spanId", "")].append((name, fields))
+            self._events[log.get("traceId", ""), log.get("spanId", "")].append(self.put_aside((name, fields)))
         return []
 
     def finish(self) -> Iterator[Trial]:
@@ -87,17 +92,16 @@ class OpenTelemetry(Format):
                 if trial := _trial(spans, self.source):
                     yield self.logged(trial, spans[0].line)
 
-    def _by_run(self) -> list[list[Span]]:
-        """Return the spans of each conversation in order of time. A trace that names none is one by itself."""
-        conversations = {}
-        for key, span in self._spans.items():
-            span.events += self._events.pop(key, [])
-            if name := first_of(span.attributes, "gen_ai.conversation.id", "session.id"):
-                conversations[span.trace] = str(name)
-        runs: dict[str, list[Span]] = defaultdict(list)
-        for span in sorted(self._spans.values(), key=lambda span: span.start):
-            runs[conversations.get(span.trace, span.trace)].append(span)
-        return list(runs.values())
+    def _by_run(self) -> Iterator[list[Span]]:
+        """Yield the spans of each conversation in order of time. A trace that names none is one by itself."""
+        runs: dict[str, list[str]] = defaultdict(list)
+        for trace in self._spans:
+            runs[self._conversations.get(trace, trace)].append(trace)
+        for traces in runs.values():
+            spans = [load() for trace in traces for load in self._spans[trace].values()]
+            for span in spans:
+                span.events += [load() for load in self._events.pop((span.trace, span.id), [])]
+            yield sorted(spans, key=lambda span: span.start)
 
 
 # From JSON to spans
@@ -215,15 +219,31 @@ def _asked(span: Span) -> list[Json]:
 
 
 def _said(span: Span) -> Json:
-    """Return the first choice of the reply. It is empty if the span holds no content."""
+    """Return the reply, which may stand in several messages. It is empty if the span holds no content."""
     attributes = _facts(span)
-    messages = _listed(first_of(attributes, "gen_ai.output.messages", "gen_ai.completion"), "assistant")
-    messages += [_tidied(one, "assistant") for one in _indexed(attributes, "gen_ai.completion")]
-    for choice in (_event_body(fields) for name, fields in span.events if name == "gen_ai.choice"):
-        message = _structured(choice.get("message")) or {}
-        fields = message if isinstance(message, dict) else {"content": message}
-        messages.append(_tidied(choice | fields, "assistant"))
-    return messages[0] | {"role": "assistant"} if messages else {}
+    choices = [_event_body(fields) for name, fields in span.events if name == "gen_ai.choice"]
+    messages = (
+        _listed(first_of(attributes, "gen_ai.output.messages", "gen_ai.completion"), "assistant")
+        or [_tidied(one, "assistant") for one in _indexed(attributes, "gen_ai.completion")]
+        or list(map(_choice, choices))
+    )
+    if len(messages) < 2:
+        return messages[0] | {"role": "assistant"} if messages else {}
+    indexes = {choice.get("index") for choice in choices}
+    are_choices = int(attributes.get("gen_ai.request.choice.count") or 1) > 1 or len(indexes) > 1
+    replies = messages[:1] if are_choices else messages
+    parts = [part for one in replies for part in parts_of(one)]
+    finish = replies[-1].get("finish_reason")
+    return {
+        "role": "assistant",
+        "content": [*parts, OTHER_CHOICES] if are_choices else parts,
+        "finish_reason": finish,
+    }
+
+
+def _choice(choice: Json) -> Json:
+    message = _structured(choice.get("message")) or {}
+    return _tidied(choice | (message if isinstance(message, dict) else {"content": message}), "assistant")
 
 
 def _tool_definitions(span: Span) -> list[Json]:
@@ -246,17 +266,49 @@ def _operation(span: Span) -> str:
     return "chat" if "gen_ai.request.model" in span.attributes and _asked(span) else ""
 
 
-def _without_doubles(spans: list[Span]) -> list[Span]:
-    """A framework and its client may each make a span for the same call.
+def _kind(span: Span) -> str:
+    operation = _operation(span)
+    if operation == "execute_tool":  # A tool may call another.
+        return f"{operation} {span.attributes.get('gen_ai.tool.name')}"
+    return "chat" if operation in _CHATS else operation
 
-    The outer one is kept, unless only the inner one holds the reply.
+
+def _without_doubles(spans: list[Span]) -> list[Span]:
+    """A framework and its client may each make a span for the same call, under any of the names for one.
+
+    The outer one is kept, unless only the inner one holds the reply, or there are several inner ones.
     """
-    by_id, doubles = {span.id: span for span in spans}, set()
-    for inner in spans:
-        if (outer := by_id.get(inner.parent)) and _operation(outer) == _operation(inner):
-            says_more = _said(inner) and not _said(outer)
-            doubles.add(outer.id if says_more else inner.id)
+    by_id, kinds = {span.id: span for span in spans}, {span.id: _kind(span) for span in spans}
+    inside: dict[str, list[Span]] = defaultdict(list)
+    for span in spans:
+        outer, seen = by_id.get(span.parent), {span.id}
+        while outer and not kinds[outer.id] and outer.id not in seen:  # Plain spans may lie between the two.
+            seen.add(outer.id)
+            outer = by_id.get(outer.parent)
+        if outer and outer is not span and kinds[span.id] and kinds[outer.id] == kinds[span.id]:
+            inside[outer.id].append(span)
+    kept = {span.id: span for span in spans}  # by each span's id: the one that stands for its call
+    doubles = set()
+    for outer_id in sorted(inside, key=lambda one: -_depth(by_id[one], by_id)):
+        outer, inners = by_id[outer_id], [kept[one.id] for one in inside[outer_id]]
+        answering = [one for one in inners if not one.failed or _said(one)]
+        if kinds[outer_id] == "chat" and len(answering) > 1:
+            doubles.add(outer_id)
+            continue
+        inner = (answering or inners)[0]
+        first, second = (inner, outer) if _said(inner) and not _said(outer) else (outer, inner)
+        # Either may be the only one that has the tokens or the request.
+        first.attributes, kept[outer_id] = second.attributes | first.attributes, first
+        doubles |= {one.id for one in (outer, *inners) if one is not first}
     return [span for span in spans if span.id not in doubles]
+
+
+def _depth(span: Span, by_id: dict[str, Span]) -> int:
+    seen = {span.id}
+    while span.parent in by_id and span.parent not in seen:
+        span = by_id[span.parent]
+        seen.add(span.id)
+    return len(seen)
 
 
 def _exchanges(spans: list[Span]) -> list[_Exchange]:
@@ -337,8 +389,8 @@ def _reply(chat: Span | None, ours: bool) -> Json:
         return {"role": "assistant", "content": []}
     said, attributes = _said(chat), chat.attributes
 
-    def tokens(*names: str) -> int:
-        return int(first_of(attributes, *(f"gen_ai.usage.{name}" for name in names)) or 0)
+    def tokens(*names: str) -> Any:
+        return first_of(attributes, *(f"gen_ai.usage.{name}" for name in names))
 
     finishes = attributes.get("gen_ai.response.finish_reasons") or [None]
     reply = {
