@@ -182,7 +182,8 @@ def split_records(stream: TextIO, file: str, reject: Reject) -> Records:
         line = window.line
         if in_array and start == "]":
             window.move_to(window.place + 1)
-            in_array = False  # Files that were joined go on with more records.
+            if in_array := window.skip(_SEPARATORS) == "[":  # Files that were joined go on with more records.
+                window.move_to(window.place + 1)
             continue
         try:
             value = window.value()

@@ -1,0 +1,182 @@
+"""Every call, result and token of a log is in the trace once, or the command says what it left out."""
+
+import io
+import json
+import tracemalloc
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from rigsplit.interop import records
+from rigsplit.interop.importing import import_results
+from tests.support import logs
+from tests.support.foreign import CHAT, called, imported
+from tests.support.logs import Turn, as_imported
+from tests.support.results import rigsplit
+
+RUN = [
+    Turn(
+        "Looking.",
+        (("c1", "find", {"id": "A7"}, "found"), ("c2", "find", {"id": "B9"}, "也找到了")),
+        (100, 7),
+    ),
+    Turn("Paying.", (("c3", "refund", {"cents": 5}, "paid"),), (130, 8)),
+    Turn("Checking.", (("c4", "find", {"id": "A7"}, "found"),), (150, 3)),
+    Turn("Done.", (), (170, 2)),
+]
+ASK = {"role": "user", "content": "Go."}
+
+
+@pytest.mark.parametrize("writer", logs.WRITERS, ids=lambda one: one.__name__)
+def test_each_kind_of_log_gives_the_run_once(tmp_path, writer):
+    [(run, _, trace)], rejected = imported(tmp_path, writer("t", RUN))
+    assert (as_imported(trace), rejected, run.score.notices) == (RUN, [], ())
+    assert (run.score.turns, run.score.usage.tokens) == (4, 570)
+
+
+def test_replies_that_only_share_a_servers_one_id_stay_apart(tmp_path):
+    [record] = logs.chat("t", RUN)
+    record["messages"] = [one | {"id": "chatcmpl-1"} for one in record["messages"]]
+    assert as_imported(imported(tmp_path, record)[0][0][2]) == RUN
+
+
+def test_the_last_usage_of_a_split_reply_counts(tmp_path):
+    parts = [
+        {
+            "role": "assistant",
+            "id": "m1",
+            "content": text,
+            "usage": {"input_tokens": 9, "output_tokens": count},
+        }
+        for text, count in (("a", 1), ("b", 1), ("c", 40))
+    ]
+    assert as_imported(imported(tmp_path, [ASK, *parts])[0][0][2]) == [Turn("abc", (), (9, 40))]
+
+
+@pytest.mark.parametrize("as_response", [True, False])
+def test_a_call_that_the_provider_made_to_an_mcp_server_is_read(tmp_path, as_response):
+    made = {"type": "mcp_call", "id": "m1", "name": "refund", "arguments": '{"id": 7}', "output": "paid"}
+    failed = made | {"id": "m2", "output": None, "error": "no such order"}
+    record = {"request": {"input": "Go."}, "response": {"output": [made, failed]}}
+    [(_, _, trace)], _ = imported(tmp_path, record if as_response else [ASK, made, failed])
+    assert [(call.tool, call.args, call.shown, call.succeeded) for _, call in trace.calls()] == [
+        ("refund", {"id": 7}, "paid", True),
+        ("refund", {"id": 7}, "no such order", False),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("record", "named"),
+    [
+        ({"messages": [ASK, {"role": "assistant", "content": [{"type": "computer_call"}]}]}, "computer_call"),
+        ({"messages": [ASK, {"role": "assistant", "content": [{"newToolUse": {}}]}]}, "newToolUse"),
+        ({"messages": [ASK, called("1", "find") | {"role": "user"}]}, "a message of the user holds a call"),
+        ({"request": {"input": "Go.", "previous_response_id": "r0"}, "response": {}}, "previous_response_id"),
+        ({"request": {"messages": [ASK]}, "response": {"generations": ["Hi."]}}, "generations"),
+        ({"request": {"messages": [ASK]}, "response": 'data: {"choices": []}'}, "stream of chunks"),
+    ],
+)
+def test_what_cannot_be_read_is_refused_by_name(tmp_path, record, named):
+    runs, [problem] = imported(tmp_path, [{"messages": CHAT}, record])
+    assert len(runs) == 1 and named in problem.message
+
+
+def test_a_response_that_two_requests_carry_on_is_not_counted_twice(tmp_path):
+    log = logs.chained_responses("t", RUN)
+    [(_, _, trace)], [problem] = imported(tmp_path, [*log, log[1]])
+    assert as_imported(trace) == RUN and "another request has carried on" in problem.message
+
+
+def test_a_late_result_reaches_its_call_and_one_with_no_call_is_told(tmp_path):
+    late, stray = ({"role": "tool", "tool_call_id": id, "content": f"for {id}"} for id in ("1", "9"))
+    (tmp_path / "log.json").write_text(
+        json.dumps([ASK, called("1", "find"), {"role": "assistant", "content": "Waiting."}, late, stray])
+    )
+    [(_, _, trace)], _ = imported(tmp_path, (tmp_path / "log.json").read_text())
+    assert ([call.shown for _, call in trace.calls()], trace.steps[-1].note) == (["for 1"], "for 9")
+    assert (
+        "a result that answers no call"
+        in rigsplit("import", tmp_path / "log.json", "--db", tmp_path / "a.db")[2]
+    )
+
+
+def test_further_choices_are_named(tmp_path):
+    choices = [{"message": {"content": text}} for text in ("first", "second")]
+    [(run, _, trace)], _ = imported(
+        tmp_path, {"request": {"messages": [ASK]}, "response": {"choices": choices}}
+    )
+    assert trace.steps[0].reply.message.content == "first" and "other choices" in str(run.score.notices[0])
+
+
+def test_a_span_around_several_model_calls_is_not_one_of_them(tmp_path):
+    spans = [one for one in logs.wrapped_spans("t", RUN) if not one["spanId"].startswith("outer")]
+    whole = spans[0] | {"spanId": "all", "attributes": {"gen_ai.operation.name": "generate_content"}}
+    spans = [one | {"parentSpanId": "all"} if one["spanId"].startswith("plain") else one for one in spans]
+    assert as_imported(imported(tmp_path, [whole | {"parentSpanId": ""}, *spans])[0][0][2]) == RUN
+
+
+def test_files_that_are_passed_over_are_named(tmp_path):
+    files, said = (
+        {"a.json": json.dumps(CHAT), "b.jsonl": '{"kind": "event"}', "c.jsonl.gz": "", "d.txt": ""},
+        [],
+    )
+    (tmp_path / "logs").mkdir()
+    for name, text in files.items():
+        (tmp_path / "logs" / name).write_text(text)
+    import_results([tmp_path / "logs"], tmp_path / "eval.db", warn=said.append)
+    assert said == ["passed over 2 files with no record of a known format: b.jsonl, c.jsonl.gz"]
+
+
+@settings(derandomize=True, max_examples=150, deadline=None)
+@given(
+    st.lists(
+        st.sampled_from(
+            ['{"a": [1.5e3, true, "x\\\\ \\ud83d\\ude00"]}', '{"b": -12345}', '{"cut": "x', "{oops}"]
+        )
+    ),
+    st.sampled_from([("", "\n", ""), ("[\n  ", ",\n  ", "\n]"), ("[", ", ", "]")]),
+    st.integers(1, 40),
+)
+def test_the_size_of_the_window_changes_nothing(items, layout, chunk):
+    def read():
+        problems = []
+        return list(records.split_records(io.StringIO(text), "f", problems.append)), problems
+
+    text = layout[0] + layout[1].join(items) + layout[2]
+    whole = read()
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(records, "_CHUNK", chunk)
+        assert read() == whole
+
+
+def test_arrays_that_were_joined_are_both_read():
+    text = '[\n  {"a": 1}\n]\n[\n  {"a": 2}\n]\n'
+    assert [value for _, value in records.split_records(io.StringIO(text), "f", pytest.fail)] == [
+        {"a": 1},
+        {"a": 2},
+    ]
+
+
+@pytest.mark.parametrize(
+    "writer", [logs.chat, logs.gateway, logs.wrapped_spans], ids=lambda one: one.__name__
+)
+def test_memory_does_not_grow_with_a_logs_size(tmp_path, monkeypatch, writer):
+    def peak(count):
+        file = tmp_path / f"{count}.json"
+        runs = (
+            [Turn("", (("c", "find", {}, f"{n}-" * 30_000),), (1, 1)), RUN[-1]] for n in range(10, 10 + count)
+        )
+        file.write_text(json.dumps([one for n, run in enumerate(runs) for one in writer(f"t{n}", run)]))
+        tracemalloc.start()
+        try:
+            assert len(import_results([file], tmp_path / f"{count}.db")[0].runs) == count
+            return tracemalloc.get_traced_memory()[1], file.stat().st_size
+        finally:
+            tracemalloc.stop()
+
+    monkeypatch.setattr("rigsplit.util.spool._MEMORY_BYTES", 0)
+    monkeypatch.setattr(records, "_CHUNK", 1 << 16)
+    peak(1)
+    (small, small_size), (large, large_size) = peak(4), peak(24)
+    assert large - small < (large_size - small_size) / 4
