@@ -90,7 +90,7 @@ def _answered(response: Any) -> list[Json]:
         message = (choices[0].get("content") or {}) | {"finish_reason": choices[0].get("finishReason")}
     elif "content" in response or "tool_calls" in response:
         message = response
-    elif is_message(inner := (output if isinstance(output, dict) else response).get("message")):
+    elif is_message(inner := (output if isinstance(output, dict) else response).get("message") or {}):
         message = inner | {
             "finish_reason": first_of(response, "stopReason", "done_reason") or inner.get("finish_reason")
         }
@@ -129,7 +129,7 @@ class ChatLog(Format):
         self._loose_line = 0
 
     def claims_record(self, record: Json) -> bool:
-        return _holds_messages(record) or is_message(record)
+        return _holds_messages(record) or is_message(record) or str(record.get("type")).endswith("_call")
 
     def read_record(self, record: Json, line: int) -> Iterator[Trial]:
         if not _holds_messages(record):
