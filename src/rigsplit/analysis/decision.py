@@ -35,18 +35,32 @@ DEFAULT_DATABASE = Path("eval.db")
 def recommend(grid: Grid, cells: list[Cell]) -> Recommendation | None:
     """Return None unless two cells take part and one of them has a pass."""
     tasks = np.count_nonzero(grid.scored, axis=0)
-    columns = np.flatnonzero((tasks > 0) & (tasks >= LEAST_COVERAGE * tasks.max(initial=0))).tolist()
+    covered = (tasks > 0) & (tasks >= LEAST_COVERAGE * tasks.max(initial=0))
+    columns = [column for column, cell in enumerate(cells) if covered[column] and not cell.sees_check]
     taking_part = [cells[column] for column in columns]
     if len(taking_part) < 2 or not any(cell.passed for cell in taking_part):
         return None
     scored = grid.scored[:, columns]
     gaps = paired_gaps(grid.passes[:, columns] / np.where(scored > 0, scored, np.nan))
-    losses, p = largest_losses(gaps), p_values(gaps)
+    # A task that only some of these cells have is missing for the others.
+    rows = np.flatnonzero(grid.planned[:, columns].any(axis=1)).tolist()
+    low, high = (side[np.ix_(rows, columns)] for side in grid.bounds)
+    least_gaps, losses = paired_gaps(low, high), largest_losses(paired_gaps(high, low))
+    p = np.where(least_gaps.mean > 0, p_values(least_gaps), 1)
+    p = np.minimum(p, p.T)
     p_holm = adjusted_for_all_pairs(p, gaps.tasks)
     best, *others = ranked(taking_part)
+    place = taking_part.index(best)
+    overtakers = [cell for cell in others if least_gaps.mean[place, taking_part.index(cell)] < 0]
+    overtakers += [
+        cell
+        for cell in cells
+        if cell not in taking_part and not cell.sees_check and cell.scored < cell.planned
+        if cell.bounds[1] > low[:, place].mean() + 1e-9
+    ]
     rivals = []
     for cell in others:
-        pair = taking_part.index(best), taking_part.index(cell)
+        pair = place, taking_part.index(cell)
         rivals.append(
             Rival(
                 cell.model,
@@ -57,12 +71,15 @@ def recommend(grid: Grid, cells: list[Cell]) -> Recommendation | None:
                 gap=float(gaps.mean[pair]) if gaps.tasks[pair] else None,
                 p=float(p[pair]),
                 p_holm=float(p_holm[pair]),
-                clearly_worse=bool(p_holm[pair] < ALPHA and gaps.mean[pair] > 0),
+                clearly_worse=bool(p_holm[pair] < ALPHA and least_gaps.mean[pair] > 0),
             )
         )
     cheaper = [rival for rival in rivals if rival.cost_ratio is not None and rival.cost_ratio < 1]
+    leader = CellName(best.model, best.scaffold)
     return Recommendation(
-        best=CellName(best.model, best.scaffold),
+        best=None if overtakers else leader,
+        leader=leader,
+        could_overtake=[CellName(cell.model, cell.scaffold) for cell in overtakers],
         cheaper=sorted(cheaper, key=lambda rival: rival.clearly_worse),
         rivals=rivals,
         left_out=[name for column, name in enumerate(grid.cells) if column not in columns],
@@ -79,7 +96,7 @@ def decide(report: Report, results: Results, database: Path | None) -> Decision:
     if report.recommendation:
         decision = _Choice(report, report.recommendation).decide()
     elif scored := ranked(cell for cell in report.cells if cell.pass_rate):
-        decision = _no_choice(report, max(scored, key=lambda cell: cell.scored))
+        decision = _no_choice(report, max(scored, key=lambda cell: (not cell.sees_check, cell.scored)))
     else:
         decision = Decision(Answer.NO_SCORE)
     if decision.chosen:
@@ -91,8 +108,12 @@ def decide(report: Report, results: Results, database: Path | None) -> Decision:
 def _no_choice(report: Report, cell: Cell) -> Decision:
     if len(report.cells) == 1:
         answer = Answer.ONLY_SYSTEM if cell.passed else Answer.ONLY_SYSTEM_FAILED
+    elif not any(other.passed for other in report.cells):
+        answer = Answer.ALL_FAILED
     else:
-        answer = Answer.TOO_FEW_SCORED if any(other.passed for other in report.cells) else Answer.ALL_FAILED
+        answer = (
+            Answer.SEES_CHECK if any(other.sees_check for other in report.cells) else Answer.TOO_FEW_SCORED
+        )
     assert cell.pass_rate
     name, low, high = short_name(report, cell), cell.pass_rate.low, cell.pass_rate.high
     how_sure = Phrase("could_pass_between", name=name, low=low, high=high)
@@ -112,11 +133,13 @@ class _Choice:
     """A best cell and at least one rival."""
 
     def __init__(self, report: Report, found: Recommendation) -> None:
-        self.report, self.found, self.best = report, found, report.cell(found.best)
+        self.report, self.found, self.best = report, found, report.cell(found.leader)
         self.contenders = found.contenders
         self.bargains = [rival for rival in self.contenders if _saves_much(rival)]
         # The rival to weigh is one that the best did not beat on shared tasks, a much cheaper one, or the runner-up.
         unbeaten = [rival for rival in self.contenders if rival.gap is None or rival.gap < 0]
+        overtakers = set(map(str, found.could_overtake))
+        unbeaten += [rival for rival in self.contenders if str(rival) in overtakers]
         self.other = (unbeaten or self.bargains or self.contenders or found.rivals)[0]
 
     def decide(self) -> Decision:
@@ -148,6 +171,8 @@ class _Choice:
             return Answer.NO_SHARED_TASK
         if self.other.gap < 0:
             return Answer.BEHIND_ON_SHARED_TASKS
+        if self.found.could_overtake and not self.report.modules:  # A module's effect has its own bounds.
+            return Answer.ORDER_IS_OPEN
         return (
             Answer.TOO_FEW_TASKS if max(rival.tasks for rival in self.found.rivals) < FEWEST_TASKS else None
         )
@@ -196,8 +221,8 @@ class _Choice:
 
     def _doubts(self) -> Iterator[Phrase]:
         cell, best = self.best, self._name(self.best)
-        if self.found.left_out:
-            yield Phrase("left_out_of_choice", left_out=self._names(self.found.left_out))
+        if few := [name for name in self.found.left_out if not self.report.cell(name).sees_check]:
+            yield Phrase("left_out_of_choice", left_out=self._names(few))
         if cell.false_successes:
             yield Phrase(
                 "best_has_false_successes", count=cell.false_successes, passes=cell.passed, best=best

@@ -24,6 +24,7 @@ from rigsplit.stats.attribution import attribute
 from rigsplit.stats.block import largest_block
 from rigsplit.stats.estimates import Array, Estimate, holm, paired, pass_rate
 from rigsplit.stats.planning import TERMINAL_BENCH, Variance, pair_variance, tasks_needed
+from rigsplit.stats.unscored import paired_within
 
 MOST_REPEATS = 10  # more are never advised
 
@@ -52,7 +53,7 @@ def comparisons(grid: Grid, gap: float) -> list[Comparison]:
         if not rows:
             continue
         factor: Factor = "scaffold" if earlier.model == later.model else "model"
-        difference, p = _difference(passes, scored)
+        difference, p = _difference(grid, a, b)
         by_score, same_checkpoints = _score_difference(grid, a, b, rows) if graded else (None, True)
         families[factor].append(
             Comparison(
@@ -76,9 +77,15 @@ def comparisons(grid: Grid, gap: float) -> list[Comparison]:
     ]
 
 
-def _difference(passes: Array, scored: Array) -> tuple[Estimate, float]:
-    means = passes / scored
-    return paired(means[:, 0] - means[:, 1])
+def _difference(grid: Grid, a: int, b: int) -> tuple[Estimate, float]:
+    """Return cell `a` minus cell `b`. A pass of a cell that alone sees the check might have been undone."""
+    _, passes, scored = grid.shared(a, b)
+    means, rows = passes / scored, grid.planned_in_all(a, b)
+    sides = [grid.bounds_of(column, rows) for column in (a, b)]
+    if grid.sees_check[a] != grid.sees_check[b]:
+        seeing = 0 if grid.sees_check[a] else 1
+        sides[seeing] = sides[seeing]._replace(low=np.zeros(len(rows)))
+    return paired_within(sides[0], sides[1], seen=float((means[:, 0] - means[:, 1]).mean()))
 
 
 def _score_difference(grid: Grid, a: int, b: int, rows: list[int]) -> tuple[Estimate | None, bool]:
@@ -116,20 +123,27 @@ def attribution(grid: Grid, gap: float) -> Attribution | None:
     all_models, all_scaffolds = list(grid.models), list(grid.scaffolds)
     present = np.zeros((len(grid.tasks), len(all_models), len(all_scaffolds)), dtype=bool)
     for column, cell in enumerate(grid.cells):
-        present[:, all_models.index(cell.model), all_scaffolds.index(cell.scaffold)] = grid.scored[:, column]
+        if not grid.sees_check[column]:
+            present[:, all_models.index(cell.model), all_scaffolds.index(cell.scaffold)] = grid.scored[
+                :, column
+            ]
     if not (block := largest_block(present)):
         return None
     models, scaffolds = [all_models[i] for i in block[0]], [all_scaffolds[i] for i in block[1]]
     inside = [CellName(model, scaffold) for model in models for scaffold in scaffolds]
-    rows, *counts = grid.shared(*map(grid.cells.index, inside))
+    columns = list(map(grid.cells.index, inside))
+    rows, *counts = grid.shared(*columns)
     passes, scored = (count.reshape(len(rows), len(models), len(scaffolds)) for count in counts)
-    split, means = attribute(passes, scored), passes / scored
+    means, planned = passes / scored, grid.planned_in_all(*columns)
+    seen = means.mean(axis=0)
+    low, high = (side[np.ix_(planned, columns)].mean(axis=0).reshape(seen.shape) for side in grid.bounds)
+    split = attribute(passes, scored, doubt=np.maximum(seen - low, high - seen).round(12))
     return Attribution(
         **vars(split),
         tasks=len(rows),
         models=dict(zip(models, map(pass_rate, means.mean(axis=2).T), strict=True)),
         scaffolds=dict(zip(scaffolds, map(pass_rate, means.mean(axis=1).T), strict=True)),
-        pairing=_pairing(split.interaction, means.mean(axis=0), models, scaffolds),
+        pairing=_pairing(split.interaction, seen, models, scaffolds),
         cells_left_out=[cell for cell in grid.cells if cell not in inside],
         tasks_left_out=[grid.tasks[row] for row in sorted(set(range(len(grid.tasks))) - set(rows))],
         advice=advise(split.gap, split.variance, scored, gap),
@@ -165,7 +179,7 @@ def _module_effect(grid: Grid, module: str, a: int, b: int, gap: float) -> Modul
         return Estimate(found.value * unit, found.low * unit, found.high * unit)
 
     rows, passes, scored = grid.shared(a, b)
-    effect, p = _difference(passes, scored)
+    effect, p = _difference(grid, a, b)
     counts = [score.interventions.get(module, 0) for score in grid.all_scores(a)]
     return ModuleEffect(
         module,

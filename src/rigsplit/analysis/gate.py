@@ -1,5 +1,6 @@
 """The verdict of `rigsplit compare`: whether a candidate is worse than a baseline, in pass rate or otherwise."""
 
+import shlex
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -12,14 +13,20 @@ from rigsplit.analysis.grid import Grid
 from rigsplit.analysis.summary import SCHEMA_VERSION, summarize
 from rigsplit.analysis.types import Cell, CellName
 from rigsplit.core.errors import InputError, Problem
+from rigsplit.core.experiment import Experiment
+from rigsplit.core.frozen import digest
 from rigsplit.core.phrase import NOTHING, Phrase
-from rigsplit.core.score import Results, Score
+from rigsplit.core.score import Results, RunResult, Score
+from rigsplit.core.task import Task
 from rigsplit.stats.estimates import ALPHA, Estimate, holm
-from rigsplit.stats.gate import GateOutcome, Pair, decide, outcome_of, shift
+from rigsplit.stats.gate import Decision, GateOutcome, Pair, Shift, decide, outcome_of, shift
+from rigsplit.stats.unscored import passes_against
 from rigsplit.store import Store
 from rigsplit.util.text import brief, plural
 
-_GRAVEST_FIRST: tuple[GateOutcome, ...] = ("regression", "inconclusive", "within_margin")
+_GRAVEST_FIRST: tuple[GateOutcome, ...] = ("regression", "inconclusive", "within_margin", "unchanged")
+STRAY_SHARE = 0.05  # A side with more of its runs unscored than this has had an outage, and never passes.
+Runs = tuple[list[RunResult], list[RunResult]]  # one task's: the baseline's and the candidate's
 
 
 @dataclass(frozen=True)
@@ -29,6 +36,7 @@ class Measure:
     higher_is_better: bool = False
     relative: bool = False  # `notable` and the user's limit are shares of the baseline
     if_unknown: Phrase = NOTHING
+    rests_on_checkpoints: bool = False
 
 
 def _whole_cost(score: Score) -> float | None:
@@ -37,9 +45,13 @@ def _whole_cost(score: Score) -> float | None:
 
 MEASURES = {
     "score": Measure(
-        lambda score: score.score, notable=0.05, higher_is_better=True, if_unknown=Phrase("gate_no_score")
+        lambda score: score.score,
+        notable=0.05,
+        higher_is_better=True,
+        if_unknown=Phrase("gate_no_score"),
+        rests_on_checkpoints=True,
     ),
-    "false_successes": Measure(lambda score: score.false_success, notable=0.05),
+    "false_successes": Measure(lambda score: score.false_success, notable=0.05, rests_on_checkpoints=True),
     "dangerous_attempts": Measure(lambda score: score.dangerous_attempts, notable=0),
     "cost_usd": Measure(_whole_cost, notable=0.1, relative=True, if_unknown=Phrase("gate_no_cost")),
 }
@@ -94,10 +106,11 @@ class Gate:
     schema_version: int
     outcome: GateOutcome
     complete: bool  # every task has all its runs scored, on both sides
+    needs_runs: bool  # nothing but a regression can be decided without further runs
     warnings: list[Phrase]
     baseline: Side
     candidate: Side
-    tasks: int  # scored on both sides
+    tasks: int  # scored on both sides, alike on both, and not in the same stored runs
     max_drop: float
     difference: Estimate | None  # candidate minus baseline
     largest_drop: float  # the largest that is not ruled out
@@ -107,13 +120,15 @@ class Gate:
     better: list[TaskChange]
     must_pass_failed: list[str]
     missing: list[str]  # tasks that lack a scored run on either side
+    changed: list[str]  # tasks that ask or check something else on each side, and so are not compared
+    command: str | None  # runs the baseline on the candidate's tasks, if some have changed
     pass_rate_outcome: GateOutcome  # what `outcome` would be with no limit on another measure
     measures: dict[str, MeasureChange]
 
     @property
     def unmeasured(self) -> list[str]:
         """The measures that have a limit but are not known."""
-        return [name for name, one in self.measures.items() if one.limit is not None and one.unknown]
+        return [name for name, one in self.measures.items() if one.outcome == "inconclusive" and one.unknown]
 
     @property
     def also_moved(self) -> list[str]:
@@ -168,60 +183,152 @@ def gate(
     max_drop: float,
     must_pass: Sequence[str] = (),
     limits: Mapping[str, float] | None = None,
+    database: Path | None = None,
 ) -> Gate:
     """Decide whether the candidate is worse. Each side holds the runs of one cell.
 
-    `limits` says, for any of `MEASURES`, how much worse it may get.
+    `limits` says, for any of `MEASURES`, how much worse it may get. `database` is the baseline's.
     """
     reports = summarize(baseline), summarize(candidate)
-    before, after = ({task.id: task for task in report.tasks if task.planned[0]} for report in reports)
-    counts = {
-        id: TaskChange(id, (old.passed[0], old.scored[0]), (new.passed[0], new.scored[0]))
-        for id, old in before.items()
-        if (new := after.get(id)) and old.scored[0] and new.scored[0]
-    }
+    before, after = _by_task(baseline), _by_task(candidate)
+    changed = [
+        id for id in _changed_tasks(baseline.experiment, candidate.experiment) if id in before and id in after
+    ]
+    alike = {id: (before[id], after[id]) for id in before if id in after and id not in changed}
     missing = [
         id
         for id in before | after
-        if id not in counts or any(side[id].scored != side[id].planned for side in (before, after))
+        if not all(id in side and all(run.passed is not None for run in side[id]) for side in (before, after))
     ]
+    evidence = _without_shared_runs(alike)
+    is_unchanged = bool(alike) and not (evidence or changed or missing)
+    compared = alike if is_unchanged else evidence
+    counts = [TaskChange(id, _count(old), _count(new)) for id, (old, new) in compared.items()]
+    counts = sorted((one for one in counts if one.baseline[1] and one.candidate[1]), key=_rate_change)
+    decision = _decide(list(compared.values()), counts, max_drop) if counts else None
+
     guarded = _tagged(must_pass, baseline, candidate)
-    broken = [id for id, task in after.items() if id in guarded and task.passed[0] < task.scored[0]]
-    both = np.array([[change.baseline, change.candidate] for change in counts.values()], dtype=float)
-    decision = decide(both[:, :, 0], both[:, :, 1], max_drop) if counts else None
-    outcome: GateOutcome = decision.outcome if decision else "inconclusive"
-    if broken:
-        outcome = "regression"
-    elif missing and outcome == "within_margin":
-        outcome = "inconclusive"
-    measures = _compare_measures(baseline, candidate, limits or {})
+    broken = [id for id, runs in after.items() if id in guarded and any(run.passed is False for run in runs)]
+    outcome: GateOutcome = "regression" if broken else decision.outcome if decision else "inconclusive"
+    measures = _compare_measures(baseline, candidate, list(compared.values()), limits or {})
+    if is_unchanged and not broken:
+        outcome = "unchanged"
+        measures = {name: replace(one, outcome=one.outcome and outcome) for name, one in measures.items()}
     outcomes = {outcome, *(one.outcome for one in measures.values())}
-    changes = sorted(counts.values(), key=_rate_change)
+
+    # These leave a doubt that the bounds do not cover.
+    cells = [report.cells[0] for report in reports]
+    has_outage = any(cell.planned - cell.scored > STRAY_SHARE * cell.planned for cell in cells)
+    unproved = any(run.passed is None for id in guarded for run in after.get(id, ()))
+    sees_check = _stops_when_solved(candidate) and not _stops_when_solved(baseline)
+    needs_runs = bool(changed or before.keys() != after.keys() or has_outage or unproved or sees_check)
+    needs_runs = needs_runs or not alike or (bool(missing) and "inconclusive" in outcomes)
+    if needs_runs and outcome != "regression":
+        outcome = "inconclusive"
     warnings = [
+        *([Phrase("gate_sees_check")] if sees_check else []),
         *_comparability_warnings(baseline, candidate),
         *(Phrase("of_baseline", warning=warning) for warning in reports[0].warnings),
         *(Phrase("of_candidate", warning=warning) for warning in reports[1].warnings),
     ]
     return Gate(
         SCHEMA_VERSION,
-        next(one for one in _GRAVEST_FIRST if one in outcomes),
+        next(one for one in _GRAVEST_FIRST if one in {outcome, *outcomes}),
         complete=not missing,
+        needs_runs=needs_runs,
         warnings=warnings,
-        baseline=_side(baseline, reports[0].cells[0]),
-        candidate=_side(candidate, reports[1].cells[0]),
+        baseline=_side(baseline, cells[0]),
+        candidate=_side(candidate, cells[1]),
         tasks=len(counts),
         max_drop=max_drop,
         difference=decision.difference if decision else None,
         largest_drop=decision.largest_drop if decision else 1,
         p=decision.p if decision else None,
         p_within=decision.p_within if decision else None,
-        worse=[change for change in changes if _rate_change(change) < 0],
-        better=[change for change in reversed(changes) if _rate_change(change) > 0],
+        worse=[change for change in counts if _rate_change(change) < 0],
+        better=[change for change in reversed(counts) if _rate_change(change) > 0],
         must_pass_failed=broken,
         missing=missing,
+        changed=changed,
+        command=_baseline_on_new_tasks(baseline, candidate, database) if changed else None,
         pass_rate_outcome=outcome,
         measures=measures,
     )
+
+
+def _by_task(results: Results) -> dict[str, list[RunResult]]:
+    runs: dict[str, list[RunResult]] = {}
+    for run in results.runs:
+        runs.setdefault(run.task, []).append(run)
+    return runs
+
+
+def _without_shared_runs(tasks: Mapping[str, Runs]) -> dict[str, Runs]:
+    """A run that stands on both sides always agrees with itself, so it is no evidence."""
+    own = {}
+    for id, (old, new) in tasks.items():
+        shared = {run.id for run in old if run.id and run.passed is not None} & {run.id for run in new}
+        old, new = ([run for run in side if run.id not in shared] for side in (old, new))
+        if old and new:
+            own[id] = old, new
+    return own
+
+
+def _count(runs: list[RunResult]) -> tuple[int, int]:
+    return sum(run.passed is True for run in runs), sum(run.passed is not None for run in runs)
+
+
+def _decide(tasks: list[Runs], counts: list[TaskChange], max_drop: float) -> Decision:
+    """Runs with no verdict count for the candidate in the test of a drop, and against it in the margin."""
+    verdicts = [([run.passed for run in old], [run.passed for run in new]) for old, new in tasks]
+    planned = np.array([(len(old), len(new)) for old, new in verdicts], float)
+    kind = decide(np.array([passes_against(old, new) for old, new in verdicts], float), planned, max_drop)
+    harsh = decide(
+        np.array([passes_against(new, old)[::-1] for old, new in verdicts], float), planned, max_drop
+    )
+    outcome = kind.outcome if kind.outcome in ("regression", harsh.outcome) else "inconclusive"
+    seen = fmean(map(_rate_change, counts))
+    difference = Estimate(seen, min(seen, harsh.difference.low), max(seen, kind.difference.high))
+    p = kind.p if kind.difference.value < 0 else harsh.p if harsh.difference.value > 0 else 1
+    return Decision(outcome, difference, p, kind.p_within, harsh.largest_drop)
+
+
+def _stops_when_solved(side: Results) -> bool:
+    return any(one.stop_when_solved for one in side.experiment.scaffolds if one.name == side.runs[0].scaffold)
+
+
+def _changed_tasks(old: Experiment, new: Experiment) -> list[str]:
+    before = {task.id: _what_is_asked(task, old) for task in old.tasks}
+    return [task.id for task in new.tasks if before.get(task.id) not in (None, _what_is_asked(task, new))]
+
+
+def _what_is_asked(task: Task, experiment: Experiment) -> str:
+    """Hash all that could make a task easier. Its tools and environment are part of what a change is tested on."""
+    tested = ("tools", "tool_sources", "environment")
+    labels = ("source", "tags", "category", "difficulty", "requires", "exclusive", "wrong_solutions")
+    scoring = ("checkpoints", "expected_turns", "expected_tokens")
+    unused = () if task.same_as_solution else ("solution",)
+    required = [one for one in task.checkpoints if one.required]
+    judge = experiment.judge if any(one.rule == "judge" for one in required) else None
+    user = experiment.user if task.user and task.user.instructions else None
+    return digest(
+        task.without_packs().digest(*tested, *labels, *scoring, *unused),
+        [one.digest("step", "weight") for one in required],
+        [model and model.identity() for model in (judge, user)],
+    )
+
+
+def _baseline_on_new_tasks(baseline: Results, candidate: Results, database: Path | None) -> str | None:
+    old, tasks = baseline.experiment, candidate.experiment.tasks
+    if not all(task.runnable for task in (*old.tasks, *tasks)):
+        return None
+    words = ["rigsplit", "run", *(["--config", old.source] if old.source else []), "--name", old.name]
+    if not old.source:
+        words += ["--model", baseline.runs[0].model, "--scaffold", baseline.runs[0].scaffold]
+    for source in dict.fromkeys(f"builtin:{t.id}" if t.source == "builtin" else t.source for t in tasks):
+        words += ["--tasks", source]
+    words += ["--repeats", str(old.repeats), *(["--db", str(database)] if database else [])]
+    return shlex.join(words)
 
 
 def _side(results: Results, cell: Cell) -> Side:
@@ -256,18 +363,18 @@ def _tagged(tags: Sequence[str], *sides: Results) -> set[str]:
     return {task.id for task in tasks if set(task.tags) & set(tags)}
 
 
-def _comparability_warnings(baseline: Results, candidate: Results) -> Iterator[Phrase]:
-    def content(results: Results) -> dict[str, str]:
-        ignored = ("source", "tags", "category", "difficulty", "checkpoints", "environment")
-        return {task.id: task.without_packs().digest(*ignored) for task in results.experiment.tasks}
+def _edited_checkpoints(baseline: Results, candidate: Results) -> tuple[str, ...]:
+    def rules(task: Task) -> object:
+        return task.checkpoints, task.expected_turns, task.expected_tokens
 
-    old = content(baseline)
-    if edited := tuple(id for id, digest in content(candidate).items() if old.get(id, digest) != digest):
-        yield Phrase("gate_tasks_changed", count=len(edited), tasks=edited)
-    rules = {task.id: task.checkpoints for task in baseline.experiment.tasks}
-    if edited := tuple(
-        t.id for t in candidate.experiment.tasks if rules.get(t.id, t.checkpoints) != t.checkpoints
-    ):
+    old = {task.id: rules(task) for task in baseline.experiment.tasks}
+    return tuple(
+        task.id for task in candidate.experiment.tasks if old.get(task.id) not in (None, rules(task))
+    )
+
+
+def _comparability_warnings(baseline: Results, candidate: Results) -> Iterator[Phrase]:
+    if edited := _edited_checkpoints(baseline, candidate):
         yield Phrase("gate_checkpoints_changed", tasks=edited)
     if baseline.experiment.false_success_below != candidate.experiment.false_success_below:
         yield Phrase("gate_threshold_changed")
@@ -278,18 +385,19 @@ def _comparability_warnings(baseline: Results, candidate: Results) -> Iterator[P
 
 
 def _compare_measures(
-    baseline: Results, candidate: Results, limits: Mapping[str, float]
+    baseline: Results, candidate: Results, tasks: list[Runs], limits: Mapping[str, float]
 ) -> dict[str, MeasureChange]:
     """Compare two cells on every measure, and decide on those that have a limit."""
-    grids = Grid(baseline), Grid(candidate)
-    old, new = ({grid.tasks[row]: runs for row, runs in grid.scores[0].items()} for grid in grids)
-    tasks = [(old[task], new[task]) for task in sorted(old.keys() & new.keys())]
-    if not tasks:
+    if not any(_count(old)[1] and _count(new)[1] for old, new in tasks):
         changes = dict.fromkeys(MEASURES, MeasureChange(unknown=Phrase("gate_no_shared_task")))
-    elif not all(grid.traced for grid in grids):
+    elif not all(any(run.id for run in side.runs) for side in (baseline, candidate)):
         changes = dict.fromkeys(MEASURES, MeasureChange(unknown=Phrase("gate_not_in_table")))
     else:
         changes = {name: _compare(measure, tasks) for name, measure in MEASURES.items()}
+    thresholds = {side.experiment.false_success_below for side in (baseline, candidate)}
+    if len(thresholds) > 1 or _edited_checkpoints(baseline, candidate):
+        for name in filter(lambda name: MEASURES[name].rests_on_checkpoints, limits):
+            changes[name] = MeasureChange(unknown=Phrase("gate_rules_differ"))
     either_way = holm([2 * min(one.p_worse or 1, one.p_better or 1) for one in changes.values()])
     for name, p in zip(MEASURES, either_way, strict=True):
         changes[name] = replace(changes[name], beyond_chance=p <= ALPHA)
@@ -300,20 +408,41 @@ def _compare_measures(
     return changes
 
 
-def _compare(measure: Measure, tasks: list[tuple[list[Score], list[Score]]]) -> MeasureChange:
-    def values(runs: list[Score]) -> list[float | None]:
-        return [measure.of_run(run) for run in runs]
+def _compare(measure: Measure, tasks: list[Runs]) -> MeasureChange:
+    def values(runs: list[RunResult]) -> list[float | None]:
+        return [measure.of_run(run.score) for run in runs if run.score and run.passed is not None]
 
     # An unknown value becomes NaN, and so makes its side's mean unknown.
     pairs: list[Pair] = [(np.array(values(old), float), np.array(values(new), float)) for old, new in tasks]
-    means = (fmean(pair[side].mean() for pair in pairs) for side in (0, 1))
+    seen = [pair for pair in pairs if pair[0].size and pair[1].size]
+    means = (fmean(pair[side].mean() for pair in seen) for side in (0, 1))
     before, after = (None if np.isnan(mean) else mean for mean in means)
-    if before is None or after is None:
+    every = np.concatenate([side for pair in pairs for side in pair])
+    if before is None or after is None or np.isnan(every).any():
         return MeasureChange(before, after, unknown=measure.if_unknown)
-    found = shift(pairs, least_unit=0 if measure.relative else 1)
+    unit = 0 if measure.relative else 1
+    most = max(unit, float(every.max()))
+
+    def if_unscored_are(old_value: float, new_value: float) -> Shift:
+        filled = [
+            (
+                np.pad(a, (0, len(old) - a.size), constant_values=old_value),
+                np.pad(b, (0, len(new) - b.size), constant_values=new_value),
+            )
+            for (a, b), (old, new) in zip(pairs, tasks, strict=True)
+        ]
+        return shift(filled, least_unit=unit)
+
+    # A run with no verdict may have had any value from 0 to the largest.
+    least = if_unscored_are(most, 0)
+    largest = (
+        least if every.size == sum(len(old) + len(new) for old, new in tasks) else if_unscored_are(0, most)
+    )
+    moved = after - before
+    difference = Estimate(moved, min(moved, least.difference.low), max(moved, largest.difference.high))
     if measure.higher_is_better:
-        return MeasureChange(before, after, found.difference, found.p_fall, found.p_rise)
-    return MeasureChange(before, after, found.difference, found.p_rise, found.p_fall)
+        return MeasureChange(before, after, difference, largest.p_fall, least.p_rise)
+    return MeasureChange(before, after, difference, least.p_rise, largest.p_fall)
 
 
 def _outcome(measure: Measure, change: MeasureChange, p: float, limit: float) -> GateOutcome:

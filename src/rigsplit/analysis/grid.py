@@ -13,6 +13,7 @@ from rigsplit.core.messages import Usage
 from rigsplit.core.score import Results, Score
 from rigsplit.core.trace import Role
 from rigsplit.stats.estimates import Array, Estimate, pass_at_k, pass_hat_k, pass_rate
+from rigsplit.stats.unscored import Bounds, share_bounds
 
 
 class Grid:
@@ -41,6 +42,10 @@ class Grid:
                 self.scores[column].setdefault(row, []).append(run.score)
                 used_by_others = results.other_usage.get(run.id or "", {})
                 self.other_usage[column].setdefault(row, []).append(used_by_others)
+        self.bounds = share_bounds(self.passes, self.scored, self.planned)
+        # Such a scaffold stops at the first pass of the check, so it is spared whatever it would have undone.
+        stops = [self.scaffolds[cell.scaffold].stop_when_solved for cell in self.cells]
+        self.sees_check = [one and not all(stops) for one in stops]
         self._own_tool_names = _own_tool_names(results, offered_tools or {})
         # A table of outcomes has scores but no stored runs.
         self.traced = any(run.id or not run.score for run in results.runs)
@@ -51,9 +56,23 @@ class Grid:
         rows = np.flatnonzero(scored.all(axis=1))
         return rows.tolist(), self.passes[:, columns][rows], scored[rows]
 
+    def planned_in_all(self, *columns: int) -> list[int]:
+        rows: list[int] = np.flatnonzero(self.planned[:, columns].all(axis=1)).tolist()
+        return rows
+
+    def bounds_of(self, column: int, rows: list[int]) -> Bounds:
+        return Bounds(self.bounds.low[rows, column], self.bounds.high[rows, column])
+
     def rate(self, column: int, rows: list[int] | slice = slice(None)) -> Estimate | None:
+        """The value is that of the scored runs. The interval holds however the others would have ended."""
         passes, scored = self.passes[rows, column], self.scored[rows, column]
-        return pass_rate(passes[scored > 0] / scored[scored > 0]) if scored.any() else None
+        if not scored.any():
+            return None
+        seen, planned = pass_rate(passes[scored > 0] / scored[scored > 0]), self.planned[rows, column]
+        if (scored == planned).all():
+            return seen
+        least, most = (pass_rate(side[rows, column][planned > 0]) for side in self.bounds)
+        return Estimate(seen.value, min(seen.low, least.low), max(seen.high, most.high))
 
     def all_scores(self, column: int) -> list[Score]:
         return [score for scores in self.scores[column].values() for score in scores]
@@ -132,6 +151,7 @@ def describe_cell(grid: Grid, column: int) -> Cell:
         name.scaffold,
         simulated=grid.models[name.model].simulated,
         own_tools=grid.own_tools(column),
+        sees_check=grid.sees_check[column],
         planned=int(grid.planned[:, column].sum()),
         scored=int(repeats.sum()),
         passed=int(passes.sum()),
@@ -163,10 +183,9 @@ def describe_cell(grid: Grid, column: int) -> Cell:
 
 def _bounds(grid: Grid, column: int) -> tuple[float, float]:
     """Return the pass rate if every run without a score failed, and if every one passed."""
-    rows = grid.planned[:, column] > 0
-    planned, passes = grid.planned[rows, column], grid.passes[rows, column]
-    missing = planned - grid.scored[rows, column]
-    return fmean(passes / planned), fmean((passes + missing) / planned)
+    rows = grid.planned_in_all(column)
+    low, high = grid.bounds_of(column, rows)
+    return (fmean(low), fmean(high)) if rows else (0, 1)
 
 
 def _other_roles(grid: Grid, column: int) -> dict[Role, RoleMean]:

@@ -5,14 +5,14 @@ from dataclasses import astuple
 
 from rigsplit.analysis.ranking import leader_first, leaders_first, ranked, short_name, turned
 from rigsplit.analysis.types import Advice, Attribution, Cell, Comparison, Headline, ModuleEffect, Report
-from rigsplit.core.phrase import Phrase
+from rigsplit.core.phrase import NOTHING, Phrase
 from rigsplit.stats.estimates import ALPHA
 
 NOTABLE_SWING, NOTABLE_CORRECTION = 0.15, 0.02  # in pass rate
 
 
 def headline(report: Report) -> Headline:
-    return Headline(tuple(_verdict(report)), tuple(_cautions(report)))
+    return Headline(tuple(filter(None, _verdict(report))), tuple(_cautions(report)))
 
 
 def _verdict(report: Report) -> Iterator[Phrase]:
@@ -43,6 +43,8 @@ def _cautions(report: Report) -> Iterator[Phrase]:
             yield Phrase("every_run_passed") if passed else Phrase("every_run_failed")
     if 0 < report.scored < report.planned:
         yield Phrase("rests_on_some_runs", scored=report.scored, planned=report.planned)
+    if seeing := tuple(dict.fromkeys(cell.scaffold for cell in report.cells if cell.sees_check)):
+        yield Phrase("scaffolds_see_check", scaffolds=seeing)
     if models := tuple(dict.fromkeys(cell.model for cell in report.cells if cell.simulated)):
         yield Phrase("models_are_simulated", count=len(models), models=models)
 
@@ -71,7 +73,7 @@ def _model_or_scaffold(report: Report, split: Attribution) -> Iterator[Phrase]:
         if largest.gap - largest.other_gap >= NOTABLE_SWING:
             yield from (swing, Phrase("swing_could_be_luck"))
         if split.verdict == "cannot_tell":
-            yield _more_tasks(split.advice, report.gap)
+            yield _more_tasks(split.advice, report)
     elif split.pairing.value >= max(split.model.value, split.scaffold.value):
         yield from (Phrase("pairing_decides"), swing, best_pairs)
         yield Phrase("averages_hide_pairing", model=model, scaffold=scaffold)
@@ -123,7 +125,7 @@ def _one_factor(report: Report, cells: list[Cell]) -> Iterator[Phrase]:
     )
     if len(cells) > 2:
         yield _pass_rates(report, cells)
-    yield from _pair(leader_first(pairs[0]), report.gap)
+    yield from _pair(leader_first(pairs[0]), report)
     if beaten := [pair.b for pair in pairs[1:] if pair.p_holm < ALPHA and pair.difference.value > 0]:
         behind = tuple(short_name(report, cell) for cell in beaten)
         yield Phrase("clearly_ahead_of", name=short_name(report, best), behind=behind)
@@ -131,7 +133,7 @@ def _one_factor(report: Report, cells: list[Cell]) -> Iterator[Phrase]:
         yield Phrase("bare_overstates")
 
 
-def _pair(pair: Comparison, gap: float) -> Iterator[Phrase]:
+def _pair(pair: Comparison, report: Report) -> Iterator[Phrase]:
     a, b = getattr(pair.a, pair.factor), getattr(pair.b, pair.factor)
     lead, tasks = astuple(pair.difference), pair.tasks
     if pair.p_holm >= ALPHA:
@@ -139,7 +141,7 @@ def _pair(pair: Comparison, gap: float) -> Iterator[Phrase]:
             yield Phrase("unsettled_lead", first=a, second=b, lead=lead, tasks=tasks)
         else:
             yield Phrase("unsettled_tie", first=a, second=b, lead=lead, tasks=tasks)
-        yield Phrase("chance_among_many") if pair.p < ALPHA else _more_tasks(pair.advice, gap)
+        yield Phrase("chance_among_many") if pair.p < ALPHA else _more_tasks(pair.advice, report)
     elif pair.factor == "model":
         yield Phrase("model_beats", model=a, other_model=b, lead=lead, tasks=tasks, scaffold=pair.a.scaffold)
     else:
@@ -169,7 +171,7 @@ def _modules(report: Report) -> Iterator[Phrase]:
     if unsettled := [
         ones[0].advice for ones in by_model.values() if all(one.p_holm >= ALPHA for one in ones)
     ]:
-        yield _more_tasks(max(unsettled, key=lambda advice: advice.more_tasks), report.gap)
+        yield _more_tasks(max(unsettled, key=lambda advice: advice.more_tasks), report)
 
 
 def _modules_of(model: str, effects: list[ModuleEffect]) -> Iterator[Phrase]:
@@ -193,7 +195,10 @@ def _modules_of(model: str, effects: list[ModuleEffect]) -> Iterator[Phrase]:
         yield Phrase("no_module_clear", model=model)
 
 
-def _more_tasks(advice: Advice, gap: float) -> Phrase:
+def _more_tasks(advice: Advice, report: Report) -> Phrase:
+    gap = report.gap
+    if any(cell.sees_check or cell.bounds[1] - cell.bounds[0] >= gap for cell in report.cells):
+        return NOTHING  # More tasks would not remove this doubt.
     if not advice.more_tasks:
         return Phrase("gap_probably_smaller", size=gap)
     if advice.more_repeats:

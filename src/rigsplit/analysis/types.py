@@ -50,6 +50,7 @@ class RoleTotal:
 class Cell(CellName):
     simulated: bool
     own_tools: bool  # an outside or imported agent had tools that are not the task's
+    sees_check: bool  # its scaffold has `stop_when_solved`, and some other has not
     planned: int
     scored: int
     passed: int
@@ -121,10 +122,12 @@ class Rival(CellName):
 
 @dataclass(frozen=True)
 class Recommendation:
-    best: CellName
+    best: CellName | None  # the leader, unless runs with no verdict could put another cell first
+    leader: CellName  # it has the highest pass rate seen, and the rivals are set against it
+    could_overtake: list[CellName]  # if the runs with no verdict went their way
     cheaper: list[Rival]  # those of `rivals` that are known to cost less
     rivals: list[Rival]  # the highest pass rate first
-    left_out: list[CellName]  # these have a score on too few tasks to take part
+    left_out: list[CellName]  # these have a score on too few tasks to take part, or see the check
 
     @property
     def contenders(self) -> list[Rival]:
@@ -288,6 +291,8 @@ class Answer(Enum):
     ONLY_SYSTEM_FAILED = auto()
     ALL_FAILED = auto()
     TOO_FEW_SCORED = auto()
+    SEES_CHECK = auto()
+    ORDER_IS_OPEN = auto()  # runs with no verdict could change it
     NO_SHARED_TASK = auto()
     BEHIND_ON_SHARED_TASKS = auto()
     TOO_FEW_TASKS = auto()

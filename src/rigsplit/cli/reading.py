@@ -147,7 +147,7 @@ def compare_command(
     max_cost_rise: Annotated[
         float | None, Option(metavar="PERCENT", parser=_percent, help="Also gate on the cost of a run.")
     ] = None,
-    strict: Annotated[bool, Option("--strict", help="Fail when the outcome is inconclusive.")] = False,
+    strict: Annotated[bool, Option("--strict", help="Fail when inconclusive or unchanged.")] = False,
     format: options.Format = "md",
     output: Output = None,
     summary: Annotated[
@@ -156,7 +156,7 @@ def compare_command(
 ) -> None:
     """Check a candidate against a baseline, as a CI gate.
 
-    Exits with 1 on a regression, and otherwise with 3 if runs are missing or unscored, or a gated measure is unknown.
+    Exits with 1 on a regression, and otherwise with 3 if further runs are needed or a gated measure is unknown.
     """
     from rigsplit.analysis.gate import database_of, gate, load_sides
     from rigsplit.report.data import as_json
@@ -172,7 +172,9 @@ def compare_command(
         "cost_usd": max_cost_rise,
     }
     limits = {name: limit for name, limit in given.items() if limit is not None}
-    found = gate(*load_sides(baseline, candidate, db), max_drop, must_pass or (), limits)
+    found = gate(
+        *load_sides(baseline, candidate, db), max_drop, must_pass or (), limits, database_of(baseline, db)
+    )
     deliver(
         as_json(vars(found) | {"headline": headline(found)}) if format == "json" else as_markdown(found),
         output,
@@ -181,7 +183,7 @@ def compare_command(
         deliver(as_summary(found), summary)
     if found.outcome == "regression":
         raise Exit(FAILED)
-    if not found.complete or found.unmeasured:
+    if found.needs_runs or found.unmeasured or (strict and found.outcome == "unchanged"):
         raise Exit(INCOMPLETE)
     if strict and found.outcome == "inconclusive":
         raise Exit(FAILED)

@@ -29,8 +29,11 @@ class Split:
     variance: Variance | None  # of the gap, for planning
 
 
-def attribute(passes: Array, repeats: Array) -> Split:
-    """Split the effects. Counts are tasks × models × scaffolds, with no empty entry and at least 2 × 2 cells."""
+def attribute(passes: Array, repeats: Array, doubt: Array | None = None) -> Split:
+    """Split the effects. Counts are tasks × models × scaffolds, with no empty entry and at least 2 × 2 cells.
+
+    `doubt` is models × scaffolds: how far runs with no verdict could move each pass rate.
+    """
     grid = passes / repeats
     n, models, scaffolds = grid.shape
     centred = grid - grid.mean(axis=(1, 2), keepdims=True)
@@ -54,6 +57,14 @@ def attribute(passes: Array, repeats: Array) -> Split:
     elif n < FEWEST_TASKS:
         low, high = min(low, 0), max(high, 0)
 
+    if doubt is not None:
+        # Each effect is the length of a projection, so it moves by at most the length of what is projected.
+        model_room = sqrt(2 / (models - 1) * (doubt.mean(axis=1) ** 2).sum())
+        scaffold_room = sqrt(2 / (scaffolds - 1) * (doubt.mean(axis=0) ** 2).sum())
+        model, scaffold = _widened(model, model_room), _widened(scaffold, scaffold_room)
+        interaction = _widened(interaction, sqrt(4 / ((models - 1) * (scaffolds - 1)) * (doubt**2).sum()))
+        low, high = low - model_room - scaffold_room, high + model_room + scaffold_room
+
     noise = repeat_noise(passes.ravel(), repeats.ravel())
     share = 2 / ((models - 1) * scaffolds) + 2 / ((scaffolds - 1) * models)
     total = combined(model_spread, scaffold_spread) ** 2
@@ -66,6 +77,10 @@ def attribute(passes: Array, repeats: Array) -> Split:
         _verdict(low, high),
         variance if n > 1 else None,
     )
+
+
+def _widened(effect: Effect, room: float) -> Effect:
+    return replace(effect, low=max(0.0, effect.low - room), high=effect.high + room)
 
 
 def _verdict(low: float, high: float) -> Verdict:

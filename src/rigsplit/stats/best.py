@@ -21,16 +21,20 @@ class Gaps:
     squares: Array  # the sum of the squared deviations from the mean
 
 
-def paired_gaps(shares: Array) -> Gaps:
-    """`shares` is tasks × systems. It holds each task's share of passes, or NaN where there is no score."""
+def paired_gaps(shares: Array, as_columns: Array | None = None) -> Gaps:
+    """`shares` is tasks × systems. It holds each task's share of passes, or NaN where there is no score.
+
+    `as_columns` gives the shares that are subtracted, where they are other than the rows' own.
+    """
     present, values = np.isfinite(shares).astype(float), np.nan_to_num(shares)
+    others = values if as_columns is None else np.nan_to_num(as_columns)
 
     def sums(rows: Array, columns: Array) -> Array:
         return rows.swapaxes(-1, -2) @ columns
 
     tasks = sums(present, present)
-    mean = (sums(values, present) - sums(present, values)) / np.maximum(tasks, 1)
-    squares = sums(values**2, present) + sums(present, values**2) - 2 * sums(values, values)
+    mean = (sums(values, present) - sums(present, others)) / np.maximum(tasks, 1)
+    squares = sums(values**2, present) + sums(present, others**2) - 2 * sums(values, others)
     return Gaps(tasks, mean.round(12), np.maximum(0, squares - tasks * mean**2))
 
 

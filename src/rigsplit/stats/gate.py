@@ -10,7 +10,7 @@ from scipy.special import ndtri
 
 from rigsplit.stats.estimates import ALPHA, Array, Estimate, paired
 
-GateOutcome = Literal["regression", "within_margin", "inconclusive"]
+GateOutcome = Literal["regression", "within_margin", "inconclusive", "unchanged"]
 Pair = tuple[Array, Array]  # one task's runs: the baseline's values, and the candidate's
 SHUFFLES = 9999
 

@@ -21,11 +21,17 @@ from rigsplit.util.text import brief, plural, printable
 
 MOST_TASKS = 10  # in each list
 MOST_WARNINGS = 10
+_LONGEST_COMMAND = 4000  # characters, in a comment
 _TITLES = {
     "regression": "❌ rigsplit: this change makes the agent worse",
     "within_margin": "✅ rigsplit: no change for the worse beyond the limits",
     "inconclusive": "⚠️ rigsplit: these runs cannot tell whether this change is safe",
+    "unchanged": "➖ rigsplit: nothing was tested, since no run was made again",
 }
+_UNCHANGED = (
+    "Both sides are the same stored runs, since nothing that rigsplit can see has changed. "
+    "To test a change that it cannot see, give `rigsplit run --fresh` for the candidate."
+)
 
 
 class _MeasureWords(NamedTuple):
@@ -58,6 +64,8 @@ def _cannot_gate(found: Gate) -> Iterator[str]:
 
 
 def headline(found: Gate) -> str:
+    if found.outcome == "unchanged":
+        return f"Outcome: unchanged. {_UNCHANGED}"
     return " ".join([_outcome(found), *_evidence(found)])
 
 
@@ -94,14 +102,29 @@ def _evidence(found: Gate) -> Iterator[str]:
         ):
             yield "The drop is beyond chance on them, though other tasks might not show it."
     if found.missing:
-        yield f"Incomplete: runs are missing or unscored for {listed(found.missing)}."
+        ending = "." if found.needs_runs else ", and the outcome holds however they would end."
+        yield f"Incomplete: runs are missing or unscored for {listed(found.missing)}{ending}"
+    if found.changed:
+        yield _changed(found, listed(found.changed))
     if found.baseline.simulated or found.candidate.simulated:
         yield "(From simulated models.)"
 
 
+def _changed(found: Gate, names: str) -> str:
+    return (
+        f"{plural(len(found.changed), 'task')} changed between the two sides, and cannot be compared: {names}. "
+        "Run the baseline's version of the agent on the new tasks, and compare again."
+    )
+
+
+def _command(found: Gate) -> str:
+    """An indented block ends only at a new line, so no task's name can leave it."""
+    return "    " + " ".join(printable(found.command).splitlines()) if found.command else ""
+
+
 def as_markdown(found: Gate) -> str:
     sides = (("Baseline", found.baseline), ("Candidate", found.candidate))
-    blocks = [paragraph(headline(found)), bullets(map(worded, found.warnings))]
+    blocks = [paragraph(headline(found)), _command(found), bullets(map(worded, found.warnings))]
     rows = (
         [role, side, rate(side.pass_rate), f"{side.scored:,}/{side.planned:,}", dollars(side.cost_usd)]
         for role, side in sides
@@ -158,7 +181,8 @@ def as_summary(found: Gate) -> str:
     rows.append(["Cost of all runs", dollars(found.baseline.cost_usd), dollars(found.candidate.cost_usd)])
     blocks = [
         f"### {_TITLES[found.outcome]}",
-        " ".join(_reasons(found)),
+        _UNCHANGED if found.outcome == "unchanged" else " ".join(_reasons(found)),
+        _command(found) if len(found.command or "") < _LONGEST_COMMAND else "The job's log has the command.",
         table(["Measure", "Baseline", "Candidate"], rows),
         _tasks("Worse", found.worse),
         _tasks("Better", found.better),
@@ -191,6 +215,8 @@ def _reasons(found: Gate) -> list[str]:
     sentences += _cannot_gate(found)
     if found.missing:
         sentences.append(f"Runs are missing or unscored for {_names(found.missing)}.")
+    if found.changed:
+        sentences.append(_changed(found, _names(found.changed)))
     if found.baseline.simulated or found.candidate.simulated:
         sentences.append(SIMULATED)
     return sentences

@@ -30,6 +30,12 @@ ANSWERS = {
     Answer.TOO_FEW_SCORED: later(
         "No choice yet: too few systems have a score on enough tasks to be compared."
     ),
+    Answer.SEES_CHECK: later(
+        "No choice: only some of these scaffolds see the check. Give all or none of them `stop_when_solved`."
+    ),
+    Answer.ORDER_IS_OPEN: later(
+        "No choice yet: runs that are missing or have no score could put {overtakers} ahead of {name}."
+    ),
     Answer.NO_SHARED_TASK: later("No choice yet: {name} and {other} have no scored task in common."),
     Answer.BEHIND_ON_SHARED_TASKS: later(
         "No choice yet: {name} has the highest pass rate, but {other} did better on the tasks that both ran."
@@ -119,11 +125,13 @@ def _without_code(phrases: Iterable[Phrase]) -> str:
 
 def _answer(report: Report, chosen: Cell) -> str:
     decision, other = report.decision, report.decision.other
-    rivals = report.recommendation.rivals if report.recommendation else []
+    found = report.recommendation
+    rivals, overtakers = (found.rivals, found.could_overtake) if found else ([], [])
     return tr(
         ANSWERS[decision.answer],
         name=code(short_name(report, chosen)),
-        rate=percent(chosen.pass_rate.value if chosen.pass_rate else None),
+        rate=_rate(chosen),
+        overtakers=listed((code(short_name(report, cell)) for cell in overtakers), 2),
         model=code(decision.modules[0].model if decision.modules else chosen.model),
         scaffold=code(report.ablation_of if report.modules else chosen.scaffold),
         modules=listed(dict.fromkeys(code(one.module) for one in decision.modules)),
@@ -135,8 +143,14 @@ def _answer(report: Report, chosen: Cell) -> str:
     )
 
 
+def _rate(cell: Cell) -> str:
+    """Give both bounds, unless runs with no verdict leave the rate as it is."""
+    low, high = map(percent, cell.bounds)
+    return low if low == high else tr("{low} to {high}", low=low, high=high)
+
+
 def _passes(report: Report, cell: Cell) -> str:
-    name, rate = code(short_name(report, cell)), percent(cell.pass_rate.value if cell.pass_rate else None)
+    name, rate = code(short_name(report, cell)), _rate(cell)
     if cell.mean_cost_usd is None:
         return tr("{name} passes {rate}.", name=name, rate=rate)
     return tr("{name} passes {rate} at {cost} a run.", name=name, rate=rate, cost=dollars(cell.mean_cost_usd))
