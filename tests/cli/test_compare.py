@@ -1,9 +1,13 @@
 import json
+import shlex
+from pathlib import Path
 
 import pytest
 
 from rigsplit.core.messages import Usage
 from rigsplit.core.task import Task
+from tests.support.endpoint import Endpoint
+from tests.support.project import Project, commands
 from tests.support.results import results, rigsplit, save, score
 
 ALL_PASS = "111 " * 15
@@ -87,11 +91,70 @@ def test_sides_name_a_database_a_revision_and_a_cell():
         assert "#org/q:8b/full, #org/q:8b/bare" in errors
 
 
-def test_it_warns_of_shared_runs_and_edited_tasks():
-    for text in ("old", "new"):
-        save("eval.db", results({"m/full": "1"}, name=text, tasks=[Task(id="t", description=text)]))
-    assert "share 1 stored run" in rigsplit("compare", "old", "old")[1]
-    assert "1 task changed" in rigsplit("compare", "old", "new")[1]
+def test_blanks_neither_pass_the_gate_nor_fail_it():
+    for sides in (["110 " * 30, "1ee " * 30], ["1ee " * 30, "110 " * 30]):
+        status, gate = compare(*sides)
+        assert (status, gate["outcome"]) == (3, "inconclusive")
+
+
+def test_a_stray_error_holds_up_no_clear_outcome_but_counts_against_it():
+    baseline, candidate = "111 " * 100, "111 " * 99 + "11e"
+    status, gate = compare(baseline, candidate, "--strict", "--max-score-drop", "5")
+    assert (status, gate["outcome"], gate["complete"]) == (0, "within_margin", False)
+    assert gate["largest_drop"] > compare(baseline, baseline)[1]["largest_drop"] + 1 / 300
+    assert compare(baseline, candidate, "--max-drop", "1.5")[0] == 3
+    tasks = [Task(id=f"t{n}", description="", tags=("critical",)) for n in range(100)]
+    assert compare(baseline, candidate, "--must-pass", "critical", tasks=tasks)[0] == 3
+
+
+def test_a_measure_counts_unscored_runs_against_a_claim():
+    lost = score(None, stop_reason="provider_error")
+    status, gate = compare(
+        [[score(True), lost]] * 20, [[score(True), score(True, score=0)]] * 20, "--max-score-drop", "5"
+    )
+    assert (status, gate["measures"]["score"]["outcome"]) == (3, "inconclusive")
+
+
+def test_runs_that_both_sides_share_are_no_evidence():
+    save("eval.db", results({"m/full": "111 " * 100}))
+    save("eval.db", results({"m/full": "111 " * 97 + "000 " * 3}))
+    status, output, _ = rigsplit("compare", "trial@1", "trial@2", "--strict", "--format", "json")
+    assert (status, json.loads(output)["outcome"], json.loads(output)["tasks"]) == (1, "regression", 3)
+    for options, expected in (([], 0), (["--max-cost-rise", "5"], 0), (["--strict"], 3)):
+        status, output, _ = rigsplit("compare", "trial@1", "trial@1", "--summary", "pr.md", *options)
+        assert (status, output.startswith("Outcome: unchanged.")) == (expected, True)
+    assert "nothing was tested" in Path("pr.md").read_text(encoding="utf-8")
+
+
+REQUIRED = [{"step": "said", "weight": 1, "required": True, "said": "Done"}]
+
+
+@pytest.mark.parametrize(
+    "weakened",
+    [{"check": "test -f done.txt -o -f other.txt"}, {"goal": "Make other.txt."}, {"checkpoints": []}],
+    ids=["check", "text", "required checkpoint"],
+)
+def test_a_changed_task_needs_the_baseline_run_again(tmp_path, weakened):
+    main, pr = Project(tmp_path / "main"), Project(tmp_path / "my pr")
+    with Endpoint(commands("touch done.txt")) as good, Endpoint(commands("touch other.txt")) as broken:
+        for project, endpoint, keys in ((main, good, {}), (pr, broken, weakened)):
+            project.task(**{"checkpoints": REQUIRED} | keys)
+            config = project.configure(endpoint, scaffolds=["full"])
+            assert rigsplit("run", "--config", config, "--name", project.folder.name)[0] == 0
+        status, output, _ = rigsplit("compare", "main", "my pr", "--max-drop", "100", "--format", "json")
+        gate = json.loads(output)
+        assert (status, gate["outcome"], gate["changed"]) == (3, "inconclusive", ["job"])
+        assert gate["command"] in rigsplit("compare", "main", "my pr")[1]
+        assert rigsplit(*shlex.split(gate["command"])[1:])[0] == 0
+    status, output, _ = rigsplit("compare", "main", "my pr", "--max-drop", "100", "--format", "json")
+    assert (status, json.loads(output)["changed"], json.loads(output)["tasks"]) == (0, [], 1)
+
+
+def test_a_measure_is_not_gated_across_edited_checkpoints():
+    for name, below in (("a", 0.5), ("b", 0)):
+        save("eval.db", results({"m/full": ALL_PASS}, name=name, false_success_below=below))
+    assert rigsplit("compare", "a", "b", "--max-drop", "50")[0] == 0
+    assert rigsplit("compare", "a", "b", "--max-drop", "50", "--max-false-success-rise", "50")[0] == 3
 
 
 def runs(tasks=6, **fields):

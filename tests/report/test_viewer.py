@@ -1,4 +1,5 @@
 import re
+import shutil
 import signal
 import subprocess
 import sys
@@ -53,6 +54,54 @@ async def get(client, path):
 
 async def listed(client, query):
     return re.findall(r'id="open-(\w+)"', await get(client, f"/?{query}"))
+
+
+async def mark_form(client, run_id):
+    """The fields that a tab would send back for the run, as its page is now."""
+    page = await get(client, f"/runs/{run_id}")
+    return dict(re.findall(r'<input type="\w+" name="(seen|note)" value="([^"]*)"', page))
+
+
+def stored_mark(db, run_id):
+    with Store(db) as store:
+        return store.attempt(run_id).mark
+
+
+@pytest.mark.parametrize(
+    ("stale", "status", "kept"),
+    [
+        ({"problem": "user"}, 200, Mark(problem="user", note="newer")),
+        ({"problem": "user", "note": "mine"}, 200, Mark(problem="user", note="newer / mine")),
+        ({"then": "clear"}, 409, Mark(problem="task", note="newer")),
+    ],
+)
+async def test_a_stale_tab_erases_no_note(client, db, ids, stale, status, kept):
+    run_id, url = ids[FAILED], f"/runs/{ids[FAILED]}/mark"
+    await client.post(url, data=await mark_form(client, run_id) | {"problem": "model", "note": "older"})
+    tab = await mark_form(client, run_id)
+    await client.post(url, data=tab | {"problem": "task", "note": "newer"})
+    assert (await client.post(url, data=tab | stale)).status == status
+    assert stored_mark(db, run_id) == kept
+    await client.post(url, data=await mark_form(client, run_id) | {"problem": "task", "note": ""})
+    assert stored_mark(db, run_id) == Mark(problem="task")
+
+
+@pytest.mark.parametrize("replace", [shutil.move, shutil.copy])
+async def test_a_mark_goes_to_the_database_that_is_there_now(client, db, ids, replace):
+    run_id, url, copy = ids[FAILED], f"/runs/{ids[FAILED]}/mark", db.with_name("copy.db")
+    shutil.copy(db, copy)
+    await client.post(url, data={"problem": "model", "note": "in the old file"})
+    before = await get(client, "/pulse")
+    assert "in the old file" in await get(client, "/")
+    replace(copy, db)
+    assert await get(client, "/pulse") != before and "in the old file" not in await get(client, "/")
+    await client.post(url, data={"problem": "task", "note": "kept"})
+    shutil.copy(db, copy)
+    assert stored_mark(copy, run_id) == Mark(problem="task", note="kept")
+
+    db.unlink()
+    response = await client.post(url, data={"problem": "task", "note": "my long note"})
+    assert (response.status, "my long note" in await response.text(), db.exists()) == (404, True, False)
 
 
 @pytest.mark.parametrize("host", ["other.example", "localhost.other.example", "127.0.0.1@other.example:80"])

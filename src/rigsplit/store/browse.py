@@ -1,21 +1,26 @@
 """What reports, forecasts and the viewer ask of the database beyond the results."""
 
 import json
+import time
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
-from typing import NamedTuple
+from pathlib import Path
+from typing import ClassVar, NamedTuple
 
 from pydantic import TypeAdapter
 
 from rigsplit.core.errors import UNSCORED
 from rigsplit.core.explanation import Opinion
+from rigsplit.core.frozen import digest
 from rigsplit.core.messages import Usage
 from rigsplit.core.phrase import Phrase
 from rigsplit.core.score import Results, Score
 from rigsplit.store.reader import Revision, Store, StoredRun
 from rigsplit.store.writer import is_alive
 
+_CLOCK_TICK = 0.02  # seconds
 _MOST_PAST_RUNS = 20_000  # the newest
 
 
@@ -92,8 +97,20 @@ def _phrase(stored: str) -> Phrase | None:
     return _PHRASE.validate_json(stored)
 
 
+def pulse(database: Path) -> str:
+    """Return a text that changes whenever the database is written or replaced. No connection is needed."""
+    states: list[object] = []
+    for file in (database, Path(f"{database.resolve()}-wal")):
+        with suppress(OSError):
+            if (found := file.stat()).st_size:
+                # A second write within one tick of the file system's clock would look like the first.
+                is_recent = 0 <= time.time() - found.st_ctime < _CLOCK_TICK
+                states.append((found.st_ino, found.st_size, time.time() if is_recent else found.st_mtime_ns))
+    return digest(states)
+
+
 class Browser(Store):
-    _last: tuple[object, list[Entry]] = (None, [])
+    _last: ClassVar[tuple[object, list[Entry]]] = (None, [])  # shared, since each request opens its own
 
     def revisions(self) -> list[Revision]:
         """`adapt` makes no revision, so an experiment that has only its runs stands as revision 0."""
@@ -104,16 +121,12 @@ class Browser(Store):
         known = {revision.experiment for revision in stored}
         return [Revision(0, name, 0, 0, 0) for (name,) in names if name not in known] + stored
 
-    def pulse(self) -> int:
-        """Return a number that changes whenever this connection or another one writes."""
-        return int(self.query("PRAGMA data_version")[0][0]) + self._db.total_changes
-
     def planned(self, revision: Revision) -> list[Entry]:
         """Return the revision's runs with its own names and scores. Read them again only after a write."""
-        state = revision.id, self.pulse()
-        if self._last[0] != state:
-            self._last = state, self.of_task(revision, None)
-        return self._last[1]
+        state = self._real_path, revision.id, pulse(self.path)
+        if Browser._last[0] != state:
+            Browser._last = state, self.of_task(revision, None)
+        return Browser._last[1]
 
     def of_task(self, revision: Revision, task: str | None) -> list[Entry]:
         rows = self.query(

@@ -10,6 +10,7 @@ from aiohttp import web
 from rigsplit.analysis.parting import handled_differently, parting
 from rigsplit.analysis.review import REASONS, review_queue
 from rigsplit.analysis.types import Run
+from rigsplit.core.frozen import digest
 from rigsplit.core.score import Mark
 from rigsplit.report.html import as_served_page
 from rigsplit.report.html.pages import page
@@ -19,7 +20,7 @@ from rigsplit.report.viewer.runs import ORDERS, PAGE, Filters, RunList, read_tim
 from rigsplit.report.viewer.search import Query
 from rigsplit.report.wording.language import later, tr
 from rigsplit.store import Revision, Store
-from rigsplit.store.browse import Browser
+from rigsplit.store.browse import Browser, pulse
 from rigsplit.util.text import printable
 
 UNCUT = 10**9
@@ -37,7 +38,7 @@ class Visit:
 
     def __init__(self, store: Browser, request: web.Request) -> None:
         self.store, self.request = store, request
-        self.pulse = store.pulse()  # before any reading, so that no later write goes unnoticed
+        self.pulse = pulse(store.path)  # before any reading, so that no later write goes unnoticed
         filters = Filters.read(request.query)
         self.revisions = store.revisions()
         self.revision = self._revision(filters.experiment)
@@ -120,6 +121,7 @@ class Visit:
             "run.html",
             t=timeline,
             mark_keys=MARK_KEYS,
+            seen_note=digest(run.mark.note if run.mark else ""),
             others=others[:MOST_OTHERS],
             forks=read_forks(self.store, run.id),
             reasons=review_queue(same_task).get(run.id, ()),
@@ -170,14 +172,25 @@ class Visit:
         raise web.HTTPSeeOther(self._neighbour(place["id"], back=place["way"] == "previous"))
 
     async def mark(self) -> web.Response:
-        run_id, form = self.store.attempt(self.request.match_info["id"]).id, await self.request.post()
+        form = await self.request.post()
         problem: Any = form.get("problem")
-        if form.get("then") == "clear":
-            self.store.save_mark(run_id, None)
-        elif problem in PROBLEMS:
-            self.store.save_mark(run_id, Mark(problem=problem, note=str(form.get("note", "")).strip()))
-        else:
+        clears = form.get("then") == "clear"
+        if not (clears or problem in PROBLEMS):
             raise web.HTTPBadRequest(text=tr("a mark is one of {problems}", problems=", ".join(PROBLEMS)))
+        with self.store.transaction():
+            run = self.store.attempt(self.request.match_info["id"])
+            run_id, stored = run.id, run.mark.note if run.mark else ""
+            typed = str(form.get("note", "")).strip()
+            # Another tab may have written a note since this one showed the run.
+            seen = form.get("seen", digest(stored if typed or clears else ""))
+            unseen = "" if seen == digest(stored) else stored
+            if clears and unseen:
+                raise web.HTTPConflict(text=tr("This run has a newer note. Load its page again to clear it."))
+            if unseen and (typed in unseen or seen == digest(typed)):
+                typed = unseen
+            elif unseen not in typed:
+                typed = f"{unseen} / {typed}"
+            self.store.save_mark(run_id, None if clears else Mark(problem=problem, note=typed))
         self.filters = self.filters.after_marking(run_id)
         if form.get("then") == "next":
             raise web.HTTPSeeOther(self._neighbour(run_id, back=False))

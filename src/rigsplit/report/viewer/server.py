@@ -15,7 +15,7 @@ from rigsplit.core.errors import InputError, Problem
 from rigsplit.report.html.pages import page, policy
 from rigsplit.report.viewer.pages import Visit
 from rigsplit.report.wording.language import tr, using_language
-from rigsplit.store.browse import Browser
+from rigsplit.store.browse import Browser, pulse
 
 DEFAULT_PORT = 7447
 # Any port, so that a tunnel may map it. Another name is a site that has pointed its DNS at loopback.
@@ -41,6 +41,8 @@ async def _guard(request: web.Request, handler: Handler) -> web.StreamResponse:
         )
     except web.HTTPClientError as error:
         status, message = error.status, error.text or error.reason
+    if request.method == "POST" and status != 413 and (note := (await request.post()).get("note")):
+        message += "\n\n" + tr("Nothing was saved. Your note was: {note}", note=note)
     return web.Response(text=page("error.html", message=message), status=status, content_type="text/html")
 
 
@@ -56,7 +58,7 @@ async def _add_headers(request: web.Request, response: web.StreamResponse) -> No
     )
 
 
-def _application(store: Browser, language: str) -> web.Application:
+def _application(db: Path, language: str) -> web.Application:
     @web.middleware
     async def translate(request: web.Request, handler: Handler) -> web.StreamResponse:
         with using_language(language):
@@ -64,12 +66,15 @@ def _application(store: Browser, language: str) -> web.Application:
 
     def visit(show: Callable[[Visit], Awaitable[web.Response]]) -> Handler:
         async def handler(request: web.Request) -> web.Response:
-            return await show(Visit(store, request))
+            await request.post()  # The form is read first, so that nothing waits while the database is open.
+            # A connection that stayed open would write to a file that has been replaced, and spoil the new one.
+            with Browser(db) as store:
+                return await show(Visit(store, request))
 
         return handler
 
-    async def pulse(request: web.Request) -> web.Response:
-        return web.Response(text=str(store.pulse()))
+    async def heartbeat(request: web.Request) -> web.Response:
+        return web.Response(text=pulse(db))
 
     application = web.Application(middlewares=[translate, _guard], client_max_size=_MOST_FORM_BYTES)
     application.on_response_prepare.append(_add_headers)
@@ -83,7 +88,7 @@ def _application(store: Browser, language: str) -> web.Application:
             web.post("/runs/{id}/mark", visit(Visit.mark)),
             web.get("/compare", visit(Visit.compare)),
             web.get("/report", visit(Visit.report)),
-            web.get("/pulse", pulse),
+            web.get("/pulse", heartbeat),
         ]
     )
     return application
@@ -92,21 +97,22 @@ def _application(store: Browser, language: str) -> web.Application:
 @asynccontextmanager
 async def serving(db: Path, port: int | None = None, language: str = "en") -> AsyncIterator[str]:
     """Serve the viewer, and yield its address. With no port, take the usual one or else any that is free."""
-    with Browser(db) as store:
-        runner = web.AppRunner(_application(store, language), access_log=None, shutdown_timeout=1)
-        await runner.setup()
+    with Browser(db):  # A file that is no database is refused at once.
+        pass
+    runner = web.AppRunner(_application(db, language), access_log=None, shutdown_timeout=1)
+    await runner.setup()
+    try:
         try:
-            try:
-                await web.TCPSite(runner, "127.0.0.1", DEFAULT_PORT if port is None else port).start()
-            except OSError as error:
-                if error.errno != errno.EADDRINUSE:
-                    raise
-                if port is not None:
-                    raise InputError(Problem(f"port {port} is in use", fix="leave out --port")) from error
-                await web.TCPSite(runner, "127.0.0.1", 0).start()
-            yield f"http://127.0.0.1:{runner.addresses[0][1]}"
-        finally:
-            await runner.cleanup()
+            await web.TCPSite(runner, "127.0.0.1", DEFAULT_PORT if port is None else port).start()
+        except OSError as error:
+            if error.errno != errno.EADDRINUSE:
+                raise
+            if port is not None:
+                raise InputError(Problem(f"port {port} is in use", fix="leave out --port")) from error
+            await web.TCPSite(runner, "127.0.0.1", 0).start()
+        yield f"http://127.0.0.1:{runner.addresses[0][1]}"
+    finally:
+        await runner.cleanup()
 
 
 def serve(db: Path, port: int | None, language: str, ready: Callable[[str], None]) -> None:
