@@ -93,6 +93,8 @@ def test_a_lead_that_is_clear_between_two_may_be_luck_among_many():
 
 def test_one_lucky_run_does_not_make_a_system_the_best():
     report = summarize(results({"lucky/x": "1" + " -" * 39, "a/x": passing(30), "b/x": passing(10)}))
+    assert first_screen(report).answer.endswith("have no score could put `lucky` ahead of `a`.")
+    report = summarize(results({"lucky/x": "1", "a/x": passing(30), "b/x": passing(10)}))
     assert first_screen(report).answer == "Use the model `a`."
     assert "Left out, with a score on too few tasks: `lucky`." in first_screen(report).how_sure
 
