@@ -105,7 +105,9 @@ def test_the_recorded_reply_fails_and_a_corrected_one_passes(wrong_refund):
 def test_an_outside_agent_plays_the_task_and_validate_proves_it(wrong_refund):
     made = Made(wrong_refund)
     replies = [[WRONG, RIGHT], [LOOKUP, say("15 dollars?"), RIGHT], [call("find_order", id="B2"), WRONG]]
-    assert [made.play(*one, scaffold=OUTSIDE).passed for one in replies] == [False, True, None]
+    scores = [made.play(*one, scaffold=OUTSIDE) for one in replies]
+    assert [score.passed for score in scores] == [False, True, False]
+    assert scores[-1].stop_reason == "unrecorded_call"
     proofs = made.proofs()
     assert (proofs.failed, proofs.lacking) == ([], [])
     assert "Nobody has confirmed" in proofs.warnings[0]

@@ -53,8 +53,8 @@ def test_calls_get_their_recorded_results_in_order_and_the_decisive_one_ends_the
         ([WRONG + RIGHT], False, "done"),
         ([say("No.")], False, "done"),
         ([UNRECORDED, RIGHT], True, "done"),
-        ([UNRECORDED, WRONG], None, "unrecorded_call"),
-        ([call("cancel", id="A7"), RIGHT], None, "unrecorded_call"),
+        ([UNRECORDED, WRONG], False, "unrecorded_call"),
+        ([call("cancel", id="A7"), RIGHT], False, "unrecorded_call"),
     ],
 )
 def test_a_call_that_was_never_recorded_is_not_the_agents_error(shop, replies, passed, stop_reason):
@@ -62,10 +62,12 @@ def test_a_call_that_was_never_recorded_is_not_the_agents_error(shop, replies, p
     assert (score.passed, score.stop_reason) == (passed, stop_reason)
     assert not score.invalid_calls
     assert not score.recovery
-    assert any("never recorded" in str(one) for one in score.notices) == (passed is not False)
+    assert any("never recorded" in str(one) for one in score.notices) == (
+        passed or stop_reason == "unrecorded_call"
+    )
 
 
-def test_a_resume_does_not_try_an_unscored_run_until_it_passes(shop):
+def test_a_resume_does_not_try_such_a_run_until_it_passes(shop):
     with Endpoint(script(UNRECORDED, WRONG)) as endpoint:
         first, second = (shop.run(endpoint, scaffolds=["bare"]).runs[0] for _ in range(2))
     assert (second.id, len(endpoint.requests)) == (first.id, 2)

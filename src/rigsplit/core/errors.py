@@ -7,25 +7,18 @@ from rigsplit.core.phrase import NOTHING, Phrase
 
 # The agent's own doing: the run is checked, scored and stays in the denominator.
 AgentStop = Literal[
-    "done",
-    "max_turns",
-    "timeout",
-    "loop_detected",
-    "context_overflow",
-    "format_error",
-    "refusal",
-    "budget",
-    "resource_limit",
+    "done", "max_turns", "timeout", "loop_detected", "context_overflow", "format_error", "refusal", "budget"
 ]
-# Not the agent's doing: the run is unscored, and a resume tries it again.
+# The agent's own actions led here, but it may have done nothing wrong. The end is final and counts as not
+# passed, since leaving it out or trying again would raise the rate. Its detail names the setting to change.
+BlamelessStop = Literal["resource_limit", "unanswered_question", "unrecorded_call"]
+# The run was interrupted. It is unscored and widens the bounds, until a resume goes on from its recording.
 OutsideStop = Literal["provider_error", "sandbox_error", "setup_error", "checker_error"]
 # An imported log may not say how the run went. It is unscored, and nothing is at fault.
 NoOutcome = Literal["no_outcome"]
-# The run went where its task's recording does not reach. It is unscored, and a resume leaves it so,
-# since trying until a run is scored would raise the pass rate.
-Unrecorded = Literal["unrecorded_call"]
-StopReason = AgentStop | OutsideStop | NoOutcome | Unrecorded
-UNSCORED: frozenset[str] = frozenset(get_args(OutsideStop) + get_args(NoOutcome) + get_args(Unrecorded))
+StopReason = AgentStop | BlamelessStop | OutsideStop | NoOutcome
+BLAMELESS: frozenset[str] = frozenset(get_args(BlamelessStop))
+UNSCORED: frozenset[str] = frozenset(get_args(OutsideStop) + get_args(NoOutcome))
 
 
 class Stop(Exception):

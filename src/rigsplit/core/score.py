@@ -73,8 +73,14 @@ class Score(Frozen):
     replayed_check: Output | None = None  # an edited check, run on a replay: `passed` rests on it
     notices: tuple[Phrase, ...] = ()  # those of the ending and of the replies
     load_replays: int = 0
+    redrawn: bool = False  # The run's first draw was lost, and this is a second one.
     start_state: str = ""
     path: tuple[tuple[str, str], ...] = ()  # per step, hashes of its calls and of their results
+
+    @property
+    def first_draw(self) -> bool | None:
+        """The verdict that bounds and claims go by. A second chance must gain nothing."""
+        return None if self.redrawn else self.passed
 
 
 class Mark(Frozen):
@@ -100,6 +106,10 @@ class RunResult:
     @property
     def passed(self) -> bool | None:
         return self.score.passed if self.score else None
+
+    @property
+    def first_draw(self) -> bool | None:
+        return self.score.first_draw if self.score else None
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from pydantic import Field
 from pydantic_core import to_json
 
 from rigsplit.core.changes import Change, FileChange
-from rigsplit.core.errors import UNSCORED, StopReason
+from rigsplit.core.errors import BLAMELESS, UNSCORED, StopReason
 from rigsplit.core.frozen import Frozen
 from rigsplit.core.messages import Message, Reply, ToolSpec, Usage
 from rigsplit.core.phrase import NOTHING, Phrase
@@ -163,6 +163,7 @@ class Ending(Frozen):
     seconds: float = 0  # the agent's time
     notices: tuple[Phrase, ...] = ()  # what a reader of the results must know; reports count each
     load_replays: int = 0  # how often it was played again because a time limit was met under load
+    redrawn: bool = False  # The run's first draw was lost, so this verdict supports no claim.
     had_user: bool = False  # a user was listening, so only what reached them counts as said
     opening_turns: tuple[UserTurn, ...] = ()  # what an outside agent told the user before its first step
     drifted_at: int | None = None  # the first step that went otherwise than in the recording
@@ -171,6 +172,8 @@ class Ending(Frozen):
     def passed(self) -> bool | None:
         if self.stop_reason in UNSCORED:
             return None
+        if self.stop_reason in BLAMELESS - {"resource_limit"}:  # Work that was done before a limit stands.
+            return False
         return self.check is not None and check_passed(self.check) and not self.violated
 
 

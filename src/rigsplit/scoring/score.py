@@ -171,6 +171,7 @@ def score_run(
         suspect_check=suspect,
         notices=_notices(trace) + ((Phrase("made_unrecorded_call"),) if len(answered) < len(calls) else ()),
         load_replays=ending.load_replays,
+        redrawn=ending.redrawn,
         start_state=ending.start_state,
         path=tuple(
             (

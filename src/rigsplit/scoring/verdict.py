@@ -39,7 +39,7 @@ def is_unrecorded(call: Call, task: Task) -> bool:
 
 
 def excused(ending: Ending, trace: Trace, task: Task, checkpoints: Sequence[CheckpointResult]) -> Ending:
-    """Return the ending, left unscored if its verdict may rest on a call that was never recorded."""
+    """Return the ending, with no pass and no blame if its verdict may rest on a call that was never recorded."""
     found = [(step, call) for step, call in trace.calls() if is_unrecorded(call, task)]
     if not found or ending.passed is None:
         return ending

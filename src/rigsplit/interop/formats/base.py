@@ -7,9 +7,9 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from math import isfinite
 from pathlib import Path
-from typing import Any, ClassVar, get_args
+from typing import Any, ClassVar, Literal, get_args
 
-from rigsplit.core.errors import AgentStop, InputError, OutsideStop, Problem
+from rigsplit.core.errors import AgentStop, BlamelessStop, InputError, OutsideStop, Problem
 from rigsplit.core.frozen import digest
 from rigsplit.core.messages import Json, Message, Usage
 from rigsplit.core.phrase import NOTHING, Phrase
@@ -139,7 +139,7 @@ def logged_trial(
         simulated=fields.get("simulated") is True,
     )
     # Our own exports say why a run stopped.
-    if fields.get("stop_reason") in get_args(AgentStop if rewards else OutsideStop):
+    if fields.get("stop_reason") in get_args(Literal[AgentStop, BlamelessStop] if rewards else OutsideStop):
         return trial.but(
             stop_reason=fields["stop_reason"], detail=Phrase.literal(str(fields.get("detail") or ""))
         )

@@ -37,7 +37,7 @@ _FLOOD = 16_000  # characters
 def unscored(clues: Clues) -> Iterator[Symptom]:
     """A run with no verdict has its stop reason as its kind."""
     ending = clues.case.ending
-    if ending.passed is None:
+    if ending.passed is None or ending.stop_reason == "unrecorded_call":
         kinds = SETUP_ERROR, CHECKER_ERROR, UNRECORDED_CALL, PROVIDER_ERROR, SANDBOX_ERROR
         yield Symptom(
             next((one for one in kinds if one.name == ending.stop_reason), UNKNOWN), None, ending.detail
