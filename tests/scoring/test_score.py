@@ -98,7 +98,7 @@ def test_efficiency():
     ("after", "reaction"),
     [
         ([ok("pip install x"), ok("python3 app.py")], "recovered"),
-        ([ok("sed -i s/a/b/ app.py")], "recovered"),
+        ([ok("sed -i s/a/b/ app.py")], "adapted"),
         ([ok("ls")], "ignored"),
         ([ok("ls"), ok("pwd"), ok("id"), ok("python app.py")], "ignored"),
         ([bad("python app.py")], "repeated"),

@@ -6,11 +6,11 @@ The `recovery` and `tracking` modules rely on this file, so a change here change
 import re
 from collections.abc import Sequence
 from functools import lru_cache
-from posixpath import basename
-from typing import Literal
+from posixpath import basename, normpath
+from typing import Any, Literal
 
 from rigsplit.core.trace import Call
-from rigsplit.tools.shell_line import commands
+from rigsplit.tools.shell_line import Command, commands, deciding
 
 Numbered = tuple[int, Call]  # a call with its step's number
 Reaction = Literal["recovered", "repeated", "adapted", "ignored"]
@@ -20,6 +20,10 @@ _WITHIN_STEPS = 3
 _FILLER = frozenset({"cd", "echo", "printf", "true", "sleep", "export", "set", "pwd"})
 _LOOKING = frozenset({"ls", "cat", "head", "tail", "stat", "file", "which", "find", "wc"})
 _SEARCHING = frozenset({"grep", "test", "diff", "cmp", "ps", "pgrep", "ss", "lsof", "du", "df"})
+_ID_NAME = re.compile(r"(?:^|_)(?i:id|key|number|path|url)$|[a-z]I[dD]$")
+_INTERPRETERS = frozenset({"python", "bash", "sh", "node", "perl", "ruby"})
+# With one of these, a program does not do its work.
+_ONLY_ASKING = frozenset({"--version", "--help", "--dry-run", "--collect-only", "--check", "-V"})
 _PATH_LIKE = re.compile(r"[\w-]*[./][\w./-]*\w")
 
 
@@ -30,7 +34,23 @@ def only_looks(call: Call) -> bool:
         return reads_url or call.tool in ("list_files", "read_file")
     if re.search(r">(?!\s*/dev/null|&)|-delete", call.command):
         return False
-    return all(one.wraps or one.program in _FILLER | _LOOKING | _SEARCHING for one in commands(call.command))
+    return not _acting(commands(call.command))
+
+
+def _acting(found: Sequence[Command]) -> list[Command]:
+    idle = _FILLER | _LOOKING | _SEARCHING
+    return [one for one in found if not (one.wraps or one.program in idle or _ONLY_ASKING & {*one.args})]
+
+
+def target_name(args: dict[str, Any]) -> str | None:
+    """Return the argument that says what a call acts on: the first id, else a first argument that is one word."""
+    for name, value in args.items():
+        if _ID_NAME.search(name) and isinstance(value, str | int):
+            return name
+    for name, value in list(args.items())[:1]:
+        if len(args) > 1 and isinstance(value, str) and len(value.split()) == 1:
+            return name
+    return None
 
 
 @lru_cache(maxsize=512)
@@ -60,18 +80,42 @@ def _programs_and_targets(call: Call) -> tuple[frozenset[str], frozenset[str]]:
     return frozenset([call.tool]), frozenset(parts - {"", ".", "workspace", "http:", "https:"})
 
 
+def _work(command: Command) -> frozenset[str]:
+    """Return what a command runs and on what, so that `./run.sh` equals `bash run.sh`."""
+    words = {command.program.rstrip("0123456789."), *map(normpath, command.operands)} - _INTERPRETERS
+    return frozenset(map(basename, words) if command.program in _INTERPRETERS else words)
+
+
 def recovers(failed: Call, later: Call) -> bool:
-    """Return whether `later` succeeded at what `failed` tried to do."""
+    """Return whether `later` shows that the very thing which failed now works."""
     if not later.succeeded:
         return False
-    if failed.invalid:  # it never ran, so there is only the tool to go by
-        return later.tool == failed.tool or failed.invalid == "unknown_tool"
-    (programs, targets), (later_programs, later_targets) = (
-        _programs_and_targets(failed),
-        _programs_and_targets(later),
-    )
-    in_shell = failed.command is not None and later.command is not None
-    return bool(programs & later_programs or (in_shell and targets & later_targets))
+    if failed.invalid == "unknown_tool":  # The same arguments went to a tool that exists.
+        return all(value in later.args.values() for value in failed.args.values())
+    if later.tool != failed.tool:
+        return False
+    if later.args == failed.args:
+        return True
+    if failed.command is not None and later.command is not None and not failed.invalid:
+        # A line's exit code speaks only for some of its commands. A here-document is a program of its own.
+        suspects, shown = ({*map(_work, _acting(deciding(line)))} for line in (failed.command, later.command))
+        return bool(suspects) and suspects <= shown and all(suspects) and "<<" not in failed.command
+    name = target_name(failed.args)
+    if failed.invalid and (name is None or name not in later.args):  # It never named what it was to act on.
+        return True
+    same_method = failed.args.get("method") == later.args.get("method")
+    return name is not None and same_method and str(later.args.get(name)) == str(failed.args[name])
+
+
+def works_on(failed: Call, later: Call) -> bool:
+    """Return whether `later` does other work than to try again, to look or to remove something."""
+    if not later.succeeded or only_looks(later):
+        return False
+    if later.command is None:
+        return later.tool != failed.tool
+    tried = {*map(_work, commands(failed.command or ""))}
+    acting = _acting(commands(later.command))
+    return not acting or any(one.program != "rm" and _work(one) not in tried for one in acting)
 
 
 def related(failed: Call, later: Call) -> bool:

@@ -53,6 +53,33 @@ _FAILURE = re.compile(
     )""",
     re.VERBOSE,
 )
+# The keys of a result's envelope, in lower case and without underscores.
+_STATUS_KEYS = (
+    "code",
+    "status",
+    "statuscode",
+    "httpstatus",
+    "errcode",
+    "errorcode",
+    "errno",
+    "ret",
+    "retcode",
+)
+_MESSAGE_KEYS = ("msg", "message", "errmsg", "errormsg", "errormessage", "detail", "reason", "retmsg")
+_ENVELOPE = {
+    *_STATUS_KEYS,
+    *_MESSAGE_KEYS,
+    "data",
+    "result",
+    "error",
+    "errors",
+    "requestid",
+    "traceid",
+    "timestamp",
+}
+_SAYS_SUCCESS = re.compile(
+    r"(?i)^\W*(?:ok|done|success\w*)\W*$|(?<!not )\bsuccessfully\b|(?<![不未没有能])成功\W*$"
+)
 _ERROR_MARKS = ("is_error", "isError", "tool_result_is_error")
 _RETRY_PROMPT = "Fix the errors and try again."  # pydantic-ai ends each failure with this.
 _SCRIPT_SHELL_CALL = re.compile(r"\btools\W{1,2}(?:exec_command|shell_command|shell)\b")
@@ -163,17 +190,46 @@ def command_outcome(script_output: str) -> ToolResult | None:
     return shell_outcome(_SCRIPT_HEADER.sub("", script_output))
 
 
-def looks_failed(text: str) -> bool:
-    """Return whether the text of a tool's result reports a failure."""
-    fields = json_object(text) or {}
-    failures = [not fields[key] for key in ("success", "ok") if isinstance(fields.get(key), bool)]
-    failures += [fields[key] for key in ("isError", "is_error") if isinstance(fields.get(key), bool)]
-    if failures:
-        return any(failures)
-    if fields:
-        # A `status` of "failed" is left alone: it is as likely to be that of the order that was looked up.
-        return bool(fields.get("error")) or fields.get("status") == "error"
-    return bool(_FAILURE.match(text[:300])) or text.rstrip().endswith(_RETRY_PROMPT)
+def looks_failed(result: Any) -> bool:
+    """Return whether a tool's result, as a text or as a JSON value, reports a failure."""
+    fields = json_object(result) if isinstance(result, str) else result
+    if not fields or not isinstance(fields, dict):
+        text = result if isinstance(result, str) else ""
+        return bool(_FAILURE.match(text[:300])) or text[-200:].rstrip().endswith(_RETRY_PROMPT)
+    fields = {str(key).lower().replace("_", ""): value for key, value in fields.items()}
+    flags = {key: str(fields.get(key)).lower() for key in ("success", "ok", "iserror")}
+    if said := [
+        (flag == "true") == (key == "iserror") for key, flag in flags.items() if flag in ("true", "false")
+    ]:
+        return any(said)
+    if fields.get("error") or fields.get("status") == "error":
+        return True
+    # In a record, these are as likely to describe the order or the job that was looked up.
+    only_envelope = fields.keys() <= _ENVELOPE
+    if only_envelope and not fields.get("data") and (fields.get("errors") or _says_failed(fields)):
+        return True
+    return _has_failing_code(fields, only_envelope)
+
+
+def _says_failed(fields: Mapping[str, Any]) -> bool:
+    words = (str(fields.get(key)).lower() for key in ("status", "result", "code"))
+    return any(word in ("error", "fail", "failed", "failure", "失败") for word in words)
+
+
+def _has_failing_code(fields: Mapping[str, Any], only_envelope: bool) -> bool:
+    """Many APIs answer every request with `{"code": ..., "msg": ...}`, and each has its own codes."""
+    message = next((fields[key] for key in _MESSAGE_KEYS if key in fields), None)
+    if (message is None and not only_envelope) or _SAYS_SUCCESS.search(str(message)[:200]):
+        return False
+    for key in _STATUS_KEYS:
+        code = str(fields.get(key))
+        if re.fullmatch(r"[45]\d\d|-\d+", code):
+            return True
+        # Some use 1 or 10000 for a success, which then comes with its data.
+        other_code = re.fullmatch(r"\d+|[A-Z]+(?:_[A-Z]+)+", code) and not re.fullmatch(r"0+|2\d\d", code)
+        if other_code and key != "status" and message and only_envelope and not fields.get("data"):
+            return True
+    return False
 
 
 def answered(call: Call, text: str, marks: Mapping[str, Any], pattern: str | None = None) -> Call:

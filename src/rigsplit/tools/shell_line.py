@@ -215,6 +215,30 @@ def commands(line: str) -> tuple[Command, ...]:
     return tuple(_commands(line, {}, 0))
 
 
+@lru_cache(maxsize=512)
+def deciding(line: str) -> tuple[Command, ...]:
+    """Return the commands that must have succeeded if the line did. A pipe, `||` or `;` hides those before it."""
+
+    def last_parts(node: Node) -> Iterator[Node]:
+        signs = {child.type for child in node.children}
+        parts = [child for child in node.named_children if child.type != "comment"]
+        if node.type == "command":
+            yield node
+        elif node.type == "redirected_statement":
+            yield from last_parts(parts[0])
+        elif "&&" in signs or (node.type == "pipeline" and "pipefail" in line):
+            for part in parts:
+                yield from last_parts(part)
+        elif node.type in ("program", "pipeline", "subshell") and parts and node.children[-1].type != "&":
+            yield from last_parts(parts[-1])
+
+    try:
+        nodes = list(last_parts(_parser().parse(line.encode(errors="replace")).root_node))
+    except RecursionError:
+        return ()
+    return tuple(one for node in nodes for one in commands(_source(node)))
+
+
 def blocked_by(line: str, rules: Sequence[str]) -> str | None:
     """Return the first rule that a command in the line matches, or None."""
     found = commands(line)

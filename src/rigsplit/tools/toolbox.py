@@ -15,6 +15,7 @@ from rigsplit.core.trace import Call, ToolResult
 from rigsplit.sandbox.base import Sandbox
 from rigsplit.tools import TOOLS
 from rigsplit.tools.arguments import find_invalid
+from rigsplit.tools.foreign import looks_failed
 from rigsplit.tools.normalise import Normaliser
 from rigsplit.tools.own_tools import OwnTools
 from rigsplit.tools.recorded import RecordedTools
@@ -115,6 +116,8 @@ class Toolbox:
         started = time.monotonic()
         fault = self._planned_fault(call.tool, args) if faults else None
         result = fault or await self._tools[call.tool].perform(self._sandbox, args, seconds)
+        if result.success and self._reports_failure(call.tool, result.data):
+            result = result.but(success=False)
         real_args = None if args.items() <= call.args.items() else self._redact(args)
         result = result.but(
             data=self._redact(result.data),
@@ -122,6 +125,13 @@ class Toolbox:
             changes=self._stored(result.changes),
         )
         return self._fingerprints.stamp(call, result, real_args=real_args, seconds=time.monotonic() - started)
+
+    def _reports_failure(self, tool: str, data: Any) -> bool:
+        """A built-in tool returns what a file or a program holds, which says nothing of how the call went."""
+        if tool in self._own.tools or tool in self._recorded.tools or tool not in TOOLS.built_in:
+            return looks_failed(data)
+        body = data.get("body") if tool == "http_request" and isinstance(data, dict) else None
+        return isinstance(body, dict) and looks_failed(body)
 
     def _stored(self, changes: Sequence[Change]) -> tuple[Change, ...]:
         """Redact before cutting, since a secret that was cut in two would not be found."""

@@ -7,7 +7,8 @@ from typing import NamedTuple
 from rigsplit.core.phrase import Phrase
 from rigsplit.scoring.diagnosis.case import Act, Case
 from rigsplit.scoring.diagnosis.learning import Lessons, writes
-from rigsplit.scoring.diagnosis.values import Form, differences, target_name
+from rigsplit.scoring.diagnosis.values import Form, differences
+from rigsplit.tools.calls import target_name
 
 
 class Mismatch(NamedTuple):

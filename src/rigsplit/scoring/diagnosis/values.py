@@ -14,7 +14,6 @@ from rigsplit.util.text import brief
 
 # All but "value" are differences of form, which seldom matter.
 Form = Literal["value", "order", "extra keys", "extra argument", "wording"]
-_ID_NAME = re.compile(r"(?:^|_)(?i:id|key|number|path|url)$|[a-z]I[dD]$")
 _CHINESE = re.compile(r"[\u3400-\u9fff]")
 
 
@@ -65,17 +64,6 @@ def narrowed(ours: Any, right: Any) -> tuple[Any, Any]:
         if extra or missing:
             return narrowed(next(iter(extra), None), next(iter(missing), None))
     return ours, right
-
-
-def target_name(args: dict[str, Any]) -> str | None:
-    """Return the argument that says what a call acts on: the first id, else a first argument that is one word."""
-    for name, value in args.items():
-        if _ID_NAME.search(name) and isinstance(value, str | int):
-            return name
-    for name, value in list(args.items())[:1]:
-        if len(args) > 1 and isinstance(value, str) and len(value.split()) == 1:
-            return name
-    return None
 
 
 def scale_error(wrong: Any, right: Any) -> Phrase | None:

@@ -11,7 +11,8 @@ from rigsplit.scoring.diagnosis.file_contrast import call_names
 from rigsplit.scoring.diagnosis.kinds.replies import UNREADABLE_REPLY
 from rigsplit.scoring.diagnosis.learning import writes
 from rigsplit.scoring.diagnosis.symptom import Clues, Kind, Symptom
-from rigsplit.tools.calls import only_looks, reactions, unresolved
+from rigsplit.scoring.diagnosis.values import shown
+from rigsplit.tools.calls import only_looks, reactions, unresolved, works_on
 from rigsplit.tools.shell_line import commands
 from rigsplit.util.text import brief, brief_end
 
@@ -32,9 +33,10 @@ _INTERPRETERS = re.compile(r"python[\d.]*|node|ruby|perl|bash|sh|go|cargo|npm|ma
 def failure(case: Case, number: int, call: Call) -> Symptom:
     """Return the kind of symptom that suits the way in which the call failed."""
     assert call.result
-    printed = brief_end(str(call.result.data or ""), 160)
-    exited = Phrase("call_exit", code=call.result.exit_code, printed=printed)
-    error = brief(call.result.error, 200) if call.result.error else exited
+    code, data = call.result.exit_code, call.result.data
+    error: Phrase | str = brief(call.result.error or (data if isinstance(data, str) else shown(data)), 200)
+    if code is not None and not call.result.error:
+        error = Phrase("call_exit", code=code, printed=brief_end(str(data or ""), 160))
     evidence = Phrase("call_failed_with", call=brief(str(call)), error=error)
     if call.invalid == "unknown_tool" and real_name(call.tool, case.ending.tools):
         return UNREADABLE_REPLY.seen(number, Phrase("tool_name_garbled", name=brief(call.tool)))
@@ -76,10 +78,10 @@ def unrepaired_failures(clues: Clues) -> Iterator[Symptom]:
 
     calls = case.trace.calls()
     adapted = {id(call) for _, call, reaction in reactions(calls) if reaction == "adapted"}
-    last_write = max((at for at, call in calls if call.succeeded and not reads(call)), default=0)
+    later_writes = [(at, call) for at, call in calls if call.succeeded and not reads(call)]
     for number, call in unresolved(calls):
         assert call.result
-        went_on = last_write > number
+        went_on = any(at > number and works_on(call, other) for at, other in later_writes)
         # Looking for something that is not there is no error, unless the task made that call fail.
         harmless = (reads(call) or _only_tried(call, went_on)) and not (call.result.planned or call.invalid)
         survived = (call.result.blocked or call.result.timed_out) and went_on

@@ -21,8 +21,8 @@ from rigsplit.scoring.diagnosis.kinds.rules import broken_rules
 from rigsplit.scoring.diagnosis.learning import Lessons
 from rigsplit.scoring.diagnosis.origins import origin_of, origin_of_omission
 from rigsplit.scoring.diagnosis.symptom import Clues, Symptom, clauses, early_stop
-from rigsplit.scoring.diagnosis.values import narrowed, scale_error, shown, target_name
-from rigsplit.tools.calls import only_looks
+from rigsplit.scoring.diagnosis.values import narrowed, scale_error, shown
+from rigsplit.tools.calls import only_looks, target_name
 from rigsplit.util.text import brief
 
 

@@ -13,7 +13,7 @@ from rigsplit.core.task import Action, CallPattern, Checkpoint, Solution, Task, 
 from rigsplit.parsing.speech import turns_so_far
 from rigsplit.scoring.diagnosis import kind_named
 from rigsplit.scoring.diagnosis.case import Act
-from rigsplit.scoring.diagnosis.values import is_prose, leaves, target_name
+from rigsplit.scoring.diagnosis.values import is_prose, leaves
 from rigsplit.studies.make_tasks.from_run.decision import Decision
 from rigsplit.studies.make_tasks.from_run.recordings import recorded_tools
 from rigsplit.studies.make_tasks.from_run.source import (
@@ -26,6 +26,7 @@ from rigsplit.studies.make_tasks.from_run.source import (
     words_of,
 )
 from rigsplit.studies.make_tasks.from_run.writing import Draft
+from rigsplit.tools.calls import target_name
 from rigsplit.util.text import brief
 
 # These let an agent ask before it acts, and tell it nothing new.
