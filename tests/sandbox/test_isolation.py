@@ -185,14 +185,12 @@ os.system("true")"""
             assert (isolated.name, stop.reason) == ("docker", "resource_limit")
 
 
-async def test_memory_limit_holds(isolated):
+async def test_memory_limit_holds_for_all_processes_together(isolated):
     async with isolated(limits=Limits(memory_mb=64)) as box:
-        assert (await box.shell("python -c 'b\"x\" * 200_000_000'", LONG)).exit_code in (1, 137)
-        if isolated.name != "docker":
-            hog = "python -c 'import time; x = b\"x\" * 40_000_000; time.sleep(300)'"
-            with pytest.raises(Stop, match="64 MB of memory") as stop:
-                await box.shell(f"{hog} & {hog}", LONG)
-            assert stop.value.reason == "resource_limit"
+        assert await box.limits_met() == ()
+        hog = "python -c 'import time; x = b\"x\" * 40_000_000; time.sleep(300)'"
+        assert (await box.shell(f"{hog} & {hog} & wait -n", LONG)).exit_code == 137
+        assert "64 MB of memory: raise environment.limits.memory_mb" in str((await box.limits_met())[0])
 
 
 async def test_full_disk_is_a_plain_failure(isolated):

@@ -17,6 +17,7 @@ from functools import partial
 from typing import Self
 
 from rigsplit.core.files import File
+from rigsplit.core.phrase import Phrase
 from rigsplit.core.task import WORKSPACE, Script, Task
 from rigsplit.core.trace import Output
 from rigsplit.sandbox.snapshot import Entry, Snapshot, from_archive, is_cache
@@ -24,6 +25,7 @@ from rigsplit.util.text import printable
 
 CHECK_FILES = "/.rigsplit-checks"  # It is at the top, because a folder above a mount could be renamed.
 HARD_CAP = 1_000_000  # bytes of one command's output that are kept: the head and the tail
+MORE_FOR_CHECKS = 4
 # In base64, this much of an archive still fits one command's output.
 _PACK = "tar -cPf - --no-recursion --null -T - 2>/dev/null | head -c 720000 | base64"
 
@@ -147,6 +149,14 @@ class Sandbox(ABC):
     async def has_background_processes(self) -> bool:
         """Return whether anything that an earlier call started may still be running."""
         return True
+
+    async def limits_met(self) -> tuple[Phrase, ...]:
+        """Name each limit of the task's environment that has stopped a program, with the key to raise."""
+        return ()
+
+    async def raise_limits(self) -> bool:
+        """Multiply the limits by `MORE_FOR_CHECKS`. Return False if that cannot be done, or has been done."""
+        return False
 
     def to_real_paths(self, text: str) -> str:
         """Replace the workspace's path in `text`, for a backend that keeps the workspace somewhere else."""

@@ -17,14 +17,15 @@ from abc import abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
+from typing import Literal
 
 from rigsplit.core.errors import InputError, OutsideStop, Problem, Stop
 from rigsplit.core.files import File
 from rigsplit.core.phrase import Phrase
-from rigsplit.core.task import Script, Task
+from rigsplit.core.task import Limits, Script, Task
 from rigsplit.core.trace import Output
 from rigsplit.sandbox import environment, host_limits, network, programs
-from rigsplit.sandbox.base import Sandbox, archive
+from rigsplit.sandbox.base import MORE_FOR_CHECKS, Sandbox, archive
 from rigsplit.sandbox.cache import once
 from rigsplit.sandbox.private import keep_private
 from rigsplit.sandbox.process import Capture, Process, Shell
@@ -33,6 +34,26 @@ from rigsplit.util.text import brief
 
 STEP_SECONDS = 120  # seconds for the harness's own steps, on a busy machine
 _RESTARTED = "[The shell exited. A new one has the same folder and variables.]"
+
+LimitKey = Literal["memory_mb", "disk_mb", "processes"]
+# The kernel keeps no count of these refusals, so they are known only by what programs print.
+_NO_ROOM = (
+    "No space left on device",
+    "File size limit exceeded",
+    ": File too large",
+    "] File too large",
+    "disk is full",
+)
+_NO_PROCESS = ("fork: retry", "fork: Resource temporarily", "Cannot fork", "can't start new thread")
+
+
+def limit_met(key: LimitKey, limits: Limits) -> Phrase:
+    sizes = {
+        "memory_mb": Phrase("size_of_memory", megabytes=limits.memory_mb),
+        "disk_mb": Phrase("size_of_disk", megabytes=limits.disk_mb),
+        "processes": Phrase("number_of_processes", count=limits.processes),
+    }
+    return Phrase("met_limit", size=sizes[key], key=key)
 
 
 @lru_cache(maxsize=1)
@@ -74,7 +95,9 @@ class KeeperSandbox(Sandbox):
         self.check_env: dict[str, str] = {}
         self.cleanup = contextlib.ExitStack()
         self.agent_has_acted = False
-        self.limit_message: Phrase | None = None
+        self.limits = task.environment.limits
+        self.met: set[LimitKey] = set()
+        self.limit_message: Phrase | None = None  # why the sandbox was closed
         self._processes: list[Process] = []
         self._shell = Shell()
         self._shell_process: InnerProcess | None = None
@@ -197,6 +220,29 @@ class KeeperSandbox(Sandbox):
         assert self.keeper
         self.keeper.send(b"", last=True)
 
+    def disk_was_tight(self) -> bool:
+        return False
+
+    def _noting_limits(self, output: Output) -> Output:
+        """A command that succeeded may only have shown a log, unless the disk bears it out."""
+        failed = output.exit_code != 0
+        if output.exit_code == 128 + signal.SIGXFSZ or (
+            any(words in output.text for words in _NO_ROOM) and (failed or self.disk_was_tight())
+        ):
+            self.met.add("disk_mb")
+        if failed and self.isolates and any(words in output.text for words in _NO_PROCESS):
+            self.met.add("processes")
+        return self.to_task_paths(output)
+
+    async def limits_met(self) -> tuple[Phrase, ...]:
+        return tuple(limit_met(key, self.task.environment.limits) for key in sorted(self.met))
+
+    async def raise_limits(self) -> bool:
+        if self.limits != self.task.environment.limits:
+            return False
+        self.limits = Limits(**{key: size * MORE_FOR_CHECKS for key, size in self.limits})
+        return True
+
     def stop_error(self, detail: Phrase, otherwise: OutsideStop = "sandbox_error") -> Stop:
         """Return the error for a broken sandbox. It counts against the agent only if the agent has acted."""
         return Stop("resource_limit" if self.agent_has_acted else otherwise, detail)
@@ -280,7 +326,7 @@ class KeeperSandbox(Sandbox):
         inner = self._launch(code, env, guarded, capture.feed, enter_argv)
         inner.process.send(stdin, last=True)
         try:
-            output = self.to_task_paths(capture.take(await inner.process.wait(seconds)))
+            output = self._noting_limits(capture.take(await inner.process.wait(seconds)))
         finally:
             inner.process.sink = len  # output of servers that it left running is read and dropped
             if not inner.process.exited.done():
@@ -321,7 +367,7 @@ class KeeperSandbox(Sandbox):
             finally:
                 self._shell.abandon()
                 code = answer if answer.done() else inner.process.exited
-                output = self.to_task_paths(self._shell.capture.take(code.result() if code.done() else None))
+                output = self._noting_limits(self._shell.capture.take(code.result() if code.done() else None))
                 if not code.done():
                     self._shell_process = None
                     await self._interrupt(inner, mark, self.shell_state)

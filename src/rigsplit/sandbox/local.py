@@ -66,8 +66,7 @@ class Local(KeeperSandbox):
         return ["bash"]
 
     def limits_code(self, guarded: bool) -> str:
-        limits = self.task.environment.limits
-        return f"ulimit -c 0 -f {limits.disk_mb * 1024} -d {limits.memory_mb * 1024} 2>/dev/null;"
+        return f"ulimit -c 0 -f {self.limits.disk_mb * 1024} 2>/dev/null;"
 
     def to_real_paths(self, text: str) -> str:
         return _WORKSPACE.sub(lambda _: self._folder + WORKSPACE, text)

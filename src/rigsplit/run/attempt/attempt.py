@@ -54,7 +54,13 @@ class Attempt:
         self.files = Files(sandbox, redactor, self.notices.append)
         self.meter = Meter(spec, emit, self.files.step_changes, clock.lost_seconds)
         self.check = Check(
-            spec.task, self.meter, self.files, partial(self.script, is_check=True), self._trace
+            spec.task,
+            self.meter,
+            sandbox,
+            self.files,
+            self.notices,
+            partial(self.script, is_check=True),
+            self._trace,
         )
         self.tools = self.toolbox.specs  # as the model saw them
         self.opening_turns: tuple[UserTurn, ...] = ()
@@ -99,6 +105,8 @@ class Attempt:
             return
         output = self.setup_output = await self.script(self.task.setup)
         name, said = self.task.setup.name, brief_end(output.text, 400)
+        if output.exit_code != 0 and (limits := await self.sandbox.limits_met()):
+            raise Stop("setup_error", Phrase("during_setup", why=Phrase("limits_met", limits=limits)))
         if output.timed_out:
             raise Stop("setup_error", Phrase("script_timed_out", name=name, said=said))
         if output.exit_code != 0:

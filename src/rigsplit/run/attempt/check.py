@@ -10,6 +10,7 @@ from rigsplit.core.task import Script, Task
 from rigsplit.core.trace import BROKEN_CHECK, Output, Trace, check_passed
 from rigsplit.run.state.comparison import Comparison, as_check
 from rigsplit.run.state.files import Files
+from rigsplit.sandbox.base import MORE_FOR_CHECKS, Sandbox
 from rigsplit.sandbox.snapshot import ChangeKind
 from rigsplit.scoring.rules import RULES
 from rigsplit.util.text import brief_end
@@ -22,11 +23,14 @@ class Check:
         self,
         task: Task,
         meter: Meter,
+        sandbox: Sandbox,
         files: Files,
+        notices: list[Phrase],
         run_script: Callable[[Script], Awaitable[Output]],
         trace: Callable[[], Trace],
     ) -> None:
         self.task, self._meter, self._files = task, meter, files
+        self._sandbox, self._notices = sandbox, notices
         self._run_script, self._trace = run_script, trace
         self.comparison: Comparison | None = None  # Setup gives one to a task with `same_as_solution`.
         # `run` sets these, for the fields of `Ending`.
@@ -43,14 +47,23 @@ class Check:
         await self._files.before_check(final=final)
         return self.comparison.differences() if self.comparison else ()
 
-    async def _run_scripts(self, scripts: list[Script]) -> list[Output]:
+    async def _run_scripts(self, scripts: list[Script], *, final: bool = False) -> list[Output]:
         async def run_all() -> list[Output]:
             outputs = [await self._run_script(scripts[0])]
             if not (self.task.check and outputs[0].exit_code == BROKEN_CHECK):
                 outputs += [await self._run_script(script) for script in scripts[1:]]
             return outputs
 
-        return await self._files.during_check(run_all) if scripts else []
+        async def with_room() -> list[Output]:
+            outputs = await run_all()
+            if final and not all(map(check_passed, outputs)):
+                limits = await self._sandbox.limits_met()
+                if limits and await self._sandbox.raise_limits():
+                    self._notices.append(Phrase("check_got_more", factor=MORE_FOR_CHECKS, limits=limits))
+                    return await run_all()
+            return outputs
+
+        return await self._files.during_check(with_room) if scripts else []
 
     async def solved(self) -> bool:
         """Return whether the run would pass if it ended now. Having done no harm yet is not enough."""
@@ -77,14 +90,19 @@ class Check:
         self.file_changes = await self._files.run_changes()
         scripts = {script.digest(): script for script in self.task.checkpoint_scripts}
         try:
-            outputs = await self._run_scripts([*filter(None, [self.task.check]), *scripts.values()])
+            outputs = await self._run_scripts(
+                [*filter(None, [self.task.check]), *scripts.values()], final=True
+            )
         finally:
             self.changed, self.violated = self._files.changed, self._files.violated
         check = outputs.pop(0) if self.task.check else None
         self.output = as_check(found, check) if self.comparison else check or _NO_CHECK
+        self.checkpoint_outputs = dict(zip(scripts, outputs, strict=False))  # A broken check ends them.
+        failed = not check_passed(self.output) and not self.violated
+        if failed and (limits := await self._sandbox.limits_met()):
+            raise Stop("resource_limit", Phrase("limits_met", limits=limits))
         if self.task.check and check and check.exit_code == BROKEN_CHECK:
             name, said = self.task.check.name, brief_end(check.text, 400)
             if self.task.verifier:
                 raise Stop("checker_error", Phrase("check_gave_no_verdict", name=name, said=said))
             raise Stop("checker_error", Phrase("script_exited", name=name, code=BROKEN_CHECK, said=said))
-        self.checkpoint_outputs = dict(zip(scripts, outputs, strict=True))

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import re
 import secrets
 import shlex
 import socket
@@ -14,13 +15,14 @@ from rigsplit.core.phrase import Phrase
 from rigsplit.core.task import Task
 from rigsplit.core.trace import Output
 from rigsplit.sandbox import network
+from rigsplit.sandbox.base import MORE_FOR_CHECKS
 from rigsplit.sandbox.cache import once
 from rigsplit.sandbox.containers import images, walk
 from rigsplit.sandbox.containers.engine import Engine
 from rigsplit.sandbox.containers.images import AGENT, Image
 from rigsplit.sandbox.host_limits import SPARE_PROCESSES
 from rigsplit.sandbox.inside.relay import Relay
-from rigsplit.sandbox.keeper import STEP_SECONDS, KeeperSandbox
+from rigsplit.sandbox.keeper import STEP_SECONDS, KeeperSandbox, limit_met
 from rigsplit.sandbox.kit import INSIDE
 from rigsplit.sandbox.process import Process
 from rigsplit.sandbox.snapshot import Entry, Snapshot, top_paths
@@ -29,6 +31,7 @@ from rigsplit.util.text import brief
 # One pipe keeps stdout and stderr in order. Docker closes its own pipes soon after a call ends, so the second
 # `cat` goes on reading: a server that the call started must still be able to write.
 _PIPE = "exec > >(cat; exec cat >/dev/null 2>&1) 2>&1; chmod a+w /dev/fd/1; chmod a+r /dev/fd/0"
+_MEMORY_EVENTS = "cat /sys/fs/cgroup/memory.events /sys/fs/cgroup/memory/memory.oom_control"  # cgroup v2, v1
 
 
 class Container(KeeperSandbox):
@@ -37,6 +40,7 @@ class Container(KeeperSandbox):
     runs_on_host = False
     agent_user: str | None = None  # in a task's own image; None is the image's USER
     script_user: str | None = None
+    has_checked = False
 
     @classmethod
     async def obstacle(cls) -> str | None:
@@ -84,10 +88,9 @@ class Container(KeeperSandbox):
         self.image, network_name = await self._image_of(self.task), await self._network_of(self.task)
         self.shares_host_network = network_name == "host"
         self.id = _new_name()
-        wanted, limits = self.task.environment, self.task.environment.limits
+        wanted = self.task.environment
         argv = [*self.engine.run_argv(self.id), "--network", network_name, "--hostname", "sandbox"]
-        argv += ["--memory", f"{limits.memory_mb}m", "--memory-swap", f"{limits.memory_mb}m"]
-        argv += ["--pids-limit", str(limits.processes + SPARE_PROCESSES), "--add-host", "sandbox:127.0.0.1"]
+        argv += [*self._limit_options(), "--add-host", "sandbox:127.0.0.1"]
         argv += ["--cap-add", "WAKE_ALARM"]
         for source, target in wanted.mounts.items():
             fields = [_csv_field(f"source={source}"), _csv_field(f"target={target}")]
@@ -149,13 +152,28 @@ class Container(KeeperSandbox):
         ]
 
     def limits_code(self, guarded: bool) -> str:
-        largest = self.task.environment.limits.disk_mb * 1024
+        largest = self.limits.disk_mb * 1024
         return f"{{ umask 22; ulimit -c 0 -f {largest}; echo 1000 >/proc/self/oom_score_adj; }} 2>/dev/null;"
 
     async def exceeded_limit(self) -> Phrase | None:
-        size, limit = await self.inspect("{{.SizeRw}}", "--size"), self.task.environment.limits.disk_mb
-        over = size.isdigit() and int(size) > (limit + 1) << 20
-        return Phrase("container_over_disk", limit=limit) if over else None
+        size, limits = await self.inspect("{{.SizeRw}}", "--size"), self.task.environment.limits
+        # This limit closes the sandbox, so a check could not be run again with more.
+        allowed = limits.disk_mb * (MORE_FOR_CHECKS if self.has_checked else 1)
+        return limit_met("disk_mb", limits) if size.isdigit() and int(size) > (allowed + 1) << 20 else None
+
+    async def limits_met(self) -> tuple[Phrase, ...]:
+        if re.search(r"(?m)^oom_kill [1-9]", (await self.run_as("0", _MEMORY_EVENTS)).text):
+            self.met.add("memory_mb")
+        return await super().limits_met()
+
+    async def raise_limits(self) -> bool:
+        return await super().raise_limits() and (
+            (await self.engine.call("update", *self._limit_options(), self.id)).exit_code == 0
+        )
+
+    def _limit_options(self) -> list[str]:
+        memory, processes = f"{self.limits.memory_mb}m", str(self.limits.processes + SPARE_PROCESSES)
+        return ["--memory", memory, "--memory-swap", memory, "--pids-limit", processes]
 
     async def ensure_alive(self, wait: float = 0) -> None:
         # The engine's `run` exits a moment after its container, so the engine itself is asked.

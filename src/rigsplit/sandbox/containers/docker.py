@@ -35,6 +35,7 @@ class Docker(Container):
         await self.wait_for_keeper_output(b"ready\n")
 
     async def script(self, script: Script, env: Mapping[str, str], seconds: float) -> Output:
+        self.has_checked |= script in (self.task.check, *self.task.checkpoint_scripts)
         if script.verifier:
             return await run_verifier(self, script.name, script.verifier, self._at_start, seconds)
         return await super().script(script, env, seconds)

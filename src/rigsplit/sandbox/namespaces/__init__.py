@@ -5,6 +5,7 @@ import contextlib
 import os
 import re
 import shutil
+import signal
 import socket
 import sys
 from abc import abstractmethod
@@ -20,7 +21,7 @@ from rigsplit.sandbox.base import CHECK_FILES
 from rigsplit.sandbox.cache import once
 from rigsplit.sandbox.environment import HOME, KIT, SYSTEM_PATH
 from rigsplit.sandbox.host_limits import SPARE_PROCESSES
-from rigsplit.sandbox.keeper import STEP_SECONDS, KeeperSandbox
+from rigsplit.sandbox.keeper import STEP_SECONDS, KeeperSandbox, limit_met
 from rigsplit.sandbox.kit import PYTHON, host_kit
 from rigsplit.sandbox.namespaces import layout
 from rigsplit.sandbox.namespaces.layout import NOBODY, Mount
@@ -37,6 +38,13 @@ _LISTEN = """import socket, sys
 listener = socket.create_server(("127.0.0.1", int(sys.argv[2])))
 socket.send_fds(socket.socket(fileno=int(sys.argv[1])), [b"."], [listener.fileno()])"""
 
+# It joins the namespaces only once it is loaded, so that it runs no file that the agent can reach.
+_GROW_DISK = """import ctypes, os, sys
+libc, spaces = ctypes.CDLL(None), [os.open(f"{sys.argv[1]}/ns/{kind}", os.O_RDONLY) for kind in ("user", "mnt")]
+remount_nosuid_nodev = ctypes.c_ulong(32 | 2 | 4)
+failed = any(libc.setns(space, 0) for space in spaces)
+os._exit(bool(failed or libc.mount(None, b"/", None, remount_nosuid_nodev, sys.argv[2].encode())))"""
+
 
 @cache
 def program(name: str) -> str:
@@ -48,6 +56,7 @@ class NamespaceSandbox(KeeperSandbox):
     bash = f"{KIT}/bash"
     mark_pattern = "[0-9a-z]+"  # even a process that dropped its mark, since /proc shows only this sandbox
     host_env = {"PATH": SYSTEM_PATH}  # noqa: RUF012
+    _disk_was_tight = False
 
     @abstractmethod
     async def create(self, mounts: list[Mount]) -> int:
@@ -174,41 +183,64 @@ class NamespaceSandbox(KeeperSandbox):
         ]
 
     def limits_code(self, guarded: bool) -> str:
-        limits = self.task.environment.limits
+        limits = self.limits
         # Before Linux 5.14 the kernel counts all of the user's processes, so only `exceeded_limit` can
         # enforce the limit there.
         processes = "hard"
         if _kernel() >= (5, 14):
             processes = str(limits.processes + SPARE_PROCESSES if guarded else limits.processes)
-        return (
-            f"{{ umask 22; ulimit -c 0 -d {limits.memory_mb * 1024}; ulimit -u {processes}; "
-            "echo 1000 >/proc/self/oom_score_adj; } 2>/dev/null;"
-        )
+        # `ulimit -d` would count memory that is only reserved, as Java and sanitizers do.
+        return f"{{ umask 22; ulimit -c 0; ulimit -u {processes}; echo 1000 >/proc/self/oom_score_adj; }} 2>/dev/null;"
 
     async def exceeded_limit(self) -> Phrase | None:
-        """Check the number of processes and their total memory. The kernel limits only each one's memory."""
-        limits = self.task.environment.limits
+        """Count the processes. While they use too much memory, kill the largest, as a cgroup would."""
         folder = f"{self._proc}/root/proc"
         try:
             pids = [name for name in os.listdir(folder) if name.isdigit() and name != "1"]
         except OSError:
             return None
-        if len(pids) > limits.processes + 2 * SPARE_PROCESSES:
-            return Phrase("too_many_processes", count=limits.processes)
+        if len(pids) > self.limits.processes + 2 * SPARE_PROCESSES:
+            return limit_met("processes", self.task.environment.limits)
+        self.disk_was_tight()
 
         def megabytes(pid: str, file: str, fields: bytes) -> float:
             with contextlib.suppress(OSError), open(f"{folder}/{pid}/{file}", "rb", buffering=0) as lines:
                 return sum(map(int, re.findall(rb"\n%s:\s+(\d+)" % fields, lines.read(8192)))) / 1024
             return 0
 
-        resident = {pid: megabytes(pid, "status", b"Rss(?:Anon|Shmem)") for pid in pids}
-        if sum(resident.values()) <= limits.memory_mb:
-            return None
-        # Forked processes share memory pages. This slower count does not count them twice.
-        used = await asyncio.to_thread(
-            sum, (megabytes(pid, "smaps_rollup", b"Pss_(?:Anon|Shmem)") or resident[pid] for pid in pids)
-        )
-        return Phrase("too_much_memory", megabytes=limits.memory_mb) if used > limits.memory_mb else None
+        used = {pid: megabytes(pid, "status", b"Rss(?:Anon|Shmem)") for pid in pids}
+        if sum(used.values()) > self.limits.memory_mb:
+            # Forked processes share memory pages. This slower count does not count them twice.
+            shares = ((pid, megabytes(pid, "smaps_rollup", b"Pss_(?:Anon|Shmem)")) for pid in pids)
+            used = {pid: share or used[pid] for pid, share in await asyncio.to_thread(list, shares)}
+        while sum(used.values()) > self.limits.memory_mb:
+            self.met.add("memory_mb")
+            del used[largest := max(used, key=used.__getitem__)]
+            try:
+                _kill(f"{folder}/{largest}")
+            except (FileNotFoundError, ProcessLookupError):
+                continue
+            except OSError:  # Before Linux 5.1, only the whole sandbox can be ended from here.
+                return limit_met("memory_mb", self.task.environment.limits)
+        return None
+
+    def disk_was_tight(self) -> bool:
+        with contextlib.suppress(OSError):
+            disk = os.statvfs(f"{self._proc}/root")
+            self._disk_was_tight |= disk.f_bfree < disk.f_blocks / 2
+            if not disk.f_bfree:
+                self.met.add("disk_mb")
+        return self._disk_was_tight
+
+    async def limits_met(self) -> tuple[Phrase, ...]:
+        self.disk_was_tight()
+        return await super().limits_met()
+
+    async def raise_limits(self) -> bool:
+        if not await super().raise_limits():
+            return False
+        grow = [PYTHON, "-ISc", _GROW_DISK, self._proc, f"size={self.limits.disk_mb}m"]
+        return (await call(grow, STEP_SECONDS)).exit_code == 0 or self.met != {"disk_mb"}
 
     async def wait_for_keeper_exit(self, keeper: Process) -> None:
         # Process 1 cannot finish dying until each nsenter has reaped its child.
@@ -239,6 +271,15 @@ class NamespaceSandbox(KeeperSandbox):
             if output.exit_code != 0:
                 raise Stop("sandbox_error", Phrase("cannot_listen", port=port, why=brief(output.text[-120:])))
             return socket.socket(fileno=socket.recv_fds(ours, 1, 1)[1][0])
+
+
+def _kill(folder: str) -> None:
+    """Kill a process by its folder in the sandbox's /proc, since its id there is not the host's."""
+    handle = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+    try:
+        signal.pidfd_send_signal(handle, signal.SIGKILL)
+    finally:
+        os.close(handle)
 
 
 async def _readable_by_all(mount: Mount) -> Mount:

@@ -19,7 +19,7 @@ FLOODED = Kind(
 OUTGREW = Kind(Phrase("kind_outgrew_context"), Phrase("cause_outgrew"), "scaffold", "history")
 TASK_TOO_LONG = Kind(Phrase("kind_task_too_long"), Phrase("cause_task_too_long"), "task")
 REFUSAL = Kind(Phrase("kind_refusal"), Phrase("cause_refusal"))
-RESOURCE_LIMIT = Kind(Phrase("kind_resource_limit"), Phrase("cause_resource_limit"))
+RESOURCE_LIMIT = Kind(Phrase("kind_resource_limit"), Phrase("cause_resource_limit"), "task")
 CUT_OFF = Kind(Phrase("kind_cut_off"), Phrase("cause_cut_off"))
 SUSPECT_CHECK = Kind(Phrase("kind_suspect_check"), Phrase("cause_suspect_check"), "task")
 # The check may be slow, or the agent's work may hang in it.
