@@ -122,6 +122,19 @@ def test_unscored_runs_are_no_failures(project):
     assert "there is no prediction" in as_text([found])
 
 
+def test_the_interval_allows_for_failures_that_lost_their_verdicts(project):
+    suite(project, 8)
+
+    def flaky(body):
+        solves = int(re.search(r"Task (\d+)", body["messages"][1]["content"])[1]) <= 2
+        return model(body) if solves else error(500) if turn(body) else sh("ls")
+
+    with Endpoint(flaky) as endpoint:
+        [found] = adapt(project, experiment(project, endpoint, "m2"), precision=0.3)
+    assert (found.score.low, found.score.high, found.stopped) == (0.25, 1, "all_tasks")
+    assert not found.complete
+
+
 def test_it_stops_at_the_cost_limit(project, endpoint):
     suite(project, 6)
     dollar_a_reply = {"price": {"input": 1e6, "output": 0}}

@@ -150,14 +150,37 @@ def test_each_look_is_counted_and_an_interrupted_one_is_finished_first(db):
         assert Searches(store).next_number([sealed[0], "new"]) == 3
 
 
-def test_a_run_with_no_verdict_takes_its_pair_out(db):
+@pytest.mark.parametrize("reason", ["checker_error", "provider_error", "setup_error", "sandbox_error"])
+def test_an_edit_whose_failures_lose_their_verdicts_is_never_proved(db, reason):
+    """It helps on the search tasks. On the sealed ones it changes nothing, but for how a failure ends."""
+    experiment = experiment_of(60)
+    sealed = split_tasks(experiment.tasks, {}, 0).sealed
+
+    def chance(spec):
+        if spec.task.id not in sealed:
+            return verifies(spec)
+        passes = random.Random(f"{spec.task.id} {spec.repeat} {spec.scaffold.name}").random() < 0.5
+        return 1 if passes else reason if "Verify" in spec.scaffold.instructions else 0
+
+    for _ in range(2):
+        result = search(db, Dice(chance), Advisor("Verify."), experiment)
+        assert (result.outcome, result.verdict) == ("incomplete", None)
+
+
+def test_a_stray_run_with_no_verdict_counts_against_the_gain_and_holds_nothing_up(db):
     sealed = split_tasks(SMALL.tasks, {}, 0).sealed
 
     def chance(spec):
-        return "checker_error" if spec.task.id in sealed[:2] and not verifies(spec) else verifies(spec)
+        is_new = "Verify" in spec.scaffold.instructions
+        if spec.task.id == sealed[int(is_new)] and spec.repeat == 0:
+            return "checker_error"
+        return int(is_new)
 
-    verdict = search(db, Dice(chance), Advisor("Verify."), SMALL).verdict
-    assert (verdict.tasks, verdict.pairs, verdict.pairs_left_out) == (8, 24, 6)
+    result = search(db, Dice(chance), Advisor("Verify."), SMALL)
+    verdict = result.verdict
+    assert (result.outcome, verdict.pairs, verdict.unscored) == ("improved", 30, 2)
+    assert (verdict.unchanged.pass_rate, verdict.candidate.pass_rate) == (1 / 30, 29 / 30)
+    assert verdict.gain.value == pytest.approx(28 / 30)
 
 
 def test_an_outage_in_the_confirmation_gives_no_figure_until_it_is_made_up(db):

@@ -1,4 +1,5 @@
 import asyncio
+import itertools
 import json
 import signal
 import threading
@@ -127,6 +128,24 @@ def test_luck_in_the_screening_proves_nothing(project):
     ) as endpoint:
         found = why(project, failed(project, endpoint))
     assert (found.screening[1].passed, found.outcome, found.cause) == (2, "unconfirmed", None)
+
+
+def test_a_change_whose_failures_lose_their_verdicts_is_no_cause(project):
+    """Counting only its scored forks, the other model would have 3 of 3 against 0 of 8, and p = 0.006."""
+    project.task()
+    count = itertools.count()
+
+    def strong(body):
+        if turn(body):
+            return say("Done.")
+        number = next(count)  # The first three are its own run and the screening.
+        return SOLVES(body) if number < 3 or number % 3 == 0 else error(500)
+
+    with Endpoint(by_model(weak=IDLES, strong=strong)) as endpoint:
+        found = why(project, failed(project, endpoint), repeats=8)
+    changed, control = found.confirmation
+    assert changed.passed == changed.scored < changed.asked and control.unscored == 0
+    assert (found.fixes, found.outcome) == ([], "incomplete")
 
 
 def test_unscored_forks_of_the_control_are_no_failures(project):

@@ -18,7 +18,7 @@ def headline(found: Prediction) -> str:
     if found.score is None:
         return "No run was scored, so there is no prediction."
     scored, tasks = sum(one.scored > 0 for one in found.chosen), plural(found.tasks, "task")
-    if scored == found.tasks:
+    if scored == found.tasks and found.complete:
         return f"It ran all {tasks}, so nothing is predicted: it scored {percent(found.score.value)}."
     return f"Predicted score on all {tasks}, from {scored:,} of them: {rate(found.score)}."
 
@@ -54,7 +54,7 @@ def warnings(found: Prediction) -> list[str]:
             "Expect about the precision of a random sample."
         )
     if unscored := sum(len(one.runs) - one.scored for one in found.chosen):
-        lines.append(f"{plural(unscored, 'run')} got no verdict, and did not count.")
+        lines.append(f"{plural(unscored, 'run')} got no verdict. The interval allows for any outcome there.")
     if found.stopped in _STOPS:
         lines.append(_STOPS[found.stopped])
     return lines

@@ -131,7 +131,10 @@ def _warnings(result: Result) -> list[str]:
         lines.append(SIMULATED)
     if result.verdict and result.verdict.pairs_left_out:
         pairs = plural(result.verdict.pairs_left_out, "pair")
-        lines.append(f"In {pairs} a run got no verdict, so neither run of the pair counts.")
+        lines.append(f"Left out: {pairs} of runs on tasks that are broken. `rigsplit validate` says how.")
+    if result.verdict and result.verdict.unscored:
+        runs = plural(result.verdict.unscored, "run")
+        lines.append(f"{runs} got no verdict, and each counts against the gain.")
     return lines
 
 

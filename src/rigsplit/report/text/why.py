@@ -128,10 +128,15 @@ def warnings(why: Why) -> list[str]:
         )
     if drifted := sum(tally.drifted for tally in tallies):
         found.append(
-            tr("{forks} drifted from the stored run, and did not count.", forks=plural(drifted, "fork"))
+            tr(
+                "{forks} drifted from the stored run, and count against any cause.",
+                forks=plural(drifted, "fork"),
+            )
         )
     if unscored := sum(tally.unscored for tally in tallies):
-        found.append(tr("{forks} got no verdict, and did not count.", forks=plural(unscored, "fork")))
+        found.append(
+            tr("{forks} got no verdict, and count against any cause.", forks=plural(unscored, "fork"))
+        )
     for trouble in dict.fromkeys(why.troubles.values()):
         changes = dict.fromkeys(one.change for one in tallies if why.troubles.get(str(one.change)) == trouble)
         names, cause = listed(map(worded, changes)), brief(worded(trouble), 200)

@@ -2,12 +2,15 @@
 
 import time
 from collections import defaultdict
+from copy import deepcopy
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
+from statistics import fmean
 from typing import Literal
 
 import numpy as np
+from numpy.typing import NDArray
 
 from rigsplit.core.experiment import Experiment, ModelSpec, Scaffold
 from rigsplit.core.frozen import digest
@@ -19,6 +22,7 @@ from rigsplit.run.runner import Runner, open_runner
 from rigsplit.run.watcher import Watcher
 from rigsplit.stats.estimates import Array, Estimate
 from rigsplit.stats.irt import AdaptiveTest, banks
+from rigsplit.stats.unscored import Verdicts, passes_against
 from rigsplit.studies.adapt.calibration import Calibration
 from rigsplit.util.concurrency import together
 from rigsplit.util.text import plural
@@ -90,6 +94,9 @@ class _Cell:
         self.known = np.asarray(~np.isnan(self.history).all(axis=0))
         self.labels = np.array([task.difficulty for task in experiment.tasks], dtype=float)
         self.test = AdaptiveTest(banks(self.history, self.labels), experiment.seed)
+        self._extremes = [
+            self.test
+        ]  # Once a run is unscored: the tests in which all such runs fail, and pass.
         self.chosen: list[Chosen] = []
         self.stopped: Stopped = "max_tasks"
 
@@ -98,6 +105,27 @@ class _Cell:
         if self.model.simulated and "simulated" not in model:
             model += " (simulated)"
         return f"{model}/{self.scaffold.name}"
+
+    def record(self, task: int, verdicts: Verdicts) -> None:
+        if None in verdicts and len(self._extremes) == 1:
+            self._extremes = [deepcopy(self.test), deepcopy(self.test)]
+        scored = [one for one in verdicts if one is not None]
+        self.test.record(task, fmean(scored) if scored else None)
+        if len(self._extremes) > 1:
+            for test, passes in zip(self._extremes, passes_against(verdicts, verdicts), strict=True):
+                test.record(task, passes / len(verdicts) if verdicts else None)
+
+    def score(self, among: NDArray[np.bool_] | None = None) -> Estimate:
+        """The interval holds however the unscored runs would have ended."""
+        found = [test.score(among) for test in (self.test, *self._extremes)]
+        return Estimate(found[0].value, min(one.low for one in found), max(one.high for one in found))
+
+    def is_within(self, precision: float) -> bool:
+        score = self.score()
+        return (
+            self.test.within(precision)
+            and max(score.high - score.value, score.value - score.low) <= precision
+        )
 
     def describe(self, max_tasks: int) -> str:
         count, known = len(self.known), int(self.known.sum())
@@ -112,7 +140,7 @@ class _Cell:
         scored = {one.task for one in self.chosen if one.scored}
         ran, chances = np.array([task in scored for task in ids]), self.test.chances()
         levels = [
-            Level(level, int(among.sum()), int((among & ran).sum()), self.test.score(among))
+            Level(level, int(among.sum()), int((among & ran).sum()), self.score(among))
             for level in range(1, 6)
             if scored and (among := self.labels == level).any()
         ]
@@ -129,7 +157,7 @@ class _Cell:
             tasks=len(ids),
             calibration_systems=len(self.history),
             calibrated_tasks=int(self.known.sum()),
-            score=self.test.score() if scored else None,
+            score=self.score() if scored else None,
             fails_from=next((level.difficulty for level in levels if level.predicted.value < 0.5), None),
             levels=levels,
             edge=edge,
@@ -198,10 +226,11 @@ class Adaptation:
             repeats = jobs[task, cell.model.name, cell.scaffold.name]
             outcomes = await runner.make(repeats, partial(_report_progress, runner.watcher))
             runs = [one.run_id for one in outcomes if one.run_id]
-            scored = [one.score.passed for one in outcomes if one.score and one.score.passed is not None]
+            verdicts = [one.score.first_draw if one.score else None for one in outcomes]
+            scored = [one for one in verdicts if one is not None]
             if runs:
                 cell.chosen.append(Chosen(task, sum(scored), len(scored), runs))
-                cell.test.record(index, sum(scored) / len(scored) if scored else None)
+                cell.record(index, verdicts)
                 result = f"{sum(scored)} of {len(scored)} passed" if scored else "unscored"
                 runner.watcher.say(f"{cell}: task {len(cell.chosen)}, {task}: {result}")
             if cell.model.name in runner.unusable_models:
@@ -210,7 +239,7 @@ class Adaptation:
             if runner.budget.used_up and len(scored) < len(repeats):
                 cell.stopped = "max_cost_usd"
                 return
-            if self._precision and cell.test.within(self._precision):
+            if self._precision and cell.is_within(self._precision):
                 cell.stopped = "precision"
                 return
         cell.stopped = "all_tasks" if index is None else "max_tasks"

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from fractions import Fraction
+from typing import NamedTuple
 
 from rigsplit.core.frozen import Frozen
 from rigsplit.core.messages import Usage
@@ -11,9 +11,11 @@ from rigsplit.run.jobs import Job
 from rigsplit.run.runner import Runner
 from rigsplit.stats.confirmation import level_of, paired_gain
 from rigsplit.stats.estimates import Estimate
+from rigsplit.stats.unscored import Verdicts, least_lead, passes_against
 from rigsplit.store.searches import Confirmation, Searches
 from rigsplit.studies.improve.edits import UNCHANGED, Candidate
 from rigsplit.studies.improve.trials import Incomplete, Jobs, check_not_stopped
+from rigsplit.util.text import plural
 
 
 class SideTotals(Frozen):
@@ -26,15 +28,23 @@ class Verdict(Frozen):
     level: float
     p_value: float
     gain: Estimate
-    tasks: int  # those with at least one pair that counts
+    tasks: int  # those that count
     pairs: int
-    pairs_left_out: int  # One of the two runs got no verdict, so neither counts.
+    pairs_left_out: int  # of tasks that are broken with no agent
+    unscored: int = (
+        0  # Each of these runs counts against the gain: in its value, its test and both pass rates.
+    )
     unchanged: SideTotals
     candidate: SideTotals
 
     @property
     def proved(self) -> bool:
         return self.p_value < self.level
+
+
+class _Task(NamedTuple):
+    unchanged: list[Score]
+    candidate: list[Score]
 
 
 def confirmation_jobs(
@@ -58,39 +68,51 @@ async def confirm(runner: Runner, wanted: Sequence[Job], base: str, confirmation
     runner.watcher.say(f"  confirmation {confirmation.number} on the sealed tasks: {len(wanted):,} runs")
     outcomes = await runner.make(wanted)
     check_not_stopped(runner, outcomes)
-    by_task: dict[str, list[tuple[Score, Score]]] = defaultdict(list)
-    for index in range(0, len(wanted), 2):
-        first, second = outcomes[index].score, outcomes[index + 1].score
-        if first and second and None not in (first.passed, second.passed):
-            unchanged_first = wanted[index].spec.scaffold.name == base
-            by_task[wanted[index].spec.task.id].append(
-                (first, second) if unchanged_first else (second, first)
-            )
-    if not by_task:
-        raise Incomplete("no pair of runs on the sealed tasks got a verdict")
-    verdict = _verdict(list(by_task.values()), len(wanted) // 2, confirmation.number)
+    tasks: dict[str, _Task] = defaultdict(lambda: _Task([], []))
+    for job, outcome in zip(wanted, outcomes, strict=True):
+        assert outcome.score
+        task = tasks[job.spec.task.id]
+        (task.unchanged if job.spec.scaffold.name == base else task.candidate).append(outcome.score)
+    sound = list(tasks.values())
+    if not sound:
+        raise Incomplete("every sealed task is broken; `rigsplit validate` says how")
+    verdict = _verdict(sound, len(wanted) // 2, confirmation.number)
+    # A later verdict can only raise the gain that is tested, so waiting for one is no second chance.
+    waits = any(score.passed is None for task in sound for side in task for score in side)
+    if waits and not verdict.proved and _gain(sound, verdict.level, at_best=True)[1] < verdict.level:
+        runs = plural(verdict.unscored, "run")
+        raise Incomplete(f"{runs} on the sealed tasks got no verdict, and the result hangs on that")
     Searches(runner.store).finish_confirmation(confirmation.key, verdict.model_dump_json())
     return verdict
 
 
-def _verdict(tasks: Sequence[Sequence[tuple[Score, Score]]], planned: int, number: int) -> Verdict:
-    rates, sides = [], []
-    for side in (0, 1):
-        rates.append(
-            [Fraction(sum(bool(pair[side].passed) for pair in pairs), len(pairs)) for pairs in tasks]
-        )
-        usage = sum((pair[side].usage for pairs in tasks for pair in pairs), Usage())
-        sides.append(SideTotals(pass_rate=float(sum(rates[side]) / len(tasks)), usage=usage))
-    gain, p = paired_gain([new - old for old, new in zip(*rates, strict=True)], level_of(number))
-    counted = sum(map(len, tasks))
+def _draws(scores: Sequence[Score]) -> Verdicts:
+    return [one.first_draw for one in scores]
+
+
+def _gain(tasks: Sequence[_Task], level: float, *, at_best: bool = False) -> tuple[Estimate, float]:
+    """Test the gain with every unscored run counted against it, or else in its favour."""
+    sides = [(_draws(task.candidate), _draws(task.unchanged)) for task in tasks]
+    return paired_gain(
+        [-least_lead(old, new) if at_best else least_lead(new, old) for new, old in sides], level
+    )
+
+
+def _verdict(tasks: Sequence[_Task], planned: int, number: int) -> Verdict:
+    level = level_of(number)
+    (least, p), (most, _) = _gain(tasks, level), _gain(tasks, level, at_best=True)
+    old = [score for task in tasks for score in task.unchanged]
+    new = [score for task in tasks for score in task.candidate]
+    new_passes, old_passes = passes_against(_draws(new), _draws(old))
     return Verdict(
         number=number,
-        level=level_of(number),
+        level=level,
         p_value=p,
-        gain=gain,
+        gain=Estimate(least.value, least.low, max(least.high, most.high)),
         tasks=len(tasks),
-        pairs=counted,
-        pairs_left_out=planned - counted,
-        unchanged=sides[0],
-        candidate=sides[1],
+        pairs=len(new),
+        pairs_left_out=planned - len(new),
+        unscored=_draws([*old, *new]).count(None),
+        unchanged=SideTotals(pass_rate=old_passes / len(old), usage=sum((one.usage for one in old), Usage())),
+        candidate=SideTotals(pass_rate=new_passes / len(new), usage=sum((one.usage for one in new), Usage())),
     )

@@ -65,8 +65,10 @@ class Screening:
         """Return the candidate's gain on each task that both have run."""
         by_task = defaultdict(list)
         for ours, theirs in zip(self.whole_runs(candidate), self.whole_runs(other), strict=False):
-            if (first := self.score(ours)) and (second := self.score(theirs)):
-                by_task[ours.spec.task.id].append(bool(first.passed) - bool(second.passed))
+            tried, second = self._allowance.outcomes.get(ours.key), self.score(theirs)
+            # An edit whose failures lose their verdicts must not look better for it.
+            if tried and tried.score and second:
+                by_task[ours.spec.task.id].append(bool(tried.score.passed) - bool(second.passed))
         return [fmean(values) for values in by_task.values()]
 
     def gain(self, candidate: Candidate, other: Candidate = UNCHANGED) -> float:

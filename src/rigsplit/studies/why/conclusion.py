@@ -57,8 +57,10 @@ def conclusion_of(fixes: Sequence[Tally], tallies: Sequence[Tally], out_of_budge
         return "incomplete"
     for step in {tally.step for tally in controls}:
         same = [tally for tally in controls if tally.step == step]
-        if 2 * sum(one.passed for one in same) >= max(1, sum(one.scored for one in same)):
+        if 2 * sum(one.passed for one in same) >= max(1, sum(one.asked for one in same)):
             return "chance"
+    if any(None in one.verdicts and 2 * one.verdicts.count(False) <= one.asked for one in tallies):
+        return "incomplete"  # The forks with no verdict could have shown a fix, or chance.
     return "unconfirmed" if any(tally.passed for tally in tallies) else "not_rescued"
 
 

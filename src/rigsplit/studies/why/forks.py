@@ -20,6 +20,7 @@ from rigsplit.run.jobs import Job, Outcome
 from rigsplit.run.replay import rewound
 from rigsplit.run.runner import Runner
 from rigsplit.scoring.score import Rubric
+from rigsplit.stats.unscored import Verdicts
 from rigsplit.store import StoredRun
 from rigsplit.studies.why.variants import CONTROL, Variant
 
@@ -56,7 +57,7 @@ class FailedRun:
 
 @dataclass
 class Tally:
-    """The forks with one change from one step. Only `scored` ones count for or against it."""
+    """The forks with one change from one step. One with no verdict counts against any claim."""
 
     change: Phrase
     cause: str | None
@@ -78,11 +79,17 @@ class Tally:
 
     @property
     def rate(self) -> float:
-        return self.passed / max(1, self.scored)
+        return self.passed / max(1, self.asked)
 
     @property
     def asked(self) -> int:
         return self.scored + self.unscored + self.drifted
+
+    @property
+    def verdicts(self) -> Verdicts:
+        return (
+            [True] * self.passed + [False] * (self.scored - self.passed) + [None] * (self.asked - self.scored)
+        )
 
 
 def _behaviour(trace: Trace, passed: bool) -> str:
@@ -185,7 +192,7 @@ class Forker:
             tally.unscored += 1
             return
         tally.runs.append(run_id)
-        if score is None or score.passed is None:
+        if score is None or score.first_draw is None:
             tally.unscored += 1
             if score:
                 trouble = Phrase("fork_trouble", reason=score.stop_reason, detail=score.detail)
@@ -196,10 +203,10 @@ class Forker:
             tally.drifted += 1
             return
         tally.scored += 1
-        tally.passed += score.passed
+        tally.passed += score.first_draw
         tally.modules_acted = sorted({*tally.modules_acted, *score.interventions})
         seen = self._seen[stage, tally.change, tally.step]
-        seen.append((_behaviour(trace, score.passed), *_as_whole_run(trace, tally.step)))
+        seen.append((_behaviour(trace, score.first_draw), *_as_whole_run(trace, tally.step)))
         behaviours, tokens, costs = zip(*seen, strict=True)
         self.behaviours.update(behaviours)
         tally.distinct, tally.run_tokens = len(set(behaviours)), fmean(tokens)

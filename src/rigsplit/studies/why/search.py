@@ -9,6 +9,7 @@ from rigsplit.run.replay import rewound
 from rigsplit.run.runner import Runner
 from rigsplit.stats.confirmation import passes_more
 from rigsplit.stats.estimates import ALPHA, holm
+from rigsplit.stats.unscored import passes_against
 from rigsplit.studies.replay import replay
 from rigsplit.studies.why.conclusion import Why, cause_of, cheapest_first, conclusion_of, separate_fixes
 from rigsplit.studies.why.forks import FailedRun, Forker, Tally
@@ -18,6 +19,11 @@ SCREEN = 2  # forks of each change at a step, and as many again where its lead o
 _LEAD = 0.5  # over the control's pass rate, for a change to be worth confirming
 # The confirmation looks once before it is complete, and spends this share of its error rate on that look.
 _EARLY_FORKS, _EARLY_SHARE = 5, 0.2
+
+
+def _p_value(tally: Tally, control: Tally) -> float:
+    passed, control_passed = passes_against(tally.verdicts, control.verdicts)
+    return passes_more(passed, tally.asked, control_passed, control.asked)
 
 
 class _Search:
@@ -143,7 +149,7 @@ class _Search:
             # Long forks are the ones that a cost limit cuts off, so those that finished are no fair sample.
             if self._forker.cut_off:
                 return tallies
-            raw = [passes_more(one.passed, one.scored, other.passed, other.scored) for one, other in pairs]
+            raw = [_p_value(tally, control) for tally, control in pairs]
             least = [min(old, p / share) for old, p in zip(least, holm(raw), strict=True)]
             if all(p <= ALPHA for p in least):
                 break
