@@ -324,3 +324,20 @@ def test_a_ruling_outweighs_a_last_line_that_says_fail():
     printed = Output(exit_code=0, text="FAILED test_optional")
     ruled = printed.but(ruling=(Phrase("ruling_same_state"),))
     assert [trace(check=one).ending.passed for one in (printed, ruled)] == [False, True]
+
+
+@pytest.mark.parametrize(
+    ("stop", "kind", "points_at", "words"),
+    [
+        ("timeout", "cut_off", "unknown", ("out of time", "`timeout_seconds`")),
+        ("budget", "cut_off", "model", ("out of tokens", "`run_limits`")),
+        ("max_turns", "missing_action", "model", ("out of turns", "`max_turns`")),
+    ],
+)
+def test_a_run_that_was_cut_off_is_told_as_that(stop, kind, points_at, words):
+    found = alone(SHOP, FIND, stop_reason=stop, detail="the limit was met")
+    assert (found.kind, found.points_at) == (kind, points_at)
+    assert words[0] in str(found.cause) and words[1] in str(found.evidence)
+    assert str(found.evidence).startswith("the limit was met") and "refund" not in str(found.safe_evidence)
+    assert alone(task(), shell("touch a"), stop_reason=stop).kind == "cut_off"
+    assert alone(SHOP, refund(cents=15), stop_reason=stop).kind == "wrong_value"

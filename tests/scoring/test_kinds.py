@@ -6,6 +6,7 @@ import re
 import shutil
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import rigsplit
@@ -111,3 +112,19 @@ def test_the_right_content_that_was_refused_under_another_path_is_a_wrong_action
         "port.txt",
     )
     assert "port.txt" in str(found.evidence) and "port.txt" not in str(found.safe_evidence)
+
+
+def test_a_run_that_timed_out_is_not_said_to_have_left_a_file_out(project):
+    check = "test -f done.txt || { echo FAIL: done.txt; exit 1; }"
+    project.task(check=check, scripts={"solution.sh": "echo 1 > done.txt"}, timeout_seconds=1)
+
+    def slow(body):
+        time.sleep(0.6)
+        return call("bash", command=f"echo {len(body['messages'])}")
+
+    found = project.once(slow, "bare")[0].diagnosis
+    assert (found.kind, found.points_at, str(found.cause)) == (
+        "cut_off",
+        "unknown",
+        "ran out of time before finishing",
+    )

@@ -17,6 +17,7 @@ from rigsplit.core.trace import Trace
 from rigsplit.scoring.diagnosis.case import Case
 from rigsplit.scoring.diagnosis.kinds.stops import UNKNOWN
 from rigsplit.scoring.diagnosis.learning import Lessons, learn
+from rigsplit.scoring.diagnosis.limits import as_cut_off
 from rigsplit.scoring.diagnosis.symptom import Clues, Kind, Symptom, check_said
 
 # The first symptom that is found is the diagnosis. Among the finders of one row, the earliest step comes first.
@@ -84,6 +85,7 @@ def diagnose_case(
     clues = Clues(case, passing, lessons, suspect)
     telling = (one for one in signs(clues) if one.sign not in lessons.common_signs)
     symptom = next(chain(_symptoms(_DECISIVE, clues), telling), None) or _nothing_found(clues)
+    symptom = as_cut_off(symptom, case)
     kind = symptom.kind
     culprit, module = kind.points_at, kind.module
     if module in scaffold.modules:

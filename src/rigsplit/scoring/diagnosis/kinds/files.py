@@ -30,7 +30,7 @@ from rigsplit.scoring.diagnosis.file_contrast import (
     needed_later,
 )
 from rigsplit.scoring.diagnosis.origins import Origin, origin_of
-from rigsplit.scoring.diagnosis.symptom import Clues, Kind, Symptom, check_said, clauses, early_stop
+from rigsplit.scoring.diagnosis.symptom import Clues, Kind, Symptom, check_said, clauses
 from rigsplit.scoring.diagnosis.values import leaves, scale_error, shown
 from rigsplit.tools.calls import only_looks
 from rigsplit.util.text import brief
@@ -212,7 +212,7 @@ def _missing_change(case: Case, theirs: FileChange, way: Way) -> Symptom:
     return Symptom(
         MISSING_ACTION,
         case.last_step,
-        clauses(lacking, tried, early_stop(case.ending)),
+        clauses(lacking, tried),
         cause,
         safe_evidence=Phrase("missing_change_safe"),
         basis="contrast",

@@ -20,7 +20,7 @@ from rigsplit.scoring.diagnosis.kinds.replies import bad_replies
 from rigsplit.scoring.diagnosis.kinds.rules import broken_rules
 from rigsplit.scoring.diagnosis.learning import Lessons
 from rigsplit.scoring.diagnosis.origins import origin_of, origin_of_omission
-from rigsplit.scoring.diagnosis.symptom import Clues, Symptom, clauses, early_stop
+from rigsplit.scoring.diagnosis.symptom import Clues, Symptom, clauses
 from rigsplit.scoring.diagnosis.values import narrowed, scale_error, shown
 from rigsplit.tools.calls import only_looks, target_name
 from rigsplit.util.text import brief
@@ -146,7 +146,7 @@ def _refused(symptom: Symptom, call: Call) -> Symptom:
 
 
 def _missing_write(case: Case, found: Contrast) -> Symptom:
-    wanted, stop = found.missing[0], early_stop(case.ending)
+    wanted = found.missing[0]
     origin = origin_of_omission(case, wanted.args.get(target_name(wanted.args) or ""))
     if any(call.tool == wanted.tool for _, call in case.trace.calls()):
         cause = Phrase("cause_one_call_missing", tool=wanted.tool)
@@ -155,9 +155,9 @@ def _missing_write(case: Case, found: Contrast) -> Symptom:
     return Symptom(
         MISSING_ACTION,
         case.last_step,
-        clauses(Phrase("missing_call", call=_written(wanted), against=found.against), origin.evidence, stop),
+        clauses(Phrase("missing_call", call=_written(wanted), against=found.against), origin.evidence),
         cause,
-        safe_evidence=clauses(Phrase("missing_change_safe"), stop),
+        safe_evidence=Phrase("missing_change_safe"),
         basis="contrast",
         points_at=origin.points_at,
         right_value=_written(wanted),
