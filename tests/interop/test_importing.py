@@ -374,5 +374,14 @@ def test_the_sample_logs_name_no_folder_or_host():
 def test_commands_that_need_a_sandbox_refuse_imported_runs(project):
     results, _ = import_results([JOB], project.db)
     failed = next(run.id for run in results.runs if run.passed is False)
-    for arguments in (["rescore"], ["replay", failed], ["why", failed]):
+    for arguments in (["replay", failed], ["why", failed]):
         assert "imported" in project.cli(*arguments, expect=2)[1]
+
+
+def test_rescore_refuses_imported_runs_whatever_tasks_it_is_given(project):
+    results, _ = import_results([JOB], project.db)
+    project.task(task_id=results.runs[0].task)
+    for arguments in ([], ["--tasks", "tasks"], ["--tasks", "tasks", "--replay"]):
+        said = project.cli("rescore", *arguments, expect=2)[1]
+        assert "were imported" in said and "scored again" not in said
+    assert sql(project.db, "SELECT count(*) FROM revisions") == [(1,)]

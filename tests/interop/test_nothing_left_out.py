@@ -180,3 +180,21 @@ def test_memory_does_not_grow_with_a_logs_size(tmp_path, monkeypatch, writer):
     peak(1)
     (small, small_size), (large, large_size) = peak(4), peak(24)
     assert large - small < (large_size - small_size) / 4
+
+
+@pytest.mark.parametrize("count", [None, "n/a", -1, 10**15])
+@pytest.mark.parametrize("kind", ["chat", "spans", "atif", "some replies"])
+def test_a_count_that_is_no_number_is_unknown_and_the_run_stays(tmp_path, kind, count):
+    run = [RUN[0]._replace(tokens=(count, 7)), *RUN[1:]]
+    record = logs.wrapped_spans("t", run) if kind == "spans" else logs.chat("t", run)
+    if kind == "some replies":
+        del record[0]["messages"][1]["usage"]
+    if kind == "atif":
+        step = {
+            "source": "agent",
+            "message": "Hi.",
+            "metrics": {"prompt_tokens": count, "completion_tokens": 7},
+        }
+        record = {"schema_version": "ATIF-v1.8", "agent": {"name": "a"}, "steps": [step]}
+    [(found, _, _)], rejected = imported(tmp_path, record)
+    assert (found.score.usage.uncounted, found.score.usage.cost_usd, rejected) == (True, None, [])

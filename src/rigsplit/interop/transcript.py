@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from math import inf
 from typing import Any
 
@@ -24,6 +25,7 @@ from rigsplit.wire.reading import BadMessage, Entry, read_entries, results_of
 from rigsplit.wire.reading import read_usage as read_counts
 from rigsplit.wire.tools import OfferedTools
 
+_MOST_TOKENS = 10**12
 _CALL_LIKE = re.compile(r"(?i)call|tool|function|action")
 # A provider runs these within one reply. As in a live run, they are named in a notice and are no steps.
 _PROVIDERS_OWN = re.compile(
@@ -123,23 +125,27 @@ def text_of(content: str | list[dict[str, Any]] | None) -> str:
     return "\n".join(part["text"] if part["type"] == "text" else f"[{part['type']}]" for part in parts)
 
 
-def checked(usage: Usage) -> Usage:
-    """Return the usage, or raise ValueError if it has a count that no model call can have."""
-    if not all(0 <= count < 10**12 for count in (usage.input, usage.output, usage.cached, usage.cache_write)):
-        raise ValueError
-    return usage
-
-
 def read_tools(definitions: list[Json] | None) -> tuple[ToolSpec, ...]:
     return tuple(
         OfferedTools(one for one in definitions or () if one.keys() & {"name", "type", "function"}).specs
     )
 
 
-def read_usage(counts: Json | None) -> Usage:
-    """A log may give the sum of many calls, and their cost."""
-    cost = Usage(cost_usd=(counts or {}).get("cost_usd")).cost_usd
-    return checked(read_counts(counts, most=inf).but(cost_usd=cost))
+def read_usage(counts: Any) -> Usage:
+    """A log may give the sum of many calls, and their cost. What is no such number is unknown."""
+    if not isinstance(counts, dict):
+        return Usage(cost_usd=None, uncounted=bool(counts))
+    tokens = {name: value for name, value in counts.items() if name != "cost_usd"}
+    cost = None
+    with suppress(TypeError, ValueError, OverflowError):
+        cost = usd if 0 <= (usd := float(counts.get("cost_usd", ""))) < inf else None
+    return read_counts(tokens, most=_MOST_TOKENS).but(cost_usd=cost)
+
+
+def usage_of(input: Any, output: Any, cached: Any, cost_usd: Any) -> Usage:
+    """Read the counts of a log that has names of its own for them. `input` includes `cached`."""
+    counts = {"prompt_tokens": input, "completion_tokens": output, "cached_tokens": cached}
+    return read_usage(({} if input is None and output is None else counts) | {"cost_usd": cost_usd})
 
 
 def read_messages(messages: list[Json]) -> tuple[list[Message], tuple[Step, ...]]:

@@ -21,7 +21,7 @@ from rigsplit.run.watcher import Watcher
 from rigsplit.scoring.diagnosis import diagnose_experiment
 from rigsplit.scoring.score import SCORING_KEYS, Rubric
 from rigsplit.store import Slot, Store
-from rigsplit.studies.replay import finished_trace, refuse_imported, refuse_outside, replay
+from rigsplit.studies.replay import finished_trace, refuse_outside, replay
 from rigsplit.util.concurrency import together
 from rigsplit.util.text import plural
 
@@ -50,11 +50,11 @@ def _edited(
     watcher: Watcher,
 ) -> Experiment:
     """Return the stored experiment, updated with what its files now say about scoring."""
-    own = [task for task in old.tasks if task.runnable]  # imported tasks have no files
-    paths = tasks or [f"builtin:{task.id}" if task.source == "builtin" else task.source for task in own]
-    if not paths and not config:
-        raise InputError(Problem("these runs were imported", fix="give tasks of the same ids with --tasks"))
-    config = config or (old.source if own and old.source and Path(old.source).exists() else None)
+    if not all(task.runnable for task in old.tasks):
+        message = f"the runs of {old.name} were imported, and only the outcomes that their source recorded decide them"
+        raise InputError(Problem(message, fix="import them again, with another --reward or --pass-at"))
+    paths = tasks or [f"builtin:{task.id}" if task.source == "builtin" else task.source for task in old.tasks]
+    config = config or (old.source if old.source and Path(old.source).exists() else None)
     new = load_experiment(
         config, tasks=list(dict.fromkeys(paths)), allow_mounts=allow_mounts, need_models=False
     )
@@ -65,11 +65,9 @@ def _edited(
 
     def update(task: Task) -> Task:
         now = current.get(task.id, task)
-        if with_checks:
-            refuse_imported(task)
-        elif task.runnable and (_check_differs(now, task) or _scripts(now) - _scripts(task)):
+        if not with_checks and (_check_differs(now, task) or _scripts(now) - _scripts(task)):
             watcher.say(f"warning: a check of {task.id} has changed; `rescore --replay` applies it")
-        if task.runnable and _differ(now.without_packs(), task.without_packs(), _START_KEYS):
+        if _differ(now.without_packs(), task.without_packs(), _START_KEYS):
             watcher.say(f"warning: {task.id} itself has changed; its runs keep the old text, files and setup")
         if task.same_as_solution and not with_checks:  # The solution is its check.
             now = now.but(solution=task.solution)

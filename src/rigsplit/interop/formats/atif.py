@@ -16,7 +16,7 @@ from rigsplit.core.score import RunResult
 from rigsplit.core.trace import Call, Invalid, Step, Trace, UserTurn
 from rigsplit.interop.formats.base import Format, Source, exported_facts, logged_trial
 from rigsplit.interop.records import BadField, read_json, reading_as
-from rigsplit.interop.transcript import Transcript, assistant_message, checked, read_tools, text_of
+from rigsplit.interop.transcript import Transcript, assistant_message, read_tools, text_of, usage_of
 from rigsplit.interop.trials import Trial
 from rigsplit.tools.foreign import answered
 
@@ -134,13 +134,7 @@ def _source(step: Json) -> str:
 
 
 def _usage(metrics: Json) -> Usage:
-    usage = Usage(
-        input=metrics.get("prompt_tokens") or 0,
-        output=metrics.get("completion_tokens") or 0,
-        cached=metrics.get("cached_tokens") or 0,
-        cost_usd=metrics.get("cost_usd"),
-    )
-    return checked(usage)
+    return usage_of(*map(metrics.get, ("prompt_tokens", "completion_tokens", "cached_tokens", "cost_usd")))
 
 
 def _stated(extra: Json) -> Json:

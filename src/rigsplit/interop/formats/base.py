@@ -133,7 +133,7 @@ def logged_trial(
         stop_reason="done" if rewards else "no_outcome",
         detail=NOTHING if rewards else Phrase("log_has_no_outcome"),
         rewards=rewards,
-        usage=sum((step.reply.usage for step in steps), Usage(cost_usd=0 if steps else None)),
+        usage=_total([step.reply.usage for step in steps]),
         seconds=sum(step.reply.seconds for step in steps),
         steps=steps,
         simulated=fields.get("simulated") is True,
@@ -144,6 +144,12 @@ def logged_trial(
             stop_reason=fields["stop_reason"], detail=Phrase.literal(str(fields.get("detail") or ""))
         )
     return trial
+
+
+def _total(usages: list[Usage]) -> Usage:
+    """If only some replies have their tokens, the sum is too low, and says so."""
+    is_partial = len({bool(one.tokens) for one in usages}) > 1
+    return sum(usages, Usage(cost_usd=0 if usages else None, uncounted=is_partial))
 
 
 def exported_facts(experiment: str, run: RunResult, spec: RunSpec) -> Json:

@@ -12,6 +12,7 @@ from rigsplit.core.phrase import NOTHING, Phrase
 from rigsplit.interop.formats.atif import read_files
 from rigsplit.interop.formats.base import Format
 from rigsplit.interop.records import MAX_BYTES, read_json, reading_as
+from rigsplit.interop.transcript import usage_of
 from rigsplit.interop.trials import Trial, Variant, Warn, split_settings
 from rigsplit.util.text import head_and_tail, plural
 
@@ -175,12 +176,7 @@ def _stop_reason(result: Json, parts: list[Json], rewarded: bool) -> tuple[StopR
 
 
 def _usage(used: Json) -> Usage:
-    return Usage(
-        input=used.get("n_input_tokens") or 0,
-        output=used.get("n_output_tokens") or 0,
-        cached=used.get("n_cache_tokens") or 0,
-        cost_usd=used.get("cost_usd"),
-    )
+    return usage_of(*map(used.get, ("n_input_tokens", "n_output_tokens", "n_cache_tokens", "cost_usd")))
 
 
 def _seconds(span: Json) -> float:

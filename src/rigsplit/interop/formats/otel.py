@@ -392,18 +392,19 @@ def _reply(chat: Span | None, ours: bool) -> Json:
     def tokens(*names: str) -> Any:
         return first_of(attributes, *(f"gen_ai.usage.{name}" for name in names))
 
+    counts = {
+        "prompt_tokens": tokens("input_tokens", "prompt_tokens"),
+        "completion_tokens": tokens("output_tokens", "completion_tokens"),
+        "cached_tokens": tokens("cache_read.input_tokens"),
+    }
     finishes = attributes.get("gen_ai.response.finish_reasons") or [None]
     reply = {
         "role": "assistant",
         "content": parts_of({"role": "assistant"} | said),
         "finish_reason": said.get("finish_reason") or finishes[0],
         "seconds": max(0, chat.end - chat.start),
-        "usage": {
-            "prompt_tokens": tokens("input_tokens", "prompt_tokens"),
-            "completion_tokens": tokens("output_tokens", "completion_tokens"),
-            "prompt_tokens_details": {"cached_tokens": tokens("cache_read.input_tokens")},
-            "cost_usd": attributes.get("rigsplit.cost_usd"),
-        },
+        "usage": (counts if any(one is not None for one in counts.values()) else {})
+        | {"cost_usd": attributes.get("rigsplit.cost_usd")},
     }
     if ours:
         reply["user_turns"] = _turns(chat)

@@ -47,6 +47,8 @@ def _usage(usage: Usage) -> Attributes:
         "reasoning.output_tokens": usage.reasoning,
     }
     known: Attributes = {f"gen_ai.usage.{name}": count for name, count in counts.items() if count}
+    if usage.tokens and not usage.uncounted:  # A reader takes a missing count for an unknown one.
+        known = {"gen_ai.usage.input_tokens": 0, "gen_ai.usage.output_tokens": 0} | known
     return known | {"rigsplit.cost_usd": usage.cost_usd if usage.tokens else None}
 
 
