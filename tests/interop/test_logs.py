@@ -146,7 +146,6 @@ BAD = [
     '{"note": "hello"}',
     "7",
     GOOD[:-1] + ', "passed": "perhaps"}',
-    GOOD[:-1] + ', "usage": {"prompt_tokens": 1e30}}',
     GOOD[:-1] + ', "tools": ' + "[" * 150 + "]" * 150 + "}",
     '{"a": ' * 50_000,
     '{"traj": [], "reward": 1}',

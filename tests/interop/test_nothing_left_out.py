@@ -198,3 +198,11 @@ def test_a_count_that_is_no_number_is_unknown_and_the_run_stays(tmp_path, kind, 
         record = {"schema_version": "ATIF-v1.8", "agent": {"name": "a"}, "steps": [step]}
     [(found, _, _)], rejected = imported(tmp_path, record)
     assert (found.score.usage.uncounted, found.score.usage.cost_usd, rejected) == (True, None, [])
+
+
+def test_usage_that_an_agent_keeps_with_the_whole_response_is_read(tmp_path):
+    usage = {"prompt_tokens": 20, "completion_tokens": 3, "cost": 0.25}
+    [(run, _, _)], _ = imported(
+        tmp_path, [ASK, {"role": "assistant", "content": "Hi.", "extra": {"response": {"usage": usage}}}]
+    )
+    assert (run.score.usage.tokens, run.score.usage.cost_usd) == (23, 0.25)

@@ -17,6 +17,7 @@ _COUNTS = {
     **dict.fromkeys(("candidatesTokenCount", "candidates_token_count", "eval_count"), "completion_tokens"),
     **dict.fromkeys(("totalTokenCount", "total_token_count"), "total_tokens"),
     **dict.fromkeys(("cachedContentTokenCount", "cached_content_token_count"), "cached_tokens"),
+    "cost": "cost_usd",  # OpenRouter's
     "inputTokens": "input_tokens",
     "outputTokens": "output_tokens",
     "cacheReadInputTokens": "cache_read_input_tokens",
@@ -27,6 +28,8 @@ _COUNTS = {
 def usage_in(record: Json) -> Any:
     """Return the token counts of a message or a response."""
     counts = first_of(record, "usage", "usageMetadata", "usage_metadata")
+    if counts is None and isinstance(extra := record.get("extra"), dict):  # as mini-swe-agent keeps it
+        counts = extra["response"].get("usage") if isinstance(extra.get("response"), dict) else None
     if counts is None and "eval_count" in record:
         counts = {name: record.get(name) for name in ("prompt_eval_count", "eval_count")}
     return (
