@@ -11,8 +11,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from rigsplit.run.state import diffs
-from rigsplit.run.state.protection import glob_test
 from rigsplit.sandbox.snapshot import entry_of, from_archive, from_folder
+from rigsplit.util.globs import glob_test
 
 
 async def walk(folder, earlier=None):

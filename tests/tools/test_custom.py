@@ -187,6 +187,10 @@ def test_an_mcp_server_over_http(project):
         tools = [{"mcp": f"http://127.0.0.1:{port}/mcp"}]
         _, trace = project.once(ADDING, tools=tools)
         assert [result.data for result in results(trace)] == [1, 3]
+        with Endpoint(
+            ADDING
+        ) as endpoint:  # The server could change unseen, so a finished revision is made again.
+            assert len({project.run(endpoint, tools=tools).runs[0].id for _ in range(2)}) == 2
         flood, _ = project.once(script(call("odd", how="flood"), say("Done.")), tools=tools)
         assert (flood.passed, flood.recovery) == (True, {})
         score, _ = project.once(script(call("odd", how="die")), tools=tools)

@@ -77,7 +77,10 @@ def main() -> None:
     if sys.platform == "win32":
         say(_NEEDS_WSL)
         sys.exit(BAD_INPUT)
+    from rigsplit.util.scratch import remove_abandoned  # It needs fcntl, which Windows lacks.
+
     stop_cleanly_on_signals()
+    remove_abandoned()
     # Imports make many objects that live to the end, and searching them for garbage is a fifth of all CPU time.
     gc.set_threshold(50_000, 5, 20)
     atexit.register(gc.freeze)

@@ -1,6 +1,5 @@
 """The `environment` table of configs and tasks."""
 
-import hashlib
 import os
 import posixpath
 import re
@@ -19,19 +18,6 @@ _VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 _FROM_INDEX = re.compile(r"\w(?:[\w.,;<>=!~*+'\"()\[\]-]| (?!-)| --hash=\w+:)*", re.ASCII)
 _KEYS = [key for key in Environment.model_fields if key != "bridge_only"]
 _CONFIG_ONLY = ("secrets", "forward")
-_HASHED_BYTES = 2**24  # a larger mounted file is known by its size and date
-
-
-def folder_digest(root: str) -> str:
-    hashed = hashlib.sha256()
-    for path in sorted(Path(root).rglob("*")) or [Path(root)]:
-        if path.is_file() and "__pycache__" not in path.parts:
-            status = path.stat()
-            large = status.st_size > _HASHED_BYTES
-            modified = status.st_mtime_ns if large else None
-            hashed.update(repr((str(path.relative_to(root)), status.st_size, modified)).encode())
-            hashed.update(b"" if large else path.read_bytes())
-    return hashed.hexdigest()
 
 
 def names_a_variable(node: Node) -> bool:

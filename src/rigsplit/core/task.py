@@ -166,6 +166,8 @@ class Task(Frozen):
     expected_turns: PositiveInt | None = None
     expected_tokens: PositiveInt | None = None
     protect: tuple[str, ...] = ()
+    editable: tuple[str, ...] = ()  # globs of files that the check names and the agent may change
+    undeclared_inputs: tuple[str, ...] = ()  # files that only the check names; the solution must change each
     faults: tuple[Fault, ...] = ()
     error_detail: Literal["explicit", "realistic", "vague"] = "realistic"
     normalize: tuple[str, ...] = ()  # "timestamps", "ids" and regexes

@@ -6,16 +6,18 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from rigsplit.core.experiment import Experiment
+from rigsplit.core.phrase import Phrase
 from rigsplit.core.score import Results
 from rigsplit.run.budget import check_experiment_prices
 from rigsplit.run.jobs import Job, OtherVersions, Outcome
 from rigsplit.run.machines import open_machines
 from rigsplit.run.plan import Plan
+from rigsplit.run.refusals import refuse_cheatable
 from rigsplit.run.runner import Runner, open_runner
 from rigsplit.run.skips import with_images
 from rigsplit.run.watcher import Watcher
 from rigsplit.scoring.diagnosis import diagnose_experiment
-from rigsplit.store import Slot, Store
+from rigsplit.store import Revision, Slot, Store, Writer
 from rigsplit.util.text import plural
 
 
@@ -46,6 +48,34 @@ def _reused(store: Store, jobs: Sequence[Job]) -> dict[str, float]:
     return {job.key: found[1] for job in jobs if (found := store.reusable(job.key, job.not_before))}
 
 
+def _may_have_changed_unseen(store: Store, experiment: Experiment, slots: Sequence[Slot]) -> bool:
+    """No key shows a change behind a URL, so its runs are reused only to finish an unfinished revision."""
+    if not any(source.url for task in experiment.tasks for source in task.tool_sources):
+        return False
+    resumed = store.resumed(experiment, slots)
+    return not resumed or all(store.reusable(slot.key, resumed.not_before) for slot in slots)
+
+
+def _tell_what_answered(
+    store: Writer, experiment: Experiment, revision: Revision, all_reused: bool, watcher: Watcher
+) -> None:
+    """The model behind an id can change, which only the server's replies show."""
+    served = store.served_models(revision)
+    if all_reused:
+        names = "; ".join(f"{model} answered as {', '.join(names)}" for model, names in served.items())
+        watcher.say(
+            "Nothing was tested: every run is a stored one, and no server was asked. A server may have changed "
+            f"its model since{f' (then, {names})' if names else ''}. To test again, add --fresh."
+        )
+    mixed = [
+        Phrase("served_by_several", model=model, names=names) for model, names in served.items() if names[1:]
+    ]
+    for note in mixed:
+        watcher.say(f"warning: {note}")
+    if mixed:
+        store.revise(experiment.but(notes=(*experiment.notes, *mixed)), list(store.slots(revision)))
+
+
 async def preview(experiment: Experiment, db: str | Path, *, fresh: bool = False) -> Preview:
     """Work out what `run` would do, with no model call and nothing written."""
     from rigsplit.stats.planning import smallest_detectable_gap  # SciPy is slow to import
@@ -62,7 +92,7 @@ async def preview(experiment: Experiment, db: str | Path, *, fresh: bool = False
             since = resumed.not_before if resumed else 0
             jobs = [replace(plan.job(slot), not_before=since) for slot in slots]
             OtherVersions(store).explain(jobs, said.append)
-            reused = _reused(store, jobs)
+            reused = {} if _may_have_changed_unseen(store, experiment, slots) else _reused(store, jobs)
     gap = smallest_detectable_gap(len(experiment.tasks), experiment.repeats)
     reach = f"about {100 * gap:.0f} points" if gap < 1 else "none, with so few tasks"
     text = "\n".join(
@@ -107,6 +137,7 @@ async def run_experiment(
 
 async def _run_plan(runner: Runner, plan: Plan, fresh: bool) -> Results:
     store, watcher, slots = runner.store, runner.watcher, list(plan.slots())
+    fresh = fresh or _may_have_changed_unseen(store, plan.experiment, slots)
     revision = store.revise(plan.experiment, slots, time.time() if fresh else None)
     jobs = [
         replace(plan.job(slot), slot=slot, revision=revision.id, not_before=revision.not_before)
@@ -114,6 +145,7 @@ async def _run_plan(runner: Runner, plan: Plan, fresh: bool) -> Results:
     ]
     reused = _reused(store, jobs)
     watcher.say(f"{revision}: {_describe(plan.experiment, slots, list(reused.values()))}")
+    await refuse_cheatable(job.spec for job in jobs if job.key not in reused)
     watcher.planned(slots)
 
     def report_progress(job: Job, outcome: Outcome) -> None:
@@ -123,4 +155,5 @@ async def _run_plan(runner: Runner, plan: Plan, fresh: bool) -> Results:
     # Stored runs go first, so that the revision holds them even if the command is interrupted.
     await runner.make(sorted(jobs, key=lambda job: job.key not in reused), report_progress)
     diagnose_experiment(store, revision)
+    _tell_what_answered(store, plan.experiment, revision, len(reused) == len(slots), watcher)
     return store.results(str(revision))

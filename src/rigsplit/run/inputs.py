@@ -5,12 +5,13 @@ import os
 import stat
 from collections.abc import Iterable
 from contextlib import suppress
+from pathlib import Path
 
+from rigsplit.config.contents import is_left_out, is_our_output
 from rigsplit.core.errors import InputError, Problem
 from rigsplit.util.text import path_text
 
 Stamps = dict[str, tuple[int, ...]]
-_BYTECODE = "__pycache__"  # it is not part of any key
 
 
 def _stamp(status: os.stat_result) -> tuple[int, ...]:
@@ -36,11 +37,11 @@ def take_stamps(root: str) -> Stamps:
                 if os.path.isfile(path):
                     stamps[path] += _stamp(os.stat(path))
             elif stat.S_ISDIR(status.st_mode):
-                names = os.listdir(path)
-                if _BYTECODE in names:
-                    names.remove(_BYTECODE)
-                    stamps[f"{path}/{_BYTECODE}"] = ()
-                waiting += [f"{path}/{name}" for name in names]
+                for entry in os.scandir(path):
+                    if is_left_out(path, entry.name):
+                        stamps[entry.path] = (entry.inode(),)
+                    else:
+                        waiting.append(entry.path)
     return stamps
 
 
@@ -48,9 +49,9 @@ def _first_change(before: Stamps, now: Stamps) -> str | None:
     if before == now:
         return None
     changed = {path for path in before.keys() | now.keys() if before.get(path) != now.get(path)}
-    for path in [path for path in changed if os.path.basename(path) == _BYTECODE]:
+    for path in [path for path in changed if is_left_out(*os.path.split(path)) or is_our_output(Path(path))]:
         changed.remove(path)
-        folder = os.path.dirname(path)  # Python changed this folder's times, by making its cache there
+        folder = os.path.dirname(path)  # Its times move when a cache or a database makes a file in it.
         if before.get(folder, ())[:2] == now.get(folder, ())[:2]:
             changed.discard(folder)
     return max(changed, key=len, default=None)  # a file says more than its folder

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 from functools import cache, partial
 
-from rigsplit.config.environment import folder_digest
+from rigsplit.config.contents import folder_digest
 from rigsplit.core.errors import InputError, Problem
 from rigsplit.core.experiment import Experiment, ModelSpec, Scaffold
 from rigsplit.core.frozen import digest
@@ -27,6 +27,8 @@ METADATA_KEYS = (
     "exclusive",
     "solution",
     "wrong_solutions",
+    "editable",
+    "undeclared_inputs",
 )
 
 

@@ -12,11 +12,11 @@ from rigsplit.core.frozen import digest
 from rigsplit.core.phrase import Phrase
 from rigsplit.core.run_spec import RunSpec
 from rigsplit.core.task import Task
-from rigsplit.core.trace import Call, Ending, SolutionEffects
+from rigsplit.core.trace import Call, Ending, SolutionEffects, Step
 from rigsplit.run.attempt import Attempt, run_attempt
 from rigsplit.run.secrets import redactor_for
 from rigsplit.run.solutions import actions_of, follow, spec_without_model, task_for
-from rigsplit.run.state.comparison import Expected, States
+from rigsplit.run.state.comparison import TOOL_FOLDER, EndState, Expected, States
 from rigsplit.sandbox import isolates
 from rigsplit.util.text import brief
 
@@ -29,6 +29,10 @@ class _Reference(NamedTuple):
     expected: Expected | Stop  # Only a task with `same_as_solution` has the state.
     start_state: str = ""
     effects: SolutionEffects | None = None  # A solution that does not pass is no guide.
+    changed: tuple[str, ...] = ()  # paths, from the workspace
+    seen_at_work: tuple[
+        tuple[str, bool], ...
+    ] = ()  # each tool that it called, and whether that changed a file
 
 
 # A command, or a cluster's worker, has one event loop. It plays a solution once for each task and seed.
@@ -60,6 +64,22 @@ async def with_solution_effects(run: RunSpec, ending: Ending) -> Ending:
     if reference.start_state != ending.start_state and not run.scaffold.files:
         return ending
     return ending.but(solution_effects=reference.effects)
+
+
+async def paths_that_solution_changes(run: RunSpec) -> tuple[str, ...]:
+    """A solution that must not be played unasked is taken to change the files that it names."""
+    if not (solution := run.task.solution):
+        return ()
+    if _is_sealed(run):
+        return (await _reference(run)).changed
+    written = solution.model_dump_json()
+    return tuple(name for name in run.task.files if name in written)
+
+
+async def tools_seen_at_work(run: RunSpec) -> dict[str, bool] | None:
+    """Return whether each tool that the solution calls changed a file, or None if the solution cannot run."""
+    reference = await _reference(run)
+    return None if isinstance(reference.expected, Stop) else dict(reference.seen_at_work)
 
 
 def _is_sealed(run: RunSpec) -> bool:
@@ -95,9 +115,11 @@ async def _play(run: RunSpec) -> _Reference:
         return _Reference(stop)
     calls: list[Call] = []
     expected: Expected | None = None
+    workspace, seen = "", dict[str, bool]()
 
     async def solve(attempt: Attempt) -> None:
-        nonlocal calls, expected
+        nonlocal calls, expected, workspace
+        workspace = attempt.sandbox.workspace
         states = States(attempt.files, attempt.toolbox, task.normalize) if task.same_as_solution else None
         await follow(actions, attempt, limited=False)
         calls = [call for step in attempt.meter.steps for call in step.calls]
@@ -105,16 +127,19 @@ async def _play(run: RunSpec) -> _Reference:
             _require_sound(task, calls)
             await attempt.files.before_check(final=True)
             end = states.end()
-            expected = Expected(end, blind=_changes_unseen(task, calls) and not end.has_changed)
+            expected = Expected(end, blind=False)
+            seen.update(_seen_at_work(task, attempt.meter.steps, end))
 
     ending = await run_attempt(spec, [solve], check=_is_sealed(run))
     state = expected or Stop(ending.stop_reason, ending.detail)
+    changed = tuple(path.removeprefix(f"{workspace}/") for path in ending.changed)
+    played = _Reference(state, changed=changed, seen_at_work=tuple(seen.items()))
     if not ending.passed or ending.stop_reason != "done" or ending.file_changes is None:
-        return _Reference(state)
+        return played
     worked = tuple(Call(tool=one.tool, args=one.real_args or one.args) for one in calls if one.succeeded)
     keep_calls = solution.plan and len(to_json([call.args for call in worked])) <= _MAX_CALL_BYTES
     effects = SolutionEffects(file_changes=ending.file_changes, planned_calls=worked if keep_calls else None)
-    return _Reference(state, ending.start_state, redactor_for(spec).record(effects))
+    return played._replace(start_state=ending.start_state, effects=redactor_for(spec).record(effects))
 
 
 def _require_sound(task: Task, calls: Sequence[Call]) -> None:
@@ -129,12 +154,14 @@ def _require_sound(task: Task, calls: Sequence[Call]) -> None:
             raise Stop("setup_error", Phrase("solution_step_failed", name=name, why=why))
 
 
-def _changes_unseen(task: Task, calls: Sequence[Call]) -> bool:
-    """Return whether a call may have changed something that is neither a file nor a declared state."""
-    stateless = {
-        tool.name
-        for source in task.tool_sources
-        for tool in source.specs
-        if not source.state and tool.name not in (*source.read_only, *source.ends_run)
-    }
-    return any(call.succeeded and call.tool in stateless for call in calls)
+def _seen_at_work(task: Task, steps: Sequence[Step], end: EndState) -> dict[str, bool]:
+    """Each step has one call. The host tools' folder is looked at only in the end, so they share that evidence."""
+    on_host = {tool.name for source in task.tool_sources if source.host for tool in source.specs}
+    in_tool_folder = any(path.startswith(TOOL_FOLDER) for path in end.changed)
+    seen: dict[str, bool] = {}
+    for step in steps:
+        for call in (call for call in step.calls if call.succeeded):
+            in_sandbox = end.changed if step.file_changes is None else step.file_changes
+            changed = in_tool_folder if call.tool in on_host else bool(in_sandbox)
+            seen[call.tool] = seen.get(call.tool, False) or changed
+    return seen

@@ -25,6 +25,19 @@ def keep_private(path: str | Path) -> None:
     _known.add(Path(os.fsdecode(str(path).encode(errors="surrogateescape"))).resolve())
 
 
+def is_projects_own(folder: str, name: str) -> bool:
+    """Return whether this entry is the project's config or its git folder, which no mount shows."""
+    if name == ".git":
+        return Path(folder, name) in _git_folders()
+    return name.endswith((".yaml", ".yml", ".json")) and Path(folder, name) in _known
+
+
+def _git_folders() -> set[Path]:
+    """The project's history holds its tasks' checks and solutions."""
+    places = {path.parent for path in _known if not path.is_relative_to(Path(__file__).resolve().parents[1])}
+    return {folder / ".git" for place in places for folder in (place, *place.parents)}
+
+
 def keep_database_private(path: Path) -> None:
     """Hide this SQLite file and its logs, wherever they are mounted."""
     _databases.add(path)
@@ -81,7 +94,7 @@ def private_paths(system_folders: Iterable[Path], with_mounts: bool) -> set[Path
             if f"{place}/".startswith(inside):
                 found.update(_project_around(place, system))
     if with_mounts:
-        found |= _known
+        found |= _known | _git_folders()
     return {path for path in found if path.exists()}
 
 

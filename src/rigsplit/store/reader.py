@@ -207,6 +207,16 @@ class Store(Database):
         )
         return next((Revision(*row[:-1]) for row in rows if row[-1] == plan_digest(experiment, slots)), None)
 
+    def served_models(self, revision: Revision) -> dict[str, tuple[str, ...]]:
+        """Return, for each model, the names that its server gave in the first replies of the revision's runs."""
+        rows = self.query(
+            """SELECT DISTINCT p.model, substr(json_extract(s.json, '$.reply.raw.model'), 1, 100) AS served
+            FROM planned p JOIN step_records s ON s.run_id = p.run_id AND s.step = 1
+            WHERE p.revision = ? AND served != '' ORDER BY 1, 2""",
+            revision.id,
+        )
+        return {model: tuple(name for one, name in rows if one == model) for model, _ in rows}
+
     def slots(self, revision: Revision) -> dict[Slot, str | None]:
         """Each planned run, with the id of its latest attempt."""
         sql = "SELECT task, model, scaffold, repeat, key, rubric, run_id FROM planned WHERE revision = ? ORDER BY rowid"

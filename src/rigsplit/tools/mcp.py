@@ -19,6 +19,7 @@ from rigsplit.core.tool_source import ListedTool, ToolSource
 from rigsplit.core.trace import ToolResult
 from rigsplit.tools.server import START_SECONDS, error_tail, host_env
 from rigsplit.util.concurrency import cancel_and_wait
+from rigsplit.util.scratch import Scratch
 
 
 class McpServer:
@@ -138,8 +139,8 @@ def _result(result: CallToolResult) -> ToolResult:
 
 async def list_tools(source: ToolSource) -> list[ToolSpec]:
     """Start the server, ask for its tools and stop it. Raise Stop if that fails."""
-    with tempfile.TemporaryDirectory(prefix="rigsplit-tools-") as state:
-        connection = McpServer(source, host_env(source, "", state))
+    with Scratch() as state:
+        connection = McpServer(source, host_env(source, "", str(state)))
         try:
             await connection.start()
             return await asyncio.wait_for(connection.specs(), START_SECONDS)

@@ -1,6 +1,5 @@
 """The user's own tools in one run. Each run has its own processes, so no state passes between runs."""
 
-import tempfile
 from contextlib import AsyncExitStack, suppress
 from functools import partial
 from pathlib import Path
@@ -15,6 +14,7 @@ from rigsplit.tools.built_in import Tool, timed_out_result
 from rigsplit.tools.functions import FunctionServer, ToolState
 from rigsplit.tools.server import ToolServer, host_env
 from rigsplit.util.nesting import TOO_DEEP, check_depth
+from rigsplit.util.scratch import Scratch
 from rigsplit.util.text import head_and_tail
 
 
@@ -41,8 +41,7 @@ class OwnTools:
     async def open(self) -> None:
         """Start the servers. Call this after the task's setup, so that tools find the task's files."""
         if any(source.host or source.state for source in self._task.tool_sources):
-            folder = tempfile.TemporaryDirectory(prefix="rigsplit-tools-", ignore_cleanup_errors=True)
-            self._state = Path(self._cleanup.enter_context(folder))
+            self._state = self._cleanup.enter_context(Scratch())
         for index, source in enumerate(self._task.tool_sources):
             env = host_env(source, self._task.id, str(self._state))
             if source.modules:

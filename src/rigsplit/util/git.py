@@ -3,13 +3,12 @@
 import os
 import shutil
 import subprocess
-import tempfile
-import weakref
 from collections.abc import Iterable
 from pathlib import Path
 from typing import IO
 
 from rigsplit.core.errors import InputError, Problem
+from rigsplit.util.scratch import Scratch
 from rigsplit.util.text import brief, path_text
 
 _SETTINGS = {
@@ -79,8 +78,8 @@ class Repository:
             fix = "give the top folder of a clone on this machine"
             raise InputError(Problem(f"{path_text(path)} is not a git repository", fix=fix)) from None
         self.git_dir = Path(os.fsdecode(common.removesuffix(b"\n"))).resolve()
-        self._own_dir = Path(tempfile.mkdtemp(prefix="rigsplit-git-"))
-        weakref.finalize(self, shutil.rmtree, self._own_dir, ignore_errors=True)
+        self._scratch = Scratch()
+        self._own_dir = self._scratch.path
         any_id = git(self._their_dir, "hash-object", "--stdin").decode().strip()
         create(self._own_dir, any_id, bare=True)
         (self._own_dir / "objects/info/alternates").write_bytes(os.fsencode(self.git_dir / "objects"))

@@ -9,6 +9,7 @@ from rigsplit.config.document import read_document, read_text
 from rigsplit.config.environment import check_mounts, read_environment
 from rigsplit.config.files import copy_files, is_file_inside, walk, workspace_path
 from rigsplit.config.node import Loading, Node
+from rigsplit.config.tasks.check_inputs import undeclared_inputs
 from rigsplit.config.tasks.checkpoints import read_checkpoints, read_fault, read_setup_calls, read_solution
 from rigsplit.config.tasks.copies import Copies
 from rigsplit.config.tasks.dialogue import read_context, read_messages, read_user
@@ -29,7 +30,7 @@ _SECTIONS = {
 }
 # Every other field of Task is a key of its own name. `tool_sources` must never be one: it can run host code.
 _RENAMED: tuple[str, ...] = ("id", "files", "setup", "teardown", "check", "source", "tool_sources", "service")
-_RENAMED += ("same_as_solution", "imported_from", "setup_calls")
+_RENAMED += ("same_as_solution", "imported_from", "setup_calls", "undeclared_inputs")
 KEYS = (
     "task_id",
     *_SECTIONS,
@@ -79,7 +80,8 @@ def read_task_folder(folder: Path, loading: Loading, max_turns: int | None) -> T
         node["initial_state"]["files"].problem(f"{name!r} is also a file in the folder", "keep one of them")
     source = path_text(os.path.abspath(folder))
     defaults = {"id": os.path.basename(source), "source": source, "max_turns": max_turns or FOLDER_TURNS}
-    return node.build(Task, defaults | entries | {"files": files | entries["files"]})
+    task = node.build(Task, defaults | entries | {"files": files | entries["files"]})
+    return task and task.but(undeclared_inputs=undeclared_inputs(task, files))
 
 
 def _answer_files(entries: dict[str, Any], used: set[Path]) -> list[Path]:

@@ -8,10 +8,12 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from rigsplit.config.environment import check_variables, folder_digest, names_a_variable
+from rigsplit.config.contents import folder_digest
+from rigsplit.config.environment import check_variables, names_a_variable
 from rigsplit.config.models import safe_url
 from rigsplit.config.node import Loading, Node, suggest
-from rigsplit.config.tools.functions import read_functions, sources_with_imports
+from rigsplit.config.tools.dependencies import Dependencies
+from rigsplit.config.tools.functions import read_functions
 from rigsplit.core.errors import Stop
 from rigsplit.core.frozen import digest
 from rigsplit.core.messages import ToolSpec
@@ -116,29 +118,24 @@ def _source(item: Node) -> ToolSource | None:
     if len(item.loading.problems) > problems:
         return None
     if source.host:
-        files = _file_digests(item, [*needed, *_named_files(item, source)])
-        source = source.but(folder=folder, files=files, content=digest(*files.values()))
+        source = _with_host_files(source, Path(folder), needed)
     source = source if source.modules else _with_listed_tools(item["mcp"], source)
     if len(item.loading.problems) == problems and not source.specs:
         item.problem("this entry has no tools", "a tool is a function whose name does not start with _")
     return source if len(item.loading.problems) == problems else None
 
 
-def _named_files(item: Node, source: ToolSource) -> list[str]:
-    """Return the local files that a server's command names: a script, or the module after -m."""
-    words = list(source.command)
-    named = [word for word in words if os.path.isfile(item.folder / word)]
-    if "-m" in words[:-1]:
-        top = words[words.index("-m") + 1].partition(".")[0]
-        named += [path for path in (top, f"{top}.py") if os.path.exists(item.folder / path)]
-    return named
-
-
-def _file_digests(item: Node, paths: Sequence[str]) -> dict[str, str]:
-    found = [item.folder / each for each in paths]
-    for script in [path for path in found if path.suffix == ".py"]:
-        found += [script.with_name(f"{name}.py") for name in sources_with_imports(script, Loading())]
-    return {os.path.abspath(path): folder_digest(str(path)) for path in found}
+def _with_host_files(source: ToolSource, folder: Path, listed: Sequence[str]) -> ToolSource:
+    """Files count by their content and name, and not by their place, so that a project can move."""
+    found = Dependencies(source, folder)
+    watched = {*map(str, found.code), *(os.path.abspath(folder / path) for path in listed)}
+    hashes = {path: folder_digest(path) for path in {*watched, *map(str, found.data)}}
+    content = digest(
+        sorted((os.path.basename(path), hashed) for path, hashed in hashes.items()), found.installed
+    )
+    return source.but(
+        folder=str(folder), files={path: hashes[path] for path in sorted(watched)}, content=content
+    )
 
 
 def _server(node: Node, source: ToolSource) -> ToolSource:

@@ -38,7 +38,7 @@ def _parse(path: Path, loading: Loading) -> tuple[str, ast.Module] | None:
         return None
 
 
-def sources_with_imports(path: Path, loading: Loading) -> dict[str, str]:
+def _sources_with_imports(path: Path, loading: Loading) -> dict[str, str]:
     """The file's source, and that of every file beside it that it imports."""
     modules, waiting = dict[str, str](), [path]
     while waiting:
@@ -59,7 +59,7 @@ def read_functions(entry: Node, source: ToolSource) -> ToolSource:
     if not os.path.isfile(path) or path.suffix.lower() != ".py" or "." in path.stem:
         node.problem(f"python: {node} is not a file named MODULE.py", "paths start at the config's folder")
         return source
-    modules = sources_with_imports(path, node.loading)
+    modules = _sources_with_imports(path, node.loading)
     text = modules.get(path.stem, "")
     if source.state and text:
         _check_state(entry["state"], text)

@@ -2,15 +2,13 @@
 
 import hashlib
 import io
-import os
-import stat
 import tarfile
 from collections.abc import Mapping
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
-from rigsplit.config.environment import folder_digest
+from rigsplit.config.contents import entries, folder_digest
 from rigsplit.core.errors import InputError, Problem
 from rigsplit.core.frozen import digest
 from rigsplit.core.run_spec import RunSpec
@@ -30,34 +28,23 @@ def mounted(spec: RunSpec) -> list[str]:
     return [*spec.task.environment.mounts, *spec.scaffold.mounts]
 
 
-def _parcel_digest(path: str) -> str:
-    """Hash the content, and also what a run's key leaves out: links, and which files can be executed."""
-    details = [
-        (
-            str(file.relative_to(path)),
-            os.readlink(file) if file.is_symlink() else file.stat().st_mode & stat.S_IXUSR,
-        )
-        for file in [Path(path), *sorted(Path(path).rglob("*"))]
-        if "__pycache__" not in file.parts
-    ]
-    return digest(folder_digest(path), details)
-
-
 def pack(path: str) -> Parcel:
     watched_since_packing[path] = WatchedPath(path)
-    files = [Path(path), *Path(path).rglob("*")]
+    top = Path(path).resolve()
+    files = list(entries(top))
     if sum(file.lstat().st_size for file in files) > MAX_BYTES:
-        return Parcel(path, _parcel_digest(path), None)
+        return Parcel(path, folder_digest(path), None)
     archive = io.BytesIO()
     with tarfile.open(fileobj=archive, mode="w") as tar:
-        tar.add(Path(path).resolve(), "content")
-    return Parcel(path, _parcel_digest(path), archive.getvalue())
+        for file in files:
+            tar.add(file, "content" / file.relative_to(top), recursive=False)
+    return Parcel(path, folder_digest(path), archive.getvalue())
 
 
 @cache
 def _is_here(path: str, wanted: str, stamps: str) -> bool:
     """A worker outlives many edits, so the answer is kept only for as long as the files' `stamps` hold."""
-    return Path(path).exists() and _parcel_digest(path) == wanted
+    return Path(path).exists() and folder_digest(path) == wanted
 
 
 def unpack(parcel: Parcel) -> str:
@@ -72,7 +59,6 @@ def unpack(parcel: Parcel) -> str:
         with tarfile.open(fileobj=io.BytesIO(parcel.archive or b"")) as tar:
             tar.extractall(folder, filter="tar")
 
-    # Named by what was sent: the digest knows a large file only by its size and date.
     return str(cached_folder(f"parcel-{hashlib.sha256(parcel.archive).hexdigest()[:32]}", fill) / "content")
 
 

@@ -16,23 +16,24 @@ from rigsplit.core.files import Content
 from rigsplit.core.phrase import Phrase
 from rigsplit.core.task import Repo
 from rigsplit.util.git import create, git, lines
+from rigsplit.util.scratch import Scratch
 
 _AUTHOR = "[user]\n\tname = agent\n\temail = agent@sandbox\n"  # `git commit` fails without one.
 _indexed: dict[str, str] = {}  # git's name for each pack that this process has indexed, by its hash
 
 
 @cache
-def _scratch() -> tempfile.TemporaryDirectory[str]:
-    return tempfile.TemporaryDirectory(prefix="rigsplit-packs-")
+def _scratch() -> Scratch:
+    return Scratch()
 
 
 def checkout(repo: Repo, *, with_history: bool) -> bytes:
     """Return the commit's files as a tar archive. This blocks, so call it in a thread."""
     scratch = _scratch()
     try:
-        with tempfile.TemporaryDirectory(dir=scratch.name) as name:
+        with tempfile.TemporaryDirectory(dir=scratch.path) as name:
             top = Path(name)
-            _fill(top / ".git", repo, Path(scratch.name))
+            _fill(top / ".git", repo, scratch.path)
             git(top / ".git", f"--work-tree={top}", "read-tree", "--reset", "-u", repo.commit)
             with tarfile.open(fileobj=(packed := io.BytesIO()), mode="w", format=tarfile.GNU_FORMAT) as tar:
                 for path in sorted(top.iterdir()):

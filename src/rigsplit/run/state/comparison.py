@@ -19,7 +19,7 @@ from rigsplit.tools.toolbox import Toolbox
 from rigsplit.util.redaction import Redactor
 from rigsplit.util.text import brief
 
-_TOOL_FOLDER = f"${STATE_VARIABLE}"  # stands for the host tools' folder, whose path differs in each run
+TOOL_FOLDER = f"${STATE_VARIABLE}"  # stands for the host tools' folder, whose path differs in each run
 _MAX_COMPARED_BYTES = 4 << 20  # Past this, files are compared by their digests alone.
 _STAND_IN = re.compile(r"<(timestamp|id|value)-\d+>")
 _DEEPEST_JSON = 50  # a file that is nested deeper is compared as text
@@ -54,7 +54,7 @@ class States:
         """The host tools' files never pass through the sandbox, where the agent could change them."""
         found = self._toolbox.host_files().items()
         mode = stat.S_IFREG | 0o644
-        return without_caches({f"{_TOOL_FOLDER}/{name}": entry_of(mode, data) for name, data in found})
+        return without_caches({f"{TOOL_FOLDER}/{name}": entry_of(mode, data) for name, data in found})
 
     def end(self, first: Iterable[str] = ()) -> EndState:
         """Return the state at the latest check. The content of `first` and of changed files is kept first."""

@@ -9,6 +9,7 @@ from pathlib import Path
 from rigsplit.core.files import File
 from rigsplit.core.task import Script, Task
 from rigsplit.sandbox.base import CHECK_FILES
+from rigsplit.util.scratch import Scratch
 
 TRANSCRIPT_VARIABLE = "RIGSPLIT_TRANSCRIPT"
 HIDDEN_FILES_VARIABLE = "RIGSPLIT_HIDDEN_FILES"
@@ -82,7 +83,7 @@ def open_handover(task: Task, isolated: bool) -> Iterator[Handover]:
         yield Handover(task, None, isolated)
         return
     # The outer folder is closed to the host's other users.
-    with tempfile.TemporaryDirectory(prefix="rigsplit-checks-", ignore_cleanup_errors=True) as outer:
+    with Scratch() as outer:
         folder = Path(outer, "files").resolve()
         folder.mkdir()
         folder.chmod(0o755)

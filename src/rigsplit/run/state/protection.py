@@ -10,11 +10,11 @@ import re
 import secrets
 import time
 from collections.abc import Awaitable, Callable, Iterable, Iterator
-from functools import cache
 from posixpath import dirname, join, normpath
 
 from rigsplit.sandbox.base import Sandbox
 from rigsplit.sandbox.snapshot import ChangeKind, Snapshot, changes_between, is_cache
+from rigsplit.util.globs import glob_test
 
 _BATCH = 2000  # paths in one command, which keeps its arguments and its output within their limits
 _IDLE_SECONDS = 1, 10  # we do nothing for as long as the check took, within these bounds
@@ -23,18 +23,6 @@ _COPY = 'copy="${TMPDIR:-/tmp}/.$0"; '
 _SAVE = _COPY + 'tar -cPf "$copy" --no-recursion -- "$@" || rm -f "$copy"'
 _RESTORE = _COPY + 'tar -xpPf "$copy"'
 _DISCARD = _COPY + 'rm -f "$copy"'
-
-
-@cache
-def glob_test(pattern: str) -> Callable[[str], bool]:
-    """Return a test for the paths that an absolute glob names, and for all that is in them."""
-    from wcmatch import glob  # Most tasks protect nothing, and the import takes 10 ms.
-
-    pattern = pattern.replace("\\", "\\\\")
-    # Here `**` crosses folders inside a name too, as in `src/**.py`.
-    across = re.sub(r"(?<=[^/])\*\*|\*\*(?=[^/])", "*/**/*", pattern)
-    forms = [form + inside for form in (pattern, across) for inside in ("", "/**")]
-    return glob.compile(forms, flags=glob.GLOBSTAR | glob.DOTGLOB).match
 
 
 def _batches(paths: list[str]) -> Iterator[list[str]]:

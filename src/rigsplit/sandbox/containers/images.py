@@ -3,7 +3,6 @@
 import json
 import os
 import shlex
-import tempfile
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -21,6 +20,7 @@ from rigsplit.sandbox.containers.engine import Engine
 from rigsplit.sandbox.environment import HOME, KIT
 from rigsplit.sandbox.keeper import STEP_SECONDS
 from rigsplit.sandbox.process import call
+from rigsplit.util.scratch import Scratch
 from rigsplit.util.text import brief
 
 AGENT = "1000"  # the user in the default image
@@ -70,15 +70,15 @@ async def build_own(engine: Engine, tag: str, how: Build, bridge_only: bool) -> 
 
     async def make() -> None:
         # From a folder, since .dockerignore is not applied to an archive.
-        with tempfile.TemporaryDirectory(prefix="rigsplit-") as folder:
-            output = await call(["tar", "-xmpof", "-", "-C", folder], STEP_SECONDS, bytes(how.archive))
+        with Scratch() as folder:
+            output = await call(["tar", "-xmpof", "-", "-C", str(folder)], STEP_SECONDS, bytes(how.archive))
             if output.exit_code == 0:
                 argv = ["build", "--force-rm", "--network", network, "--tag", tag]
                 argv += [f"--build-arg={name}={value}" for name, value in how.args.items()]
                 if how.target:
                     argv.append(f"--target={how.target}")
                 recipe, root = (Path(folder, path).resolve() for path in (how.dockerfile, how.context))
-                if not all(path.is_relative_to(Path(folder).resolve()) for path in (recipe, root)):
+                if not all(path.is_relative_to(folder.resolve()) for path in (recipe, root)):
                     raise ImageError(Phrase("image_build_leads_out"))
                 output = await engine.call(*argv, f"--file={recipe}", str(root), seconds=how.seconds)
         said = " ".join(output.text.split())[-500:]

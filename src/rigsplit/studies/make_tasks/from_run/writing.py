@@ -27,7 +27,7 @@ from rigsplit.wire.chat import chat_message
 _UNKNOWN_CLONE = "PATH/OF/YOUR/CLONE"
 _SCRIPTS = "task-scripts"
 _SETTINGS = (
-    *("timeout_seconds", "script_timeout_seconds", "loop_limit", "loop_match", "protect"),
+    *("timeout_seconds", "script_timeout_seconds", "loop_limit", "loop_match", "protect", "editable"),
     *("faults", "error_detail", "normalize", "image", "requires", "exclusive", "category", "tags"),
 )
 _COMMENTS = {

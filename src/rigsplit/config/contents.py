@@ -1,0 +1,72 @@
+"""Hashes what a host file or folder holds, as far as that can shape a run."""
+
+import hashlib
+import os
+import re
+import stat
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from rigsplit.core.frozen import digest
+from rigsplit.sandbox.cache import cached_folder
+from rigsplit.sandbox.private import is_projects_own
+from rigsplit.store.migrations import APPLICATION_ID
+
+_LARGE = 2**24  # bytes; the hash of a larger file is remembered between commands
+_CACHES = ("__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache")
+
+
+def is_left_out(folder: str, name: str) -> bool:
+    """Return whether this entry is a cache, or a part of the project that sandboxes do not see."""
+    # Git writes its index again when it only looks.
+    is_index = name in ("index", "index.lock", "FETCH_HEAD") and folder.endswith("/.git")
+    return name in _CACHES or is_index or is_projects_own(folder, name)
+
+
+def is_our_output(path: Path) -> bool:
+    """Return whether this is a rigsplit database, a side file of one, or the file that this command prints to."""
+    with suppress(OSError):
+        database = Path(re.sub(r"-(wal|shm|journal)$", "", str(path)))
+        if database.is_file():
+            with database.open("rb") as file:
+                head = file.read(72)
+            if head.startswith(b"SQLite format 3\0") and int.from_bytes(head[68:]) == APPLICATION_ID:
+                return True
+        return path.is_file() and any(os.path.samestat(path.stat(), os.fstat(stream)) for stream in (1, 2))
+    return False
+
+
+def entries(root: Path) -> Iterator[Path]:
+    """Yield `root` and all that counts beneath it, in one order. Links to folders are not followed."""
+    yield root
+    if root.is_dir():
+        for path in sorted(root.iterdir()):
+            if not (is_left_out(str(root), path.name) or is_our_output(path)):
+                yield from [path] if path.is_symlink() else entries(path)
+
+
+def folder_digest(root: str) -> str:
+    top, hashed = Path(os.path.realpath(root)), hashlib.sha256()
+    for path in entries(top):
+        link = os.readlink(path) if path.is_symlink() else None
+        content = _file_digest(path) if path.is_file() else None
+        hashed.update(repr((str(path.relative_to(top)), link, content)).encode())
+    return hashed.hexdigest()
+
+
+def _file_digest(path: Path) -> tuple[str, bool]:
+    def read() -> str:
+        with path.open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()
+
+    def remember(folder: Path) -> None:
+        (folder / "sha256").write_text(read())
+
+    status = path.stat()
+    executable = bool(status.st_mode & stat.S_IXUSR)
+    if status.st_size <= _LARGE:
+        return read(), executable
+    # No program can set the time of a file's last change back.
+    version = digest(status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+    return (cached_folder(f"hash-{version}", remember) / "sha256").read_text(), executable

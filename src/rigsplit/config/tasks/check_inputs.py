@@ -1,0 +1,96 @@
+"""Finds the files of a task's folder that its check relies on, and that an agent could change or copy unasked."""
+
+import re
+from collections.abc import Collection, Iterable
+from fnmatch import fnmatchcase
+from pathlib import PurePosixPath
+
+from rigsplit.config.document import MAX_TEXT_BYTES
+from rigsplit.core.files import File
+from rigsplit.core.task import WORKSPACE, Task
+from rigsplit.util.globs import glob_test
+
+_TAKES_FOLDERS = r"(?:pytest|unittest|diff|bats)\b[^\n;&|]*"
+
+
+def undeclared_inputs(task: Task, own: Collection[str]) -> tuple[str, ...]:
+    """Return those of the folder's `own` files, or folders of them, that the check names and the text does not."""
+    scripts = [task.check, *(one.script for one in task.checkpoints if one.required)]
+    code = _without_comments("\n".join(f"{one.text}\n{' '.join(one.args)}" for one in scripts if one))
+    if not (code and own):
+        return ()
+    text = "\n".join([task.description, task.context, *(message.content for message in task.messages)])
+    protected, editable = (_covered(own, globs) for globs in (task.protect, task.editable))
+    named = {name: way for name in own if (way := _named_as(name, code))}
+    # A program that the check runs is a part of the check.
+    programs = [task.files[name] for name in named if name in protected]
+    programs += [file for name, file in task.hidden_files.items() if PurePosixPath(name).name in code]
+    further = _without_comments("\n".join(map(_program_text, programs)))
+    named |= {name: name for name in own if name not in named and _has_path(name, further)}
+    asked = {
+        way if way.endswith("/") else name
+        for name, way in named.items()
+        if name not in protected and name not in editable
+        if not any(_has_word(one, text) for one in (PurePosixPath(name).name, way))
+    }
+    return tuple(sorted(asked))
+
+
+def _covered(names: Iterable[str], globs: Iterable[str]) -> set[str]:
+    tests = [glob_test(str(PurePosixPath(WORKSPACE, glob))) for glob in globs]
+    return {name for name in names if any(test(f"{WORKSPACE}/{name}") for test in tests)}
+
+
+def _program_text(file: File) -> str:
+    data = file.data[:MAX_TEXT_BYTES]
+    is_program = data.startswith(b"#!") or re.search(rb"\b(?:import|open|require|diff|cmp|grep|test)\b", data)
+    return data.decode(errors="replace") if is_program else ""
+
+
+def _without_comments(code: str) -> str:
+    return re.sub(r"(?m)^\s*#.*", "", code)
+
+
+def _has_word(word: str, text: str) -> bool:
+    return word in text and bool(re.search(rf"(?a)(?<![\w.-]){re.escape(word)}(?![\w-])", text))
+
+
+def _has_path(name: str, code: str) -> bool:
+    """`out/a.txt` is not `a.txt`, but `./a.txt` and `$PWD/a.txt` are."""
+    if name not in code:
+        return False
+    found = re.findall(rf"(?a)(?<![\w.$/-])([\w.$/-]*/)?{re.escape(name)}(?![\w-]|\.\w)", code)
+    return any(
+        before in ("", "/", "./", f"{WORKSPACE}/") or re.fullmatch(r"\$\w+/", before) for before in found
+    )
+
+
+def _named_as(name: str, code: str) -> str | None:
+    """Return the file's name, its module's, or its folder's with a final slash: whichever the check uses."""
+    path = PurePosixPath(name)
+    if _has_path(name, code) or (
+        _has_path(path.name, code)
+        and re.search(rf"\b(?:cd|chdir)\b.*{re.escape(path.parent.name)}\b", code)
+        and path.parent.name
+    ):
+        return name
+    module = ".".join(path.with_suffix("").parts)
+    if (
+        path.suffix == ".py"
+        and module in code
+        and re.search(rf"(?:-m +(?:unittest +)?|import +|from +){re.escape(module)}\b", code)
+    ):
+        return module
+    for folder in map(str, path.parents[:-1]):
+        if folder in code and re.search(rf"{_TAKES_FOLDERS}[ /]{re.escape(folder)}/?(?![\w./-])", code):
+            return f"{folder}/"
+    globs = re.findall(r"[\w./-]*\*[\w./*-]*", code) if "*" in code else []
+    named = (glob for glob in globs if re.search(r"\w", glob) and glob.count("/") == name.count("/"))
+    return next(
+        (
+            name
+            for glob in named
+            if fnmatchcase(name, glob) and re.search(rf"(?:{_TAKES_FOLDERS}|\bin +){re.escape(glob)}", code)
+        ),
+        None,
+    )
