@@ -3,6 +3,7 @@
 import shlex
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from datetime import UTC, datetime
 from pathlib import Path
 from statistics import fmean
 
@@ -10,6 +11,7 @@ import numpy as np
 
 from rigsplit.analysis.costs import cost_of
 from rigsplit.analysis.grid import Grid
+from rigsplit.analysis.prices import repriced
 from rigsplit.analysis.summary import SCHEMA_VERSION, summarize
 from rigsplit.analysis.types import Cell, CellName
 from rigsplit.core.errors import InputError, Problem
@@ -168,7 +170,20 @@ def load_sides(baseline: str, candidate: str, db: Path) -> tuple[Results, Result
                 Problem(f"{text.partition('#')[0]} {trouble}", fix=f"end it with one of {choices}")
             )
         sides.append(_narrow(results, cells[wanted]))
-    return sides[0], sides[1]
+    return _at_one_price(sides, [database_of(text, db) for text in (baseline, candidate)])
+
+
+def _at_one_price(sides: list[Results], databases: list[Path]) -> tuple[Results, Results]:
+    """A change of price, or of the hour, is no change in the agent. The candidate's `price` comes first."""
+    given = {(one.api, one.model): one.price for side in sides for one in side.experiment.models if one.price}
+    midnight, done = datetime.now(UTC).replace(hour=0, minute=0, second=0, microsecond=0), []
+    for side, database in zip(sides, databases, strict=True):
+        models = tuple(one.but(price=given.get((one.api, one.model))) for one in side.experiment.models)
+        with Store(database) as store:
+            done.append(
+                repriced(store, replace(side, experiment=side.experiment.but(models=models)), midnight)
+            )
+    return done[0], done[1]
 
 
 def _narrow(results: Results, cell: CellName) -> Results:

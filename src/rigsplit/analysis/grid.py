@@ -119,7 +119,7 @@ def turns(score: Score) -> int | None:
 
 def tokens(score: Score) -> int | None:
     """A run that reports no usage was not free: its usage is unknown."""
-    return score.usage.tokens or None
+    return None if score.usage.uncounted else score.usage.tokens or None
 
 
 def mean_known(values: Iterable[float | None]) -> float | None:

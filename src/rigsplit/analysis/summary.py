@@ -10,6 +10,7 @@ from rigsplit.analysis.decision import decide, recommend
 from rigsplit.analysis.grid import Grid, describe_cell, tally, tokens
 from rigsplit.analysis.headline import headline
 from rigsplit.analysis.opinions import shown_diagnosis
+from rigsplit.analysis.prices import repriced
 from rigsplit.analysis.review import instability
 from rigsplit.analysis.types import Group, Report, RoleTotal, Run, TaskRow
 from rigsplit.analysis.warnings import warnings
@@ -27,8 +28,9 @@ SCHEMA_VERSION = 1
 def summarize(results: Results, gap: float = DEFAULT_GAP, store: Store | None = None) -> Report:
     """`gap` is the difference in pass rate that the advice on more tasks aims to find.
 
-    The store, if any, adds the advisor's opinions and the tools that outside agents had.
+    The store, if any, adds the advisor's opinions and the tools that outside agents had, and applies the prices.
     """
+    results = repriced(store, results) if store else results
     extras = read_extras(store, results) if store else Extras()
     grid, experiment, spent = Grid(results, extras.offered_tools), results.experiment, results.spent
     runs = [_run(run, extras.opinions.get(run.id or "")) for run in results.runs]

@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from rigsplit.analysis.costs import cost_of
+from rigsplit.core.messages import Usage
 from rigsplit.core.score import RunResult
 from rigsplit.core.trace import Call, Step
 from rigsplit.store import Store
@@ -21,11 +22,15 @@ def run_rows(db: str | Path = "eval.db", experiment: str | None = None) -> list[
 
 def step_rows(db: str | Path = "eval.db", experiment: str | None = None) -> list[dict[str, Any]]:
     """Return a row for each step of those runs. `tool`, `args`, `success` and `result` are its first call's."""
+    from rigsplit.analysis.prices import Prices
+
     with Store(db) as store:
         results = store.results(experiment)
+        prices = Prices(results.experiment)
         simulated = {model.name for model in results.experiment.models if model.simulated}
         return [
-            _step_row(run, step) | {"simulated": run.model in simulated}
+            _step_row(run, step, prices.of(step.reply.usage, run.model))
+            | {"simulated": run.model in simulated}
             for run in results.runs
             if run.id
             for step in store.trace(run.id).steps
@@ -36,7 +41,7 @@ def _call_row(call: Call) -> dict[str, Any]:
     return {"tool": call.tool, "args": call.args, "success": call.succeeded, "result": call.shown}
 
 
-def _step_row(run: RunResult, step: Step) -> dict[str, Any]:
+def _step_row(run: RunResult, step: Step, usage: Usage) -> dict[str, Any]:
     reply, calls = step.reply, [_call_row(call) for call in step.calls]
     diagnosis = run.score.diagnosis if run.score else None
     return {
@@ -50,9 +55,9 @@ def _step_row(run: RunResult, step: Step) -> dict[str, Any]:
         **(calls[0] if calls else dict.fromkeys(("tool", "args", "success", "result"))),
         "calls": calls,
         "interventions": [intervention.module for intervention in step.interventions],
-        "input_tokens": reply.usage.input,
-        "output_tokens": reply.usage.output,
-        "cost_usd": cost_of(reply.usage).whole_usd,
+        "input_tokens": usage.input,
+        "output_tokens": usage.output,
+        "cost_usd": cost_of(usage).whole_usd,
         "model_seconds": reply.seconds,
         "tool_seconds": sum(call.seconds for call in step.calls),
     }

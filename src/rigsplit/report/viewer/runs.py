@@ -10,6 +10,7 @@ from typing import Any
 from urllib.parse import quote, urlencode
 
 from rigsplit.analysis.causes import agreement, blames, group_failures, plain_cause
+from rigsplit.analysis.prices import Prices, repriced_run
 from rigsplit.analysis.review import outcome, review_queue
 from rigsplit.analysis.types import Agreement, Cause
 from rigsplit.core.explanation import Opinion
@@ -216,6 +217,8 @@ class RunList:
 def read_timeline(store: Browser, revision: Revision, run_id: str) -> Timeline:
     run = as_planned(store, revision, store.attempt(run_id))
     spec, trace = store.run_spec(run.id), store.trace(run.id)
+    if revision.id:  # `adapt` may have made none
+        run, trace = repriced_run(Prices(store.experiment(revision.id, with_tasks=False)), run, trace)
     return Timeline(
         run,
         trace,
