@@ -10,11 +10,12 @@ from rigsplit.analysis.gate import gate
 from rigsplit.analysis.summary import summarize
 from rigsplit.analysis.types import Answer
 from rigsplit.core.experiment import Scaffold
+from rigsplit.core.phrase import Phrase
 from rigsplit.report import render
 from rigsplit.stats.estimates import ALPHA
 from tests.support.endpoint import Endpoint, say, script
 from tests.support.project import sh
-from tests.support.results import results, rigsplit
+from tests.support.results import results, rigsplit, score
 
 GOOD = "110 " * 30
 
@@ -57,6 +58,24 @@ def test_no_effect_is_claimed_that_the_unscored_runs_could_remove():
     scaffolds = [Scaffold(name="full", modules={"parsing": {}}), Scaffold(name="less")]
     ablation = summarize(results({"m/full": flaky, "m/less": fair}, scaffolds=scaffolds, ablation_of="full"))
     assert (ablation.decision.answer, ablation.modules[0].p) == (Answer.KEEP_SCAFFOLD, 1)
+
+
+def test_a_second_draw_supports_no_claim():
+    cells = {"good/x": GOOD, "again/x": [[score(True), *[score(True, redrawn=True)] * 2]] * 30}
+    report = summarize(results(cells))
+    assert (report.recommendation.best, report.comparisons[0].p) == (None, 1)
+    assert report.cells[1].bounds == pytest.approx((1 / 3, 1))
+    assert report.warnings == (Phrase("warn_redrawn", runs=60),)
+    sides = (without_ids(results({name: cells[name]})) for name in ("again/x", "good/x"))
+    assert gate(*sides, max_drop=0.05).outcome == "inconclusive"
+
+
+def test_an_end_that_the_agent_led_to_is_not_passed_and_names_the_setting():
+    ended = score(False, stop_reason="resource_limit", detail="raise `memory`")
+    found = results({"a/x": [[ended], "1", "0"]})
+    assert summarize(found).cells[0].bounds == pytest.approx((1 / 3, 1 / 3))
+    [warning] = json.loads(render(found, "json"))["warnings"]
+    assert warning.endswith("no fault of the model: resource_limit (1). In run run0: raise `memory`")
 
 
 def test_a_stray_error_holds_up_no_clear_decision():

@@ -55,7 +55,7 @@ def recommend(grid: Grid, cells: list[Cell]) -> Recommendation | None:
     overtakers += [
         cell
         for cell in cells
-        if cell not in taking_part and not cell.sees_check and cell.scored < cell.planned
+        if cell not in taking_part and not cell.sees_check and cell.bounds[0] < cell.bounds[1]
         if cell.bounds[1] > low[:, place].mean() + 1e-9
     ]
     rivals = []

@@ -213,7 +213,9 @@ def gate(
     missing = [
         id
         for id in before | after
-        if not all(id in side and all(run.passed is not None for run in side[id]) for side in (before, after))
+        if not all(
+            id in side and all(run.first_draw is not None for run in side[id]) for side in (before, after)
+        )
     ]
     evidence = _without_shared_runs(alike)
     is_unchanged = bool(alike) and not (evidence or changed or missing)
@@ -233,8 +235,8 @@ def gate(
 
     # These leave a doubt that the bounds do not cover.
     cells = [report.cells[0] for report in reports]
-    has_outage = any(cell.planned - cell.scored > STRAY_SHARE * cell.planned for cell in cells)
-    unproved = any(run.passed is None for id in guarded for run in after.get(id, ()))
+    has_outage = any(cell.planned - cell.scored + cell.redrawn > STRAY_SHARE * cell.planned for cell in cells)
+    unproved = any(run.first_draw is None for id in guarded for run in after.get(id, ()))
     sees_check = _stops_when_solved(candidate) and not _stops_when_solved(baseline)
     needs_runs = bool(changed or before.keys() != after.keys() or has_outage or unproved or sees_check)
     needs_runs = needs_runs or not alike or (bool(missing) and "inconclusive" in outcomes)
@@ -295,7 +297,7 @@ def _count(runs: list[RunResult]) -> tuple[int, int]:
 
 def _decide(tasks: list[Runs], counts: list[TaskChange], max_drop: float) -> Decision:
     """Runs with no verdict count for the candidate in the test of a drop, and against it in the margin."""
-    verdicts = [([run.passed for run in old], [run.passed for run in new]) for old, new in tasks]
+    verdicts = [([run.first_draw for run in old], [run.first_draw for run in new]) for old, new in tasks]
     planned = np.array([(len(old), len(new)) for old, new in verdicts], float)
     kind = decide(np.array([passes_against(old, new) for old, new in verdicts], float), planned, max_drop)
     harsh = decide(
@@ -403,7 +405,7 @@ def _compare_measures(
     baseline: Results, candidate: Results, tasks: list[Runs], limits: Mapping[str, float]
 ) -> dict[str, MeasureChange]:
     """Compare two cells on every measure, and decide on those that have a limit."""
-    if not any(_count(old)[1] and _count(new)[1] for old, new in tasks):
+    if not any(all(any(run.first_draw is not None for run in side) for side in task) for task in tasks):
         changes = dict.fromkeys(MEASURES, MeasureChange(unknown=Phrase("gate_no_shared_task")))
     elif not all(any(run.id for run in side.runs) for side in (baseline, candidate)):
         changes = dict.fromkeys(MEASURES, MeasureChange(unknown=Phrase("gate_not_in_table")))
@@ -425,7 +427,7 @@ def _compare_measures(
 
 def _compare(measure: Measure, tasks: list[Runs]) -> MeasureChange:
     def values(runs: list[RunResult]) -> list[float | None]:
-        return [measure.of_run(run.score) for run in runs if run.score and run.passed is not None]
+        return [measure.of_run(run.score) for run in runs if run.score and run.first_draw is not None]
 
     # An unknown value becomes NaN, and so makes its side's mean unknown.
     pairs: list[Pair] = [(np.array(values(old), float), np.array(values(new), float)) for old, new in tasks]

@@ -33,16 +33,20 @@ class Grid:
         self.other_usage: list[dict[int, list[dict[Role, Usage]]]] = [{} for _ in self.cells]
         rows = {task: row for row, task in enumerate(self.tasks)}
         columns = {(cell.model, cell.scaffold): column for column, cell in enumerate(self.cells)}
+        # Only a run's first draw supports a claim.
+        first_scored, first_passes = self.planned.copy(), self.planned.copy()
         for run in results.runs:
             row, column = rows[run.task], columns[run.model, run.scaffold]
             self.planned[row, column] += 1
             if run.score and run.passed is not None:
                 self.scored[row, column] += 1
                 self.passes[row, column] += run.passed
+                first_scored[row, column] += run.first_draw is not None
+                first_passes[row, column] += bool(run.first_draw)
                 self.scores[column].setdefault(row, []).append(run.score)
                 used_by_others = results.other_usage.get(run.id or "", {})
                 self.other_usage[column].setdefault(row, []).append(used_by_others)
-        self.bounds = share_bounds(self.passes, self.scored, self.planned)
+        self.bounds = share_bounds(first_passes, first_scored, self.planned)
         # Such a scaffold stops at the first pass of the check, so it is spared whatever it would have undone.
         stops = [self.scaffolds[cell.scaffold].stop_when_solved for cell in self.cells]
         self.sees_check = [one and not all(stops) for one in stops]
@@ -69,9 +73,10 @@ class Grid:
         if not scored.any():
             return None
         seen, planned = pass_rate(passes[scored > 0] / scored[scored > 0]), self.planned[rows, column]
-        if (scored == planned).all():
+        low, high = (side[rows, column][planned > 0] for side in self.bounds)
+        if (low == high).all():
             return seen
-        least, most = (pass_rate(side[rows, column][planned > 0]) for side in self.bounds)
+        least, most = pass_rate(low), pass_rate(high)
         return Estimate(seen.value, min(seen.low, least.low), max(seen.high, most.high))
 
     def all_scores(self, column: int) -> list[Score]:
@@ -155,6 +160,7 @@ def describe_cell(grid: Grid, column: int) -> Cell:
         planned=int(grid.planned[:, column].sum()),
         scored=int(repeats.sum()),
         passed=int(passes.sum()),
+        redrawn=sum(score.redrawn for score in scores),
         pass_rate=grid.rate(column),
         bounds=_bounds(grid, column),
         pass_at_k=pass_at_k(passes[:, 0], repeats[:, 0]) if repeats.size else [],

@@ -25,6 +25,9 @@ class Prices:
             if model.price or (listed_at and price_of(Usage(), model) is not None)
         }
 
+    def __bool__(self) -> bool:
+        return bool(self._models)
+
     def of(self, usage: Usage, model: str) -> Usage:
         """A cost that a log reported stays, since no config prices an imported model."""
         return priced(usage, self._models[model], self._at) if model in self._models else usage
@@ -39,7 +42,7 @@ class Prices:
         roles = (item for by_role in results.other_usage.values() for item in by_role.items())
         others = [(usage, model.name) for role, usage in roles if (model := self._others.get(role))]
         has_auxiliaries = any(scaffold.auxiliary_models for scaffold in results.experiment.scaffolds)
-        return not self._models or not (has_auxiliaries or any(self.differ(*one) for one in (*runs, *others)))
+        return not self or not (has_auxiliaries or any(self.differ(*one) for one in (*runs, *others)))
 
 
 def repriced(store: Store, results: Results, listed_at: datetime | None = None) -> Results:
@@ -72,6 +75,8 @@ def repriced(store: Store, results: Results, listed_at: datetime | None = None) 
 
 def repriced_run(prices: Prices, run: StoredRun, trace: Trace) -> tuple[StoredRun, Trace]:
     """Price one run for its own page."""
+    if not prices:
+        return run, trace
     calls = tuple(call.but(usage=prices.of(call.usage, call.model)) for call in trace.model_calls)
     if run.score:
         usage = prices.of(run.score.usage, run.model)

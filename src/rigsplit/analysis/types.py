@@ -54,6 +54,7 @@ class Cell(CellName):
     planned: int
     scored: int
     passed: int
+    redrawn: int  # scored runs whose first draw was lost, which widen the bounds as unscored ones do
     pass_rate: Estimate | None
     bounds: tuple[float, float]  # the pass rate if every run without a score failed, and if each passed
     pass_at_k: list[float]

@@ -5,13 +5,14 @@ from collections.abc import Iterable, Iterator
 
 from rigsplit.analysis.grid import Grid
 from rigsplit.analysis.types import Report, Run
+from rigsplit.core.errors import BLAMELESS
 from rigsplit.core.phrase import Phrase
 from rigsplit.core.score import Results
 from rigsplit.core.task import DRAFT_TAG
 from rigsplit.sandbox import isolates
 from rigsplit.util.text import brief
 
-LIMITS = ("max_turns", "timeout", "budget", "resource_limit")
+LIMITS = ("max_turns", "timeout", "budget")
 LIMITS_SHARE = 0.1  # limits get a warning if they end more than this share of a cell's failures
 MOST_SUSPECT_LINES = 5
 
@@ -24,6 +25,7 @@ def warnings(report: Report, results: Results, grid: Grid) -> tuple[Phrase, ...]
         *_notices(results),
         *_incomplete(report),
         *_not_judged(results),
+        *_blameless(report),
         *_limits(report),
         *_unlike_cells(report, grid),
         *_settings(results),
@@ -95,6 +97,8 @@ def _incomplete(report: Report) -> Iterator[Phrase]:
             if cell.scored < cell.planned
         )
         yield Phrase("warn_incomplete", scored=scored, planned=report.planned, reasons=reasons, bounds=bounds)
+    if redrawn := sum(cell.redrawn for cell in report.cells):
+        yield Phrase("warn_redrawn", runs=redrawn)
     if (split := report.attribution) and not report.ablation_of:
         if split.cells_left_out:
             yield Phrase("warn_systems_left_out", cells_left_out=tuple(map(str, split.cells_left_out)))
@@ -120,6 +124,14 @@ def _not_judged(results: Results) -> Iterator[Phrase]:
         commonest = Counter(point.evidence for _, point in points).most_common()
         reasons = tuple(Phrase("reason_in_brief", reason=reason) for reason, _ in commonest)
         yield Phrase("warn_not_judged", count=len(names), names=names, reasons=reasons)
+
+
+def _blameless(report: Report) -> Iterator[Phrase]:
+    """A run's detail names the setting to change."""
+    for reason in sorted(BLAMELESS):
+        if runs := [run for run in report.runs if run.passed is False and run.stop_reason == reason]:
+            counts = ((reason, len(runs)),)
+            yield Phrase("warn_blameless", reasons=counts, id=runs[0].id, detail=runs[0].detail or reason)
 
 
 def _limits(report: Report) -> Iterator[Phrase]:

@@ -73,18 +73,11 @@ def failures(report: Report) -> Iterator[Block]:
 
 def without_score(report: Report) -> Iterator[Block]:
     unscored = [run for run in report.runs if run.passed is None and run.stop_reason]
-    if broken := [run for run in unscored if run.stop_reason not in ("no_outcome", "unrecorded_call")]:
+    if broken := [run for run in unscored if run.stop_reason != "no_outcome"]:
         yield Heading(tr("Runs without a score"))
-        yield tr("These are not the agent's fault. The same `rigsplit run` tries them again.")
+        yield tr("These are not the agent's fault. The same `rigsplit run` goes on with them.")
         yield _cases(broken)
-    if unrecorded := [run for run in unscored if run.stop_reason == "unrecorded_call"]:
-        yield Heading(tr("Runs with a call that was never recorded"))
-        yield tr(
-            "These count as neither a pass nor a failure. Many of them may be failures, so the pass rate "
-            "may be too high. Add each call to its task's `recorded_tools`, or configure the real tools."
-        )
-        yield _cases(unrecorded)
-    if logs := len(unscored) - len(broken) - len(unrecorded):
+    if logs := len(unscored) - len(broken):
         yield Heading(tr("Runs with no outcome"))
         yield tr(
             "{runs} came from logs that do not say whether the agent did the job. Such a run counts as "

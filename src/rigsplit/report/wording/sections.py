@@ -128,7 +128,7 @@ def _cells(report: Report) -> Blocks:
             rate(cell.pass_rate),
             f"{cell.scored:,}/{cell.planned:,}",
             tr("{low} to {high}", low=percent(cell.bounds[0]), high=percent(cell.bounds[1]))
-            if cell.scored < cell.planned
+            if cell.bounds[0] < cell.bounds[1]
             else "",
             *(repeated if k > 1 else ["", ""]),
             "" if cell.mean_score is None else number(cell.mean_score, 2),
@@ -154,7 +154,7 @@ def _cells(report: Report) -> Blocks:
     notes = [tr("The highest pass rate comes first.")]
     if report.recommendation and report.recommendation.left_out:
         notes.append(tr("Systems with a score on too few tasks come last."))
-    if report.scored < report.planned:
+    if any(cell.bounds[0] < cell.bounds[1] for cell in report.cells):
         notes.append(
             tr('"Could end at" gives the pass rate if the missing runs all fail, and if they all pass.')
         )
