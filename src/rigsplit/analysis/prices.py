@@ -1,27 +1,26 @@
 """Applies the config's present prices to stored tokens. What is stored, and what a budget counted, stays."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import replace
 from datetime import datetime
 
-from rigsplit.core.experiment import Experiment
+from rigsplit.core.experiment import ModelSpec
 from rigsplit.core.messages import Usage
 from rigsplit.core.score import Results, RunResult
 from rigsplit.core.trace import AGENT_ROLES, Role, Trace
 from rigsplit.models.prices import price_of, priced
-from rigsplit.store import Store, StoredRun
+from rigsplit.store import Revision, Store, StoredRun
+from rigsplit.store.browse import call_usages, priced_models
 
 
 class Prices:
-    def __init__(self, experiment: Experiment, listed_at: datetime | None = None) -> None:
+    def __init__(self, models: Sequence[ModelSpec], listed_at: datetime | None = None) -> None:
         """With `listed_at`, a model that has no `price` gets its provider's price of that moment."""
-        self._at, self._others = (
-            listed_at,
-            {role: getattr(experiment, role) for role in ("judge", "user", "advisor")},
-        )
+        self._at = listed_at
         self._models = {
             model.name: model
-            for model in reversed([*experiment.every_model, *filter(None, [experiment.advisor])])
+            for model in reversed(models)
             if model.price or (listed_at and price_of(Usage(), model) is not None)
         }
 
@@ -38,21 +37,23 @@ class Prices:
 
     def fit(self, results: Results) -> bool:
         """Return whether the stored costs are right already, which saves reading every call."""
+        experiment = results.experiment
+        helpers = {"judge": experiment.judge, "user": experiment.user, "advisor": experiment.advisor}
         runs = [(run.score.usage, run.model) for run in results.runs if run.score]
         roles = (item for by_role in results.other_usage.values() for item in by_role.items())
-        others = [(usage, model.name) for role, usage in roles if (model := self._others.get(role))]
-        has_auxiliaries = any(scaffold.auxiliary_models for scaffold in results.experiment.scaffolds)
+        others = [(usage, model.name) for role, usage in roles if (model := helpers.get(role))]
+        has_auxiliaries = any(scaffold.auxiliary_models for scaffold in experiment.scaffolds)
         return not self or not (has_auxiliaries or any(self.differ(*one) for one in (*runs, *others)))
 
 
 def repriced(store: Store, results: Results, listed_at: datetime | None = None) -> Results:
-    prices = Prices(results.experiment, listed_at)
+    prices = Prices([*results.experiment.every_model, *filter(None, [results.experiment.advisor])], listed_at)
     if prices.fit(results):
         return results
     revision = store.revision(f"{results.experiment.name}@{results.revision}")
     spent, others = Usage(), defaultdict[str, dict[Role, Usage]](dict)
     own, resumed = defaultdict[str, Usage](Usage), defaultdict[str, Usage](Usage)
-    for run_id, planned_id, role, model, stored in store.call_usages(revision):
+    for run_id, planned_id, role, model, stored in call_usages(store, revision):
         usage = prices.of(stored, model)
         spent += usage
         if role in AGENT_ROLES:
@@ -73,8 +74,9 @@ def repriced(store: Store, results: Results, listed_at: datetime | None = None) 
     return replace(results, runs=list(map(with_cost, results.runs)), spent=spent, other_usage=dict(others))
 
 
-def repriced_run(prices: Prices, run: StoredRun, trace: Trace) -> tuple[StoredRun, Trace]:
-    """Price one run for its own page."""
+def repriced_run(store: Store, run: StoredRun, revision: Revision | None = None) -> tuple[StoredRun, Trace]:
+    """Return one run and its trace, priced for its own page."""
+    prices, trace = Prices(priced_models(store, run.id, revision)), store.trace(run.id)
     if not prices:
         return run, trace
     calls = tuple(call.but(usage=prices.of(call.usage, call.model)) for call in trace.model_calls)

@@ -107,16 +107,14 @@ def show_command(
     full: Annotated[bool, Option("--full", help="Shorten no text.")] = False,
 ) -> None:
     """Show one run step by step, with the evidence for its scores."""
-    from rigsplit.analysis.prices import Prices, repriced_run
+    from rigsplit.analysis.prices import repriced_run
     from rigsplit.report.text.trace import as_text
     from rigsplit.store import Store
     from rigsplit.store.browse import opinion_of
 
     with Store(db) as store:
-        attempt = store.attempt(run_id)
-        spec, trace = store.run_spec(attempt.id), store.trace(attempt.id)
-        if home := store.newest_revision_of(attempt.id):
-            attempt, trace = repriced_run(Prices(store.experiment(home, with_tasks=False)), attempt, trace)
+        attempt, trace = repriced_run(store, store.attempt(run_id))
+        spec = store.run_spec(attempt.id)
         emit(as_text(attempt, spec, trace, opinion_of(store, attempt), full=full))
 
 

@@ -26,7 +26,7 @@ def step_rows(db: str | Path = "eval.db", experiment: str | None = None) -> list
 
     with Store(db) as store:
         results = store.results(experiment)
-        prices = Prices(results.experiment)
+        prices = Prices(results.experiment.models)
         simulated = {model.name for model in results.experiment.models if model.simulated}
         return [
             _step_row(run, step, prices.of(step.reply.usage, run.model))

@@ -12,11 +12,13 @@ from typing import ClassVar, NamedTuple
 from pydantic import TypeAdapter
 
 from rigsplit.core.errors import UNSCORED
+from rigsplit.core.experiment import ModelSpec
 from rigsplit.core.explanation import Opinion
 from rigsplit.core.frozen import digest
 from rigsplit.core.messages import Usage
 from rigsplit.core.phrase import Phrase
 from rigsplit.core.score import Results, Score
+from rigsplit.core.trace import Role
 from rigsplit.store.reader import Revision, Store, StoredRun
 from rigsplit.store.writer import is_alive
 
@@ -291,3 +293,35 @@ def past_runs(store: Store) -> list[PastRun]:
             others = max(all_tokens - usage.tokens, 0), max(all_usd - usage.known_cost_usd, 0)
             found.append(PastRun(task, model, bool(simulated), scaffold, turns, usage, *others, seconds))
     return found
+
+
+def call_usages(store: Store, revision: Revision) -> list[tuple[str, str, Role, str, Usage]]:
+    """Return each call that `spent` counts: its attempt, the planned run, its role and model, and its usage.
+
+    A run's own model goes by the revision's name for it.
+    """
+    rows = store.query(
+        """SELECT a.id, p.run_id, c.role, iif(c.model = a.model AND c.role != 'auxiliary', p.model, c.model),
+            coalesce(json_extract(c.json, '$.usage'), '{}')
+        FROM (SELECT key, run_id, model FROM planned WHERE revision = ? GROUP BY key) p
+            JOIN attempts a ON a.key = p.key AND a.started >= ? JOIN model_calls c ON c.run_id = a.id""",
+        revision.id,
+        revision.not_before,
+    )
+    return [(id, run, role, model, Usage.model_validate_json(text)) for id, run, role, model, text in rows]
+
+
+def priced_models(store: Store, run_id: str, revision: Revision | None) -> list[ModelSpec]:
+    """Return the models that have a `price` in the revision, or else in the newest that planned the run."""
+    rows = store.query(
+        """WITH home AS (
+            SELECT json FROM revisions WHERE id = coalesce(?, (SELECT max(revision) FROM planned WHERE run_id = ?))
+        ), models AS (
+            SELECT s.json FROM home, json_each(home.json, '$.models') one JOIN specs s ON s.hash = one.value
+            UNION ALL SELECT value FROM home, json_each(home.json) WHERE key IN ('judge', 'user', 'advisor')
+        )
+        SELECT json FROM models WHERE json_type(json, '$.price') = 'object'""",
+        revision and revision.id,
+        run_id,
+    )
+    return [ModelSpec.model_validate_json(text) for (text,) in rows]

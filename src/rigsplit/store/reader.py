@@ -96,11 +96,6 @@ class Store(Database):
         fix = f"use one of {', '.join(map(str, known[-20:]))}" if known else "run an experiment first"
         raise InputError(Problem(f"there is no experiment {name or 'yet'}", str(self.path), fix=fix))
 
-    def newest_revision_of(self, run_id: str) -> int | None:
-        """Return the id of the newest revision that planned the run."""
-        found: int | None = self.query("SELECT max(revision) FROM planned WHERE run_id = ?", run_id)[0][0]
-        return found
-
     def _spec(self, kind: str, spec_hash: str) -> Any:
         [(text,)] = self.query("SELECT json FROM specs WHERE hash = ?", spec_hash)
         return SPEC_TYPES[kind].model_validate_json(text, context={"open_content": self._open_content})
@@ -118,10 +113,8 @@ class Store(Database):
             raise self._refusal("the database no longer holds a task's file", "load the results again")
         return bytes(rows[0][0])
 
-    def experiment(self, revision_id: int, *, with_tasks: bool = True) -> Experiment:
+    def experiment(self, revision_id: int) -> Experiment:
         fields = json.loads(self.query("SELECT json FROM revisions WHERE id = ?", revision_id)[0][0])
-        if not with_tasks:
-            fields["tasks"] = []
         for kind in SPEC_TYPES:
             fields[f"{kind}s"] = [self._spec(kind, spec_hash) for spec_hash in fields[f"{kind}s"]]
         return Experiment.model_validate(fields)
@@ -177,23 +170,6 @@ class Store(Database):
                 input=tokens_in, output=tokens_out, cost_usd=usd
             )
         return found
-
-    def call_usages(self, revision: Revision) -> list[tuple[str, str, Role, str, Usage]]:
-        """Return each call that `spent` counts: its attempt, the planned run, its role and model, and its usage.
-
-        A run's own model goes by the revision's name for it.
-        """
-        rows = self.query(
-            """SELECT a.id, p.run_id, c.role, iif(c.model = a.model AND c.role != 'auxiliary', p.model, c.model),
-                coalesce(json_extract(c.json, '$.usage'), '{}')
-            FROM (SELECT key, run_id, model FROM planned WHERE revision = ? GROUP BY key) p
-                JOIN attempts a ON a.key = p.key AND a.started >= ? JOIN model_calls c ON c.run_id = a.id""",
-            revision.id,
-            revision.not_before,
-        )
-        return [
-            (id, run, role, model, Usage.model_validate_json(text)) for id, run, role, model, text in rows
-        ]
 
     def _harness_versions(self, revision: Revision) -> frozenset[int]:
         sql = (

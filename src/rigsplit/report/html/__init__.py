@@ -6,7 +6,7 @@ from typing import Any
 
 from markupsafe import Markup
 
-from rigsplit.analysis.prices import Prices, repriced_run
+from rigsplit.analysis.prices import repriced_run
 from rigsplit.analysis.review import outcome, review_queue
 from rigsplit.analysis.types import Report, Run
 from rigsplit.report.html.charts import charts, statistics_charts
@@ -93,16 +93,13 @@ def _by_interest(report: Report, blocks: list[Block]) -> list[Run]:
 
 def _traces(report: Report, blocks: list[Block], store: Store) -> dict[str, Markup]:
     revision = store.revision(f"{report.experiment}@{report.revision}")
-    experiment = store.experiment(revision.id)
-    tasks, prices = {task.id: task for task in experiment.tasks}, Prices(experiment)
+    tasks = {task.id: task for task in store.experiment(revision.id).tasks}
     simulated = {cell.model for cell in report.cells if cell.simulated}
     traces, room, too_large = {}, TRACE_BYTES, 0
     for run in _by_interest(report, blocks):
         attempt = as_planned(store, revision, store.attempt(run.id or ""))
-        (attempt, trace), prefix = (
-            repriced_run(prices, attempt, store.trace(attempt.id)),
-            f"run-{attempt.id}-",
-        )
+        attempt, trace = repriced_run(store, attempt, revision)
+        prefix = f"run-{attempt.id}-"
         timeline = Timeline(
             attempt,
             trace,

@@ -10,7 +10,7 @@ from typing import Any
 from urllib.parse import quote, urlencode
 
 from rigsplit.analysis.causes import agreement, blames, group_failures, plain_cause
-from rigsplit.analysis.prices import Prices, repriced_run
+from rigsplit.analysis.prices import repriced_run
 from rigsplit.analysis.review import outcome, review_queue
 from rigsplit.analysis.types import Agreement, Cause
 from rigsplit.core.explanation import Opinion
@@ -216,9 +216,7 @@ class RunList:
 
 def read_timeline(store: Browser, revision: Revision, run_id: str) -> Timeline:
     run = as_planned(store, revision, store.attempt(run_id))
-    spec, trace = store.run_spec(run.id), store.trace(run.id)
-    if revision.id:  # `adapt` may have made none
-        run, trace = repriced_run(Prices(store.experiment(revision.id, with_tasks=False)), run, trace)
+    spec, (run, trace) = store.run_spec(run.id), repriced_run(store, run, revision)
     return Timeline(
         run,
         trace,
