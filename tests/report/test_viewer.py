@@ -1,3 +1,5 @@
+import asyncio
+import os
 import re
 import shutil
 import signal
@@ -54,6 +56,18 @@ async def get(client, path):
 
 async def listed(client, query):
     return re.findall(r'id="open-(\w+)"', await get(client, f"/?{query}"))
+
+
+@pytest.mark.skipif(os.getuid() != 0 or sys.platform != "linux", reason="only root can act as another user")
+async def test_another_user_of_the_machine_is_refused(db, ids):
+    ask = (
+        'exec 3<>/dev/tcp/127.0.0.1/$0; printf "GET / HTTP/1.0\\r\\nHost: localhost\\r\\n\\r\\n" >&3; cat <&3'
+    )
+    async with serving(db, 0) as address:
+        for user, status in ((0, b"200"), (65534, b"403")):
+            command = ["bash", "-c", ask, address.rpartition(":")[2]]
+            done = await asyncio.to_thread(subprocess.run, command, user=user, cwd="/", capture_output=True)
+            assert (done.stdout.split()[1], b"clue" in done.stdout) == (status, not user)
 
 
 async def mark_form(client, run_id):

@@ -2,10 +2,12 @@
 
 import asyncio
 import errno
+import os
 import re
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from pathlib import Path
+from weakref import WeakKeyDictionary
 
 from aiohttp import web
 from aiohttp.typedefs import Handler
@@ -21,6 +23,27 @@ DEFAULT_PORT = 7447
 # Any port, so that a tunnel may map it. Another name is a site that has pointed its DNS at loopback.
 _OUR_HOST = re.compile(r"(127\.0\.0\.1|localhost|\[::1\])(:\d+)?", re.IGNORECASE)
 _MOST_FORM_BYTES = 64_000
+_TIME_WAIT = "06"  # the state of a connection that is over, and has no owner
+_owners: WeakKeyDictionary[object, int | None] = WeakKeyDictionary()  # by the task that serves a connection
+
+
+def _owner(client_port: int, our_port: int) -> int | None:
+    """Return the user at the other end of a connection. Only Linux tells."""
+    for table in (Path("/proc/net/tcp"), Path("/proc/net/tcp6")):
+        with suppress(OSError), table.open() as lines:
+            for _, local, remote, state, *fields in map(str.split, lines):
+                is_ours = local.endswith(f":{client_port:04X}") and remote.endswith(f":{our_port:04X}")
+                if is_ours and state != _TIME_WAIT:
+                    return int(fields[3])
+    return None
+
+
+def _is_another_user(request: web.Request) -> bool:
+    """The database is private, and so are its pages. The tables are slow, so a connection is looked up once."""
+    if request.task not in _owners:
+        ports = (request.get_extra_info(end, ("", 0))[1] for end in ("peername", "sockname"))
+        _owners[request.task] = _owner(*ports)
+    return _owners[request.task] not in (None, 0, os.getuid())
 
 
 @web.middleware
@@ -28,6 +51,8 @@ async def _guard(request: web.Request, handler: Handler) -> web.StreamResponse:
     host = request.headers.get("Host", "")
     if not _OUR_HOST.fullmatch(host):
         raise web.HTTPForbidden(text="The viewer answers only to 127.0.0.1 and localhost.")
+    if _is_another_user(request):
+        raise web.HTTPForbidden(text="The viewer answers only to the user who started it.")
     if request.method not in ("GET", "HEAD") and request.headers.get("Origin") != f"http://{host}":
         raise web.HTTPForbidden(text="Only the viewer's own pages may write.")
     try:
