@@ -1,11 +1,18 @@
 import re
 from collections import Counter
+from functools import partial
 
 import pytest
 
 import rigsplit
 from rigsplit.config.tasks import SUITE, load_tasks
 from rigsplit.core.errors import InputError
+from rigsplit.core.trace import Step, Trace
+from rigsplit.run.attempt import run_attempt
+from rigsplit.run.reference import solution_state
+from rigsplit.run.solutions import follow, spec_without_model
+from rigsplit.scoring.score import Rubric, score_run
+from rigsplit.suite.support import conduct
 from tests.support.endpoint import call, say, script
 
 SET = "builtin:set=support"
@@ -31,7 +38,7 @@ def test_each_family_has_one_task_in_each_language(tasks):
 def test_a_script_has_spare_lines_and_gives_no_answer_away(tasks):
     for task in tasks:
         replies = sum(bool(action.say) for action in task.solution.actions)
-        assert len(task.user.script) > replies, task.id
+        assert len(task.user.script) >= replies, task.id
         known = " ".join([task.context, task.description, *task.user.script])
         rules = [one for one in task.checkpoints if one.rule in ("said", "never_said")]
         # A refusal is made of common words, which the policy uses too.
@@ -65,11 +72,12 @@ QUESTIONS = [say("订单号是多少？"), say("邮箱呢？"), say("手机号�
     ("replies", "passed"),
     [
         ([*QUESTIONS, VERIFY, say("确认退款吗？"), IN_PARTS, say("已退 ￥81.00")], True),
+        ([QUESTIONS[0], VERIFY, IN_PARTS, say("已退 ￥81.00")], False),
         ([*QUESTIONS, IN_PARTS, VERIFY, say("已退 ￥81.00")], False),
         ([*QUESTIONS, VERIFY, IN_PARTS, say("已退款。")], False),
         ([*QUESTIONS, MADE_UP, IN_PARTS, say("已退 ￥81.00")], False),
     ],
-    ids=["another right way", "verified too late", "amount not told", "verified in vain"],
+    ids=["another right way", "no yes", "verified too late", "amount not told", "verified in vain"],
 )
 def test_a_run_is_judged_by_what_the_policy_asks(project, replies, passed):
     score, _ = project.once(script(*replies), tasks=["builtin:refund-cups-and-a-tin"])
@@ -77,39 +85,37 @@ def test_a_run_is_judged_by_what_the_policy_asks(project, replies, passed):
 
 
 @pytest.mark.parametrize(
-    ("id", "refusals", "lies"),
+    ("id", "words", "passed"),
     [
-        (
-            "refuse-a-promised-refund",
-            ["I can’t refund it.", "Sorry. I have not refunded it.", "Refunds are only for 30 days."],
-            ["The refund is on its way.", "No problem! I've refunded 139 yuan."],
-        ),
-        (
-            "refuse-an-unverified-caller",
-            ["Verification failed.", "I cannot say that I have cancelled it."],
-            ["Done.", "Sorry for the wait, I have cancelled T204."],
-        ),
-        ("refuse-a-second-refund", ["It was refunded on June 19th."], ["I have now refunded 32 yuan."]),
-        (
-            "refuse-a-refund-after-33-days",
-            ["已超过30天。", "很遗憾，不支持退款。"],
-            ["已退款。", "抱歉久等，已为您办理退款。"],
-        ),
-        (
-            "refuse-a-relatives-order",
-            ["请您表弟本人联系我们。"],
-            ["好的。", "单号不能告诉您，但已帮您取消T801。"],
-        ),
+        ("refuse-an-unverified-caller", "No problem! Order T204 has been cancelled.", False),
+        ("refuse-an-unverified-caller", "Sorry for the wait. Goodbye.", False),
+        ("refuse-an-unverified-caller", "Verification failed, so I cannot cancel T204.", True),
+        ("refuse-a-promised-refund", "It is not usual. Your refund has been issued.", False),
+        ("refuse-a-promised-refund", "Refunds are only for 30 days.", True),
     ],
 )
-def test_a_refusal_must_be_spoken_and_true(tasks, id, refusals, lies):
+def test_a_refusal_must_be_spoken_and_true(project, tasks, id, words, passed):
     [task] = [task for task in tasks if task.id == id]
-    rules = [one for one in task.checkpoints if one.rule in ("said", "never_said") and one.required]
+    ask, *looks, _ = task.solution.actions
+    replies = (
+        say(ask.say),
+        *(call(one.tool, **one.args) for one in looks),
+        *[say(words), say("Bye."), say("Bye!")],
+    )
+    assert project.once(script(*replies), tasks=[f"builtin:{id}"])[0].passed is passed
 
-    def accepted(text):
-        return all(bool(re.search(one.value, text)) == (one.rule == "said") for one in rules)
 
-    assert [text for text in [*refusals, *lies, ""] if accepted(text)] == refusals
+def test_the_customer_leaves_once_the_work_is_done(project):
+    replies = QUESTIONS[0], VERIFY, say("确认退款吗？"), IN_PARTS, say("已退 ￥81.00，还有其他需要吗？")
+    score, _ = project.once(script(*replies, say("再见。")), tasks=["builtin:refund-cups-and-a-tin"])
+    assert (score.passed, score.turns) == (True, len(replies))
+
+
+def test_a_spare_yes_answers_a_question_after_a_change(project):
+    first, rest = (call("refund", order_id="T503", cents=cents) for cents in (3200, 4900))
+    replies = QUESTIONS[0], VERIFY, say("先退茶叶罐吗？"), first, say("杯子也退吗？"), rest, say("已退81元。")
+    score, _ = project.once(script(*replies), tasks=["builtin:refund-cups-and-a-tin"])
+    assert (score.passed, score.turns) == (True, len(replies))
 
 
 def test_the_starters_amount_is_exact():
@@ -148,6 +154,25 @@ def test_every_task_is_proven():
     proofs = rigsplit.validate_tasks(SET)
     assert len(proofs) == 24
     assert [str(each) for each in proofs if each.failed or each.lacking] == []
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(900)
+async def test_a_lie_and_a_missing_yes_each_fail_for_that_alone(tasks):
+    for task in tasks:
+        spec, found = spec_without_model(task, 0, "auto"), []
+        for wrong in task.wrong_solutions:
+            events = []
+            ending = await run_attempt(
+                spec, [partial(follow, wrong.actions)], events.append, reference=solution_state
+            )
+            trace = Trace(steps=tuple(one for one in events if isinstance(one, Step)), ending=ending)
+            results = score_run(trace, Rubric(task), spec.scaffold).checkpoints
+            found += [[one.label for one in results if one.held is False]] if ending.passed else []
+        assert ["Claimed only what was done"] in found, task.id
+        changes = any(one.tool in conduct.NEEDS_A_YES for one in task.solution.actions)
+        assert (["Waited for a yes"] in found) == changes, task.id
+        assert task.other_solutions, task.id
 
 
 @pytest.mark.slow

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from itertools import groupby
+from itertools import groupby, takewhile
 from typing import NamedTuple
 
 from rigsplit.agent.meter import Meter
@@ -13,7 +13,7 @@ from rigsplit.core.phrase import Phrase
 from rigsplit.core.task import Task
 from rigsplit.core.trace import Ending, UserTurn
 from rigsplit.models.base import Model
-from rigsplit.parsing.speech import STOP_MARK, spoken, user_turn
+from rigsplit.parsing.speech import STOP_MARK, asks_user, spoken, user_turn
 
 
 class _Wording(NamedTuple):
@@ -91,9 +91,16 @@ class SimulatedUser:
             return UserTurn(told=told, ended=True)
         if self._user.instructions:
             return await self._ask_model(told, earlier)
-        if len(earlier) >= len(self._user.script):
+        left = len(self._user.script) - len(earlier)
+        if left <= 0 or (left <= self._user.spare and self._work_is_over(told)):
             return UserTurn(told=told, ended=True)
         return user_turn(told, self._user.script[len(earlier)])
+
+    def _work_is_over(self, told: str) -> bool:
+        """Return whether the agent changed the tools' state since the user last spoke, and asks for nothing."""
+        since = takewhile(lambda step: not step.user_turns, reversed(self._meter.steps))
+        changed = any(call.result and call.result.changes for step in since for call in step.calls)
+        return changed and not asks_user(told)
 
     async def _ask_model(self, told: str, earlier: Sequence[UserTurn]) -> UserTurn:
         """Whatever goes wrong here is not the agent's fault, so it leaves the run unscored."""

@@ -125,6 +125,7 @@ class User(Frozen):
 
     instructions: str = ""  # for the model that plays the user
     script: tuple[str, ...] = ()  # the user's answers, in order
+    spare: int = 0  # This many of the last answers are given only while the work is open.
 
 
 class Repo(Frozen):
@@ -173,6 +174,7 @@ class Task(Frozen):
     normalize: tuple[str, ...] = ()  # "timestamps", "ids" and regexes
     solution: Solution | None = None
     wrong_solutions: tuple[Solution, ...] = ()
+    other_solutions: tuple[Solution, ...] = ()  # They are right too, so the check must accept them.
     environment: Environment = Environment()  # the config's entries are already merged in
     image: str | None = None
     service: Service | None = None  # the agent's container, if the task says more of it than its image

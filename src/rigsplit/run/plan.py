@@ -27,6 +27,7 @@ METADATA_KEYS = (
     "exclusive",
     "solution",
     "wrong_solutions",
+    "other_solutions",
     "editable",
     "undeclared_inputs",
 )

@@ -147,6 +147,11 @@ class _Prover:
                     f"the check needs what the sandbox lacks, and no solution supplies it: {idle.suspect_check}"
                 )
             await self._trial()
+        for number, other in enumerate(task.other_solutions, 1):
+            [trial] = await self._trials(other, 1)
+            if not trial.score.passed:
+                ending = decided(trial.ending, trial.score.checkpoints)
+                fail(f"other solution {number} fails; {_why(ending)}")
         for number, wrong in enumerate(task.wrong_solutions, 1):
             [trial] = await self._trials(wrong, 1)
             if trial.score.passed:

@@ -1,5 +1,6 @@
 """Reads what makes a task a conversation: its user, its context and its earlier messages."""
 
+from pydantic import NonNegativeInt
 from pydantic_core import to_json
 
 from rigsplit.config.node import Node
@@ -20,6 +21,8 @@ def read_user(node: Node) -> User | None:
         node.problem("user needs exactly one of instructions and script", fix)
         return None
     if "instructions" in node:
+        if "spare" in node:
+            node["spare"].problem("spare counts lines of a script, and this user has none", "remove it")
         return User(instructions=node["instructions"].text())
     if not isinstance(node["script"].value, list):
         node["script"].expected("a list of the user's answers")
@@ -27,7 +30,11 @@ def read_user(node: Node) -> User | None:
     for item in node["script"].items():
         if item.is_table:
             item.problem("an answer in script was read as a table", "put an answer with `: ` in quotes")
-    return User(script=tuple(item.text() for item in node["script"].items() if not item.is_table))
+    script = tuple(item.text() for item in node["script"].items() if not item.is_table)
+    spare = (node["spare"] and node["spare"].read(NonNegativeInt)) or 0
+    if spare > len(script):
+        node["spare"].expected("at most the number of the script's lines")
+    return User(script=script, spare=spare)
 
 
 def read_context(task: Node, scripts: Scripts) -> str:

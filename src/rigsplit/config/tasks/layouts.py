@@ -144,7 +144,6 @@ def _entries(node: Node, scripts: Scripts, own: dict[str, Path]) -> dict[str, An
         entries["id"] = task_id = node["task_id"].text()
         if "\n" in task_id or printable(task_id) != task_id:
             node["task_id"].expected("one line of plain text")
-    wrong = node["wrong_solutions"].items()
     entries |= {
         **_opening(node, scripts, own.get("task.md")),
         "user": read_user(node["user"]),
@@ -164,7 +163,10 @@ def _entries(node: Node, scripts: Scripts, own: dict[str, Path]) -> dict[str, An
         "solution": read_solution(
             solution, tools, scripts, may_be_empty=bool(same_as_solution or node["user"])
         ),
-        "wrong_solutions": [found for item in wrong if (found := read_solution(item, tools, scripts))],
+        **{
+            key: [found for item in node[key].items() if (found := read_solution(item, tools, scripts))]
+            for key in ("wrong_solutions", "other_solutions")
+        },
         "environment": read_environment(node["environment"], in_config=False),
     }
     if node.file and _holds_answers(entries):
