@@ -258,7 +258,7 @@ def test_versions_of_a_task_are_not_paired(load):
     assert len(summarize(load.results).comparisons) == 1
     load(old, name="old")
     load(new, name="new")
-    assert gate(*load_sides("old", "new", load.db), 0.1).warnings[0].id == "gate_tasks_changed"
+    assert gate(*load_sides("old", "new", load.db), 0.1).changed == ["t"]
 
 
 def test_an_edited_sample_is_a_new_version_but_shuffled_choices_are_not(load, tmp_path):

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from rigsplit.interop import records
 from rigsplit.interop.importing import import_results
 from tests.support import logs
-from tests.support.foreign import CHAT, called, imported
+from tests.support.foreign import CHAT, called, imported, log
 from tests.support.logs import Turn, as_imported
 from tests.support.results import rigsplit
 
@@ -83,8 +83,8 @@ def test_what_cannot_be_read_is_refused_by_name(tmp_path, record, named):
 
 
 def test_a_response_that_two_requests_carry_on_is_not_counted_twice(tmp_path):
-    log = logs.chained_responses("t", RUN)
-    [(_, _, trace)], [problem] = imported(tmp_path, [*log, log[1]])
+    chain = logs.chained_responses("t", RUN)
+    [(_, _, trace)], [problem] = imported(tmp_path, [*chain, chain[1]])
     assert as_imported(trace) == RUN and "another request has carried on" in problem.message
 
 
@@ -206,3 +206,17 @@ def test_usage_that_an_agent_keeps_with_the_whole_response_is_read(tmp_path):
         tmp_path, [ASK, {"role": "assistant", "content": "Hi.", "extra": {"response": {"usage": usage}}}]
     )
     assert (run.score.usage.tokens, run.score.usage.cost_usd) == (23, 0.25)
+
+
+def test_what_an_inspect_samples_messages_lack_is_told(tmp_path):
+    sample = json.loads(log(tmp_path / "a.json").read_text())["samples"][0]
+    file = log(
+        tmp_path / "a.json",
+        samples__0__events=[*sample["events"], {"event": "tool", "id": "gone"}],
+        samples__0__messages=[*sample["messages"], {"role": "tool", "tool_call_id": "x", "content": "late"}],
+    )
+    results, _ = import_results([file], tmp_path / "eval.db", rewards=["match"])
+    assert {notice.id for run in results.runs for notice in run.score.notices} == {
+        "calls_outside_messages",
+        "result_without_call",
+    }

@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
+from itertools import islice
 from math import isfinite
 from pathlib import Path
 from typing import Any
@@ -32,6 +33,7 @@ from rigsplit.util.text import brief, path_text, plural
 ImportedRun = tuple[Task, Trace]
 # Marks the rubric, API, sandbox and key of an imported run, so that `run` never takes it for one of its own.
 IMPORTED = "imported"
+_BATCH = 2000  # slots that are filled in one transaction
 
 
 def import_results(
@@ -178,7 +180,9 @@ def store_runs(
             score = imported_score(trace, Rubric(task), spec.scaffold)
             ids[slot] = writer.add_whole(spec, slot, trace, score, same.pop(0) if same else None)
         revision = writer.revise(experiment, list(ids))
-        writer.adopt(revision.id, ids)
+        filled = iter(ids.items())
+        while batch := dict(islice(filled, _BATCH)):
+            writer.adopt(revision.id, batch)
         diagnose_experiment(writer, revision)
         if read_again:
             warn(

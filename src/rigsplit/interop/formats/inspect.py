@@ -254,6 +254,7 @@ def _steps(sample: Json) -> tuple[Step, ...]:
     by_message = {one["choices"][0]["message"].get("id"): one for one in outputs if one.get("choices")}
     by_message.pop(None, None)
     messages, transcript = sample.get("messages") or [], Transcript()
+    call_ids = {call["id"] for message in messages for call in message.get("tool_calls") or []}
     for index, message in enumerate(messages):
         role, text = message["role"], _text(message["content"], sample)
         if role == "assistant" and message.get("source") != "input":
@@ -272,6 +273,10 @@ def _steps(sample: Json) -> tuple[Step, ...]:
             transcript.reply(reply, calls)
         elif role != "tool":
             transcript.context(Message(role=role, content=text))
+        elif message.get("tool_call_id") not in call_ids:
+            transcript.stray_result("", text, {})
+    if any(one["event"] == "tool" and one.get("id") not in call_ids for one in sample.get("events") or []):
+        transcript.notice(Phrase("calls_outside_messages"))
     return transcript.steps()
 
 
