@@ -140,19 +140,19 @@ def test_values_are_followed_back(instructions, moves, words, origin_step, point
 @pytest.mark.parametrize(
     ("user", "told", "points_at"),
     [
-        (User(instructions="Your order is A7."), "I can refund A7. Shall I?", "unknown"),
-        (User(instructions="Your order is A7."), "请问订单号是多少？", "unknown"),
+        (User(instructions="Your order is A7."), "I can refund A7. Shall I?", "user"),
+        (User(instructions="Your order is A7."), "请问订单号是多少？", "user"),
         (User(instructions="Your order is A7."), "I cannot refund it. Anything else?", "model"),
         (User(instructions="Your order is A7."), "I cannot refund it.", "model"),
-        (User(script=("A7",)), "Shall I?", "model"),
+        (User(script=("A7",)), "Shall I?", "task"),
     ],
 )
 def test_the_agent_is_not_blamed_if_the_users_model_leaves_its_question_open(user, told, points_at):
     run = trace(FIND)
     last = run.steps[-1].but(user_turns=(UserTurn(told=told, ended=True),))
     found = score_run(run.but(steps=(run.steps[0], last)), Rubric(SHOP.but(user=user)), BARE).diagnosis
-    assert (found.kind, found.points_at) == ("missing_action", points_at)
-    assert ("left without answering" in str(found.evidence)) == (points_at == "unknown")
+    assert found.kind == ("missing_action" if points_at == "model" else "unanswered_question")
+    assert found.points_at == points_at
 
 
 @pytest.mark.parametrize("result", ["名单\n蒋涛,1\n马骏,2", "VIP蒋涛2号, VIP马骏3号"])

@@ -6,14 +6,11 @@ from typing import Any, Literal, NamedTuple
 
 from rigsplit.core.phrase import NOTHING, Phrase
 from rigsplit.core.score import Culprit
-from rigsplit.parsing.speech import turns_so_far
 from rigsplit.scoring.diagnosis.case import Case
 from rigsplit.scoring.diagnosis.symptom import clauses
 from rigsplit.scoring.diagnosis.values import leaves, scale_error
 
 _ESCAPE = re.compile(r'(?:\\u[0-9a-fA-F]{4})+|\\[nrt"/\\]')
-_LAST_QUESTION = re.compile(r"[^.!?。！？\n]*[?？]\W*\Z")
-_CLOSING_QUESTION = re.compile(r"(?i)\b(?:else|other|further|more)\b|其[他它]|别的|还有|还需要")
 
 
 class Origin(NamedTuple):
@@ -137,22 +134,8 @@ def _who_misled(case: Case, wrong: re.Pattern[str] | None, right: re.Pattern[str
     return "task" if knew_wrong and not knew_right and used_every_tool else None
 
 
-def _left_a_question_open(case: Case) -> bool:
-    """Return whether the user's model left when the agent had just asked it something."""
-    turns = turns_so_far(case.trace.steps[-1:])
-    if not (case.task.user and case.task.user.instructions and turns) or turns[-1].answer:
-        return False
-    if any(turn.ended for turn in turns_so_far(case.trace.steps[:-1])):
-        return False  # The user had already left, and the agent had its last turn.
-    question = _LAST_QUESTION.search(turns[-1].told[-300:])
-    return bool(turns[-1].ended and question and not _CLOSING_QUESTION.search(question[0]))
-
-
 def origin_of_omission(case: Case, target: Any) -> Origin:
-    """Say whether the agent had a chance to make a call that it left out, and whether it saw the target."""
-    if _left_a_question_open(case):
-        # The trace cannot show whether the user left too early, or gave up on an agent that went wrong.
-        return Origin(Phrase("question_left_open"), points_at="unknown")
+    """Say whether the agent saw the target of a call that it left out."""
     pattern = _pattern(target)
     given = [one for one in _sources(case, len(case.trace.steps) + 1) if one.speaker != "agent"]
     if seen := _holding(pattern, given):
