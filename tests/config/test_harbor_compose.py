@@ -33,7 +33,7 @@ def composed(project, main, config=None, **keys):
 @pytest.mark.parametrize(("toml", "memory"), [("", 8192), ("environment.memory_mb = 512", 512)])
 def test_the_usual_file_changes_nothing(project, toml, memory):
     task, _ = composed(project, USUAL, toml=toml).tasks
-    build = Build(archive=task.service.build.archive)
+    build = Build(archive=task.service.build.archive, bases=("base",))
     assert task.service == Service(build=build, env={"TEST_DIR": "/tests"}, cpus=task.service.cpus)
     assert (task.environment.limits.memory_mb, task.environment.network) == (memory, True)
 

@@ -184,3 +184,35 @@ def test_runs_that_another_model_answered_are_named(project):
         assert "several models: qwen-new, qwen-old" in rigsplit.render_report(project.db)
         project.run(endpoint, scaffolds=["bare"], repeats=2, fresh=True)
         assert "several models" not in rigsplit.render_report(project.db)
+
+
+def test_a_local_package_of_the_environment_counts_by_its_code(project, monkeypatch):
+    def packages():
+        config = project.configure(environment={"python": ["-e ./lib[extra]"]})
+        return rigsplit.load_experiment(config, need_models=False).tasks[0].environment.python
+
+    monkeypatch.chdir(project.folder)
+    project.task()
+    write(project.folder, {"lib/shop/__init__.py": "", "lib/shop/rates.json": "1"})
+    before = packages()
+    write(project.folder, {"lib/build/shop.py": "", "lib/shop.egg-info/a.toml": "", "lib/notes.md": ""})
+    assert packages() == before
+    write(project.folder, {"lib/shop/rates.json": "2"})
+    assert packages() != before
+
+
+def test_a_plugins_code_shapes_its_runs(project):
+    plugin = (
+        "from rigsplit.agent.modules import MODULES\nimport helper\nclass Mine(MODULES['policy']): pass\n"
+    )
+    entry = {
+        "m-1.dist-info/METADATA": "Name: m",
+        "m-1.dist-info/entry_points.txt": "[rigsplit.modules]\nmine = m:Mine",
+    }
+    write(project.folder / "site", entry | {"m.py": plugin})
+    project.task()
+    with Endpoint(commands("touch done.txt")) as endpoint:
+        project.configure(endpoint, scaffolds=["bare", {"name": "own", "mine": True}])
+        for helper, said in (("A = 1", "2 to make"), ("A = 22", "1 to make, 1 reused")):
+            write(project.folder / "site", {"helper.py": helper})
+            assert said in project.cli("run", "-c", project.config, env={"PYTHONPATH": "site"})[1]

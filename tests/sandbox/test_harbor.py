@@ -265,3 +265,11 @@ def test_rescore_replays_a_run_under_edited_tests(project, config):
     harbor_task(project, test="bash /tests/inner.sh", files={"tests/inner.sh": TEST.replace("done", "other")})
     project.cli("rescore", "--replay")
     assert rigsplit.load_results(project.db).runs[0].passed
+
+
+@pytest.mark.slow
+async def test_a_built_image_is_known_by_its_base(project, config):
+    harbor_task(project)
+    [task] = rigsplit.load_experiment(project.configure(**config), need_models=False).tasks
+    base = await images.find(Docker.engine, config["images"]["base"])
+    assert await Docker.machine(task) == f"docker {base.id}"

@@ -4,7 +4,7 @@ import hashlib
 import os
 import re
 import stat
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -37,13 +37,13 @@ def is_our_output(path: Path) -> bool:
     return False
 
 
-def entries(root: Path) -> Iterator[Path]:
+def entries(root: Path, skipped: Callable[[Path], bool] = lambda path: False) -> Iterator[Path]:
     """Yield `root` and all that counts beneath it, in one order. Links to folders are not followed."""
     yield root
     if root.is_dir():
         for path in sorted(root.iterdir()):
-            if not (is_left_out(str(root), path.name) or is_our_output(path)):
-                yield from [path] if path.is_symlink() else entries(path)
+            if not (is_left_out(str(root), path.name) or is_our_output(path) or skipped(path)):
+                yield from [path] if path.is_symlink() else entries(path, skipped)
 
 
 def folder_digest(root: str) -> str:
@@ -53,6 +53,24 @@ def folder_digest(root: str) -> str:
         content = _file_digest(path) if path.is_file() else None
         hashed.update(repr((str(path.relative_to(top)), link, content)).encode())
     return hashed.hexdigest()
+
+
+def package_digest(root: Path) -> str:
+    """Hash a wheel, or what pip would take from a project's folder: its code, its packages' files and its settings."""
+    found = []
+    for path in entries(root, _is_made_by_tools):
+        in_package = any(
+            (folder / "__init__.py").exists() for folder in path.parents if folder.is_relative_to(root)
+        )
+        if path.is_file() and (path == root or in_package or path.suffix in (".py", ".toml", ".cfg")):
+            found.append((str(path.relative_to(root)), _file_digest(path)))
+    return digest(found)
+
+
+def _is_made_by_tools(path: Path) -> bool:
+    return bool(re.fullmatch(r"build|dist|\..*|.*\.egg-info", path.name)) or os.path.exists(
+        path / "pyvenv.cfg"
+    )
 
 
 def _file_digest(path: Path) -> tuple[str, bool]:

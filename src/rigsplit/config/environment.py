@@ -3,11 +3,12 @@
 import os
 import posixpath
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 from rigsplit.config.consent import ALLOW_MOUNTS, Consent, folder_of
+from rigsplit.config.contents import package_digest
 from rigsplit.config.document import read_document, read_text
 from rigsplit.config.files import refuse_exposure
 from rigsplit.config.node import Loading, Node
@@ -56,7 +57,20 @@ def read_environment(node: Node, *, in_config: bool) -> Environment:
             found = re.fullmatch(r"(?:[\w.-]+|\[[\da-fA-F:]+\]):(\d{1,5})", str(service.value))
             if not found or not 0 < int(found[1]) < 65536:
                 service.expected("HOST:PORT, such as localhost:9000")
-    return node.build(Environment, entries) or Environment()
+    environment = node.build(Environment, entries) or Environment()
+    # pip ignores these lines, but they tell two states of a local package apart, in keys and in the cache.
+    contents = [
+        f"# content {package_digest(path)}" for path in _local_packages(environment.python) if in_config
+    ]
+    return environment.but(python=(*environment.python, *contents)) if contents else environment
+
+
+def _local_packages(lines: Sequence[str]) -> Iterator[Path]:
+    """pip reads a relative path from the current folder."""
+    for line in lines:
+        path = re.sub(r"^(-e |--editable[ =])?([\w.-]+ *@ *)?(file://)?|\[[^/]*\]$", "", line)
+        if (path.startswith(".") or "/" in path or path.endswith(".whl")) and os.path.exists(path):
+            yield Path(path).resolve()
 
 
 def read_consent(config: Node, network: bool = False, paths: Sequence[str | Path] = ()) -> Consent:

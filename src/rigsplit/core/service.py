@@ -24,6 +24,7 @@ class Build(Frozen):
     dockerfile: str = "Dockerfile"
     args: dict[str, str] = Field(default={})
     target: str | None = None
+    bases: tuple[str, ...] = ()  # the names in the Dockerfile and in `args` that may be those of images
 
 
 class Service(Frozen):

@@ -1,22 +1,28 @@
 """Which runs an experiment needs, and the hash that says whether a stored run is one of them."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cache, partial
+from typing import Any
 
+from rigsplit.agent.modules import MODULES
 from rigsplit.config.contents import folder_digest
+from rigsplit.config.tools.dependencies import installed_part_digest
 from rigsplit.core.errors import InputError, Problem
 from rigsplit.core.experiment import Experiment, ModelSpec, Scaffold
 from rigsplit.core.frozen import digest
 from rigsplit.core.run_spec import RunSpec
 from rigsplit.core.task import Task
 from rigsplit.core.version import versioned_digest
+from rigsplit.models import APIS
 from rigsplit.run.inputs import WatchedPath, verify_all, watched_since_packing
 from rigsplit.run.jobs import Job
 from rigsplit.run.secrets import key_variables
-from rigsplit.sandbox import machine_identity
+from rigsplit.sandbox import BACKENDS, machine_identity
 from rigsplit.scoring.score import SCORING_KEYS, Rubric
 from rigsplit.store import Slot
+from rigsplit.tools import TOOLS
+from rigsplit.util.plugins import Registry
 
 METADATA_KEYS = (
     "difficulty",
@@ -52,6 +58,7 @@ class Plan:
         self.rubrics = {task.id: Rubric.of(task, experiment) for task in experiment.tasks}
         self._key_variables = key_variables(experiment.every_model)
         self._folder_digest = cache(folder_digest)
+        self._part_digest = cache(installed_part_digest)
         self._watched: dict[str, WatchedPath] = {}
 
     def _watch(self, path: str) -> WatchedPath:
@@ -65,12 +72,17 @@ class Plan:
             self._watch(host)
         return sorted((inside, self._folder_digest(host)) for host, inside in mounts.items())
 
+    def _plugins(self, registry: Registry[Any], names: Iterable[str]) -> list[str]:
+        return list(map(self._part_digest, registry.installed_modules(names)))
+
     def _scaffold_identity(self, scaffold: Scaffold) -> str:
         auxiliaries = [
             one if isinstance(one, str) else (one.name, one.identity()) for one in scaffold.auxiliary_models
         ]
         settings = scaffold.digest("name", "mounts", "auxiliary_models")
-        return digest(settings, self._mounted(scaffold.mounts), auxiliaries)
+        return digest(
+            settings, self._mounted(scaffold.mounts), auxiliaries, self._plugins(MODULES, scaffold.modules)
+        )
 
     def _task_identity(self, task: Task) -> str:
         mounts = self._mounted(task.environment.mounts)
@@ -81,9 +93,16 @@ class Plan:
         scripts = sorted(script.digest() for script in task.checkpoint_scripts)
         user = self._user_of(task)
         solution = task.solution if task.same_as_solution else None  # It is then a part of the check.
+        plugins = self._plugins(TOOLS, task.tools), self._plugins(BACKENDS, [self.experiment.sandbox])
         settings = portable.digest(*SCORING_KEYS, *METADATA_KEYS)
         return digest(
-            settings, scripts, mounts, machine, user and user.identity(), solution and solution.digest()
+            settings,
+            scripts,
+            mounts,
+            machine,
+            plugins,
+            user and user.identity(),
+            solution and solution.digest(),
         )
 
     def _user_of(self, task: Task) -> ModelSpec | None:
@@ -102,7 +121,12 @@ class Plan:
             task.id: [one.digest("step", "weight") for one in task.checkpoints if one.required]
             for task in experiment.tasks
         }
-        models = _told_apart({model.name: model.identity() for model in experiment.models})
+        models = _told_apart(
+            {
+                model.name: digest(model.identity(), self._plugins(APIS, [model.api]))
+                for model in experiment.models
+            }
+        )
         scaffolds = _told_apart({one.name: self._scaffold_identity(one) for one in experiment.scaffolds})
         for repeat in range(experiment.repeats):
             for task in tasks:

@@ -1,6 +1,6 @@
 """Built-in parts and installed ones, found by name and imported only when used."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from functools import cached_property
 from importlib.metadata import entry_points
 from pkgutil import resolve_name
@@ -24,6 +24,11 @@ class Registry(Generic[Part]):
 
     def names(self) -> list[str]:
         return list({**self.built_in, **self._installed})
+
+    def installed_modules(self, names: Iterable[str]) -> list[str]:
+        """Return the module of each of these parts that is not built in."""
+        own = (name for name in names if name not in self.built_in and name in self._installed)
+        return [self._installed[name].partition(":")[0] for name in own]
 
     def __contains__(self, name: object) -> bool:
         return name in self.built_in or name in self._installed

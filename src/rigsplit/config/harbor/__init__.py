@@ -126,7 +126,12 @@ class _Reader:
         context = b"" if ready_made and (has_recipe or self._has_compose) else self._context()
         archive = self._loading.spool.keep(context) if context else b""
         args = {name: local_image(value, self._loading.images) for name, value in compose.build.args.items()}
-        build = compose.build.but(archive=archive, args=args, seconds=machine.build_timeout_sec)
+        build = compose.build.but(
+            archive=archive,
+            args=args,
+            bases=self._bases(recipe, args) if context and not ready_made else (),
+            seconds=machine.build_timeout_sec,
+        )
         env = compose.env | self._variables(compose.host_env | machine.env)
         # The order matters: the agent gets only the host variables that were found before this line.
         environment = self._environment()
@@ -288,6 +293,10 @@ class _Reader:
                 member.size = len(data)
                 tar.addfile(member, io.BytesIO(data))
         return packed.getvalue()
+
+    def _bases(self, recipe: str, args: Mapping[str, str]) -> tuple[str, ...]:
+        named = (name for _, name in _IMAGE_NAME.findall(_text(self._folder, recipe)))
+        return tuple(sorted({*(local_image(name, self._loading.images) for name in named), *args.values()}))
 
     def _rename(self, found: re.Match[str]) -> str:
         return found[1] + local_image(found[2], self._loading.images)

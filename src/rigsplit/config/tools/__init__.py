@@ -15,7 +15,6 @@ from rigsplit.config.node import Loading, Node, suggest
 from rigsplit.config.tools.dependencies import Dependencies
 from rigsplit.config.tools.functions import read_functions
 from rigsplit.core.errors import Stop
-from rigsplit.core.frozen import digest
 from rigsplit.core.messages import ToolSpec
 from rigsplit.core.phrase import Phrase
 from rigsplit.core.task import Task
@@ -126,16 +125,10 @@ def _source(item: Node) -> ToolSource | None:
 
 
 def _with_host_files(source: ToolSource, folder: Path, listed: Sequence[str]) -> ToolSource:
-    """Files count by their content and name, and not by their place, so that a project can move."""
     found = Dependencies(source, folder)
     watched = {*map(str, found.code), *(os.path.abspath(folder / path) for path in listed)}
-    hashes = {path: folder_digest(path) for path in {*watched, *map(str, found.data)}}
-    content = digest(
-        sorted((os.path.basename(path), hashed) for path, hashed in hashes.items()), found.installed
-    )
-    return source.but(
-        folder=str(folder), files={path: hashes[path] for path in sorted(watched)}, content=content
-    )
+    files = {path: folder_digest(path) for path in sorted(watched)}
+    return source.but(folder=str(folder), files=files, content=found.digest(files))
 
 
 def _server(node: Node, source: ToolSource) -> ToolSource:

@@ -4,7 +4,7 @@ import os
 import re
 import shutil
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import cache
 from importlib import metadata
@@ -12,7 +12,7 @@ from importlib.util import find_spec
 from itertools import pairwise
 from pathlib import Path
 
-from rigsplit.config.contents import entries, is_left_out, is_our_output
+from rigsplit.config.contents import entries, folder_digest, is_left_out, is_our_output
 from rigsplit.config.document import MAX_TEXT_BYTES
 from rigsplit.core.frozen import digest
 from rigsplit.core.tool_source import ToolSource
@@ -47,6 +47,12 @@ class Dependencies:
         for value in source.env.values():
             self._add_named(value, folder, as_data=(folder / value.replace("\0", "")).suffix != "")
 
+    def digest(self, hashes: Mapping[str, str]) -> str:
+        """Files count by their content and name, so that a project can move. `hashes` holds further ones."""
+        paths = {*hashes, *map(str, self.code), *map(str, self.data)}
+        files = sorted((os.path.basename(path), hashes.get(path) or folder_digest(path)) for path in paths)
+        return digest(files, self.installed)
+
     def _add_command(self, source: ToolSource) -> None:
         words = [part for word in source.command for part in (word, *re.split(r"[\s=;:]+", word)) if part]
         self._roots += [self._folder / word for word in words if os.path.isdir(self._folder / word)]
@@ -61,7 +67,7 @@ class Dependencies:
         for before, word in pairwise(words):
             self._add_named(word, self._folder, as_data=True)
             if before == "-m":
-                self._add_module(word, self._folder)
+                self.add_module(word, self._folder)
         for root in self._roots:
             for manifest in filter(os.path.isfile, (root / name for name in _MANIFESTS)):
                 self._add_code(manifest)
@@ -89,9 +95,9 @@ class Dependencies:
                 if parent.startswith("."):
                     self._add_package(beside / (parent.lstrip(".").partition(".")[0] or name))
                 else:
-                    self._add_module(parent or name, beside)
+                    self.add_module(parent or name, beside)
 
-    def _add_module(self, dotted: str, beside: Path) -> None:
+    def add_module(self, dotted: str, beside: Path) -> None:
         top = dotted.partition(".")[0]
         if not top.isidentifier():
             return
@@ -129,6 +135,15 @@ class Dependencies:
             elif as_data and (os.path.isfile(path) or _is_own_folder(path)) and not _is_output(path):
                 self.data.add(Path(os.path.abspath(path)))
             self._add_package(path if "/" in name else root / name.partition(".")[0])
+
+
+def installed_part_digest(module: str) -> str:
+    """Hash the code of a plugin, and all that it loads."""
+    found = Dependencies(
+        ToolSource(), Path(os.devnull)
+    )  # It has no folder: Python finds it as it is installed.
+    found.add_module(module, Path(os.devnull))
+    return found.digest({})
 
 
 def _is_written(name: str, line: str, written: Iterable[str]) -> bool:

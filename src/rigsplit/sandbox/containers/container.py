@@ -72,10 +72,10 @@ class Container(KeeperSandbox):
     @classmethod
     async def machine(cls, task: Task) -> str:
         # A tag can move to another image, so the id is used. An image that we build is identified by its
-        # Dockerfile instead, which is the same on every engine.
-        if not task.image or (task.service and task.service.build):
-            return cls.name
-        return f"{cls.name} {(await images.image_for(cls.engine, task.image)).id}"
+        # Dockerfile and its bases instead, which are the same on every engine.
+        build = task.service and task.service.build
+        names = build.bases if build else [task.image or images.default_base()]
+        return " ".join(filter(None, [cls.name, *[await cls.engine.image_id(name) for name in names]]))
 
     @classmethod
     async def prepare_backend(cls, task: Task) -> None:

@@ -34,6 +34,13 @@ class Engine:
         count = await once(self.key("cpus"), lambda: self.call("info", "-f", "{{.NCPU}}"))
         return next((int(word) for word in count.text.splitlines() if word.isdigit()), 1)
 
+    async def image_id(self, name: str) -> str | None:
+        """Return the id of an image that the engine has."""
+        found = await once(
+            self.key("id", name), lambda: self.call("image", "inspect", "-f", "{{.Id}}", "--", name)
+        )
+        return found.text.strip() if found.exit_code == 0 else None
+
     def run_argv(self, name: str) -> list[str]:
         """The container is removed when its input ends, even if rigsplit is killed."""
         owner = f"{OWNER}={this_machine()}/{os.getpid()}"

@@ -90,11 +90,15 @@ async def build_own(engine: Engine, tag: str, how: Build, bridge_only: bool) -> 
     await once(engine.key("build", tag, network), make)
 
 
+def default_base() -> str:
+    return os.environ.get("RIGSPLIT_DOCKER_IMAGE") or "python:3.12-slim"
+
+
 async def image_for(
     engine: Engine, name: str | None, requirements: tuple[str, ...] = (), bridge_only: bool = False
 ) -> Image:
     """Return the named image with the packages installed. With no name, return the default image."""
-    base = name or os.environ.get("RIGSPLIT_DOCKER_IMAGE") or "python:3.12-slim"
+    base = name or default_base()
 
     async def make() -> Image:
         image = await find(engine, base)
