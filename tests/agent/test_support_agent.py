@@ -28,7 +28,12 @@ def test_the_page_runs_a_conversation_with_few_added_lines(project):
     )
     settings = {key: config[key] for key in ("tools", "allow_outside")}
     score, trace = project.once(model, config["scaffolds"][1], **settings)
-    assert (score.passed, score.stop_reason, score.detail, trace.ending.notices) == (True, "done", "", ())
+    assert (score.passed, score.stop_reason, str(score.detail), trace.ending.notices) == (
+        True,
+        "done",
+        "",
+        (),
+    )
     calls = [(number, one.tool, one.succeeded, len(one.result.changes)) for number, one in trace.calls()]
     assert calls == [(2, "find_order", False, 0), (2, "find_order", True, 0), (4, "refund", True, 1)]
     turns = [(step.number, turn.answer) for step in trace.steps for turn in step.user_turns]

@@ -38,7 +38,7 @@ async def test_a_low_host_limit_is_never_the_models_fault(project, sandbox, limi
         subprocess.run(["bash", "-c", start, "bash", RIGSPLIT, "run", "--config", config], cwd=project.folder)
     [run] = stored_runs(project)
     assert (run.score.stop_reason, run.passed) == (stop, True if stop == "done" else None)
-    assert stop == "done" or "ulimit -H" in run.score.detail
+    assert stop == "done" or "ulimit -H" in str(run.score.detail)
 
 
 @pytest.mark.slow

@@ -205,7 +205,7 @@ async def test_full_disk_is_a_plain_failure(isolated):
 async def test_removal_from_outside_is_not_the_agents_fault(jail):
     await jail.shell("true", LONG)
     if jail.name == "docker":
-        await call(["docker", "rm", "--force", jail._container], LONG)
+        await call(["docker", "rm", "--force", jail.id], LONG)
     else:
         os.killpg(jail.keeper.pid, 9)
     with pytest.raises(Stop) as stop:

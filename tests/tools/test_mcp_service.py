@@ -28,7 +28,7 @@ async def test_faults_and_state_reach_the_official_client(project):
         async def perform(name, args):
             call = await toolbox.perform(Call(tool=name, args=args), 30)
             data = call.result.data
-            return call.but(shown=call.result.error or ("" if data is None else to_json(data).decode()))
+            return call.but(shown=call.result.error or (to_json(data).decode() if data else ""))
 
         service = McpService(toolbox.specs, perform, toolbox.read_only)
         async with serve(service) as server, Client(str(server.make_url("/mcp"))) as client:
