@@ -6,6 +6,7 @@ import os
 import random
 import subprocess
 import sys
+import time
 from contextlib import asynccontextmanager, contextmanager
 
 import pytest
@@ -128,6 +129,24 @@ def test_load_is_seen_in_time_where_sampling_is_costly(project, monkeypatch):
     assert (score.passed, score.load_replays) == (True, 1)
 
 
+BUSY_WAITS = [
+    "python3 -c 'import time\nend = time.time() + 3\nwhile time.time() < end: pass'",
+    "timeout 3 sh -c 'while :; do :; done'",
+]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("work", "passed"), [*((one, False) for one in BUSY_WAITS), (BURN.replace("0.4", "1"), True)]
+)
+def test_under_load_a_busy_wait_fails_and_real_work_passes_as_they_do_alone(project, work, passed):
+    project.task(timeout_seconds=2)
+    with one_core(), other_programs():
+        score, _ = project.once(commands(f"{work}; touch done.txt"), "bare")
+    assert (score.passed, score.stop_reason) == (passed, "done" if passed else "timeout")
+    assert score.load_replays and len(project.requests) == 1 + passed
+
+
 def test_a_check_that_timed_out_is_named(project):
     project.task(check="sleep 100", script_timeout_seconds=0.3)
     score, _ = project.once(commands(), "bare")
@@ -160,13 +179,26 @@ def in_no_order(handler, seconds):
     return answer
 
 
+def blocking(handler, seconds):
+    """It blocks its one event loop, and so sends several replies together."""
+
+    async def answer(body):
+        await asyncio.sleep(0.02)
+        time.sleep(seconds)
+        for _ in range(5):
+            await asyncio.sleep(0)
+        return handler(body)
+
+    return answer
+
+
 def all_at_once(handler, seconds):
     return lambda body: handler(body).but(delay=seconds)
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize(("limit", "passes"), [(4, True), (0.8, False)])
-@pytest.mark.parametrize("server", [one_at_a_time, in_no_order, all_at_once])
+@pytest.mark.parametrize("server", [one_at_a_time, in_no_order, blocking, all_at_once])
 def test_a_model_is_charged_its_own_time_and_not_our_queue(project, server, limit, passes):
     project.task(timeout_seconds=limit)
     answers = script(sh("echo 1"), sh("echo 2"), sh("touch done.txt"), say("Done."))
@@ -179,12 +211,21 @@ def test_a_model_is_charged_its_own_time_and_not_our_queue(project, server, limi
 
 
 @pytest.mark.slow
+def test_models_at_one_server_share_its_queue(project):
+    project.task(timeout_seconds=2)
+    with Endpoint(blocking(commands("echo 1", "touch done.txt"), 0.3)) as endpoint:
+        models = [{"name": name, "base_url": endpoint.url} for name in "abcdef"]
+        results = project.run(models=models, scaffolds=["bare"], concurrency=6)
+    assert [(run.passed, run.score.stop_reason) for run in results.runs] == [(True, "done")] * 6
+
+
+@pytest.mark.slow
 def test_an_outside_agent_is_not_charged_for_our_queue(project):
     project.task(timeout_seconds=3)
     agent = {"name": "outside", "command": f"{ASK}; {ASK}; touch done.txt"}
     with Endpoint(one_at_a_time(script(say("Done.")), 0.4)) as endpoint:
         results = project.run(endpoint, scaffolds=[agent], repeats=8, concurrency=8)
-    assert [run.passed for run in results.runs] == [True] * 8
+    assert [(run.passed, str(run.score.detail)) for run in results.runs] == [(True, "")] * 8
 
 
 class Queued(Model):
@@ -206,7 +247,7 @@ class Queued(Model):
         arguments = [json.dumps({"command": one}) for one in self.commands[turn : turn + 1]]
         calls = tuple(ToolCall(id=f"c{turn}", name="bash", arguments=one) for one in arguments)
         reply = Reply(message=Message(role="assistant", content="Done.", calls=calls), seconds=0.1)
-        return reply if self.is_alone else reply.but(seconds=4, maybe_queued=3.9)
+        return reply if self.is_alone else reply.but(seconds=4, seconds_unshared=0.1)
 
 
 def run_with(project, model, **task):
@@ -232,27 +273,20 @@ def test_a_queue_is_refunded_when_a_reply_meets_the_limit(project):
     assert [step.reply.seconds for step in steps] == pytest.approx([0.1] * 3)
 
 
-@pytest.mark.parametrize(
-    ("first", "work", "passed"),
-    [("echo same", "true", False), (RANDOM, "true", None), (RANDOM, "touch done.txt", True)],
-)
-def test_a_run_that_was_cut_off_goes_on_and_fails_only_if_it_did_not_drift(project, first, work, passed):
-    model = Queued(first, f"sleep 0.6; {work}")
+@pytest.mark.parametrize(("work", "passed"), [("true", False), ("touch done.txt", True)])
+def test_a_command_that_a_queue_cut_off_gets_its_time(project, work, passed):
+    model = Queued(RANDOM, f"sleep 0.6; {work}")
     model.complete = second_reply_is_slow(model.complete)
     ending, _ = run_with(project, model)
-    assert (ending.passed, ending.load_replays, ending.drifted_at) == (
-        passed,
-        1,
-        1 if first == RANDOM else None,
-    )
-    assert model.asked[:3] == [0, 1, "alone"] and model.asked.count(1) == 1
+    assert (ending.passed, ending.load_replays, ending.redrawn) == (passed, 1, False)
+    assert model.asked == [0, 1, "alone", 2]
 
 
 def second_reply_is_slow(complete):
     async def ask(messages, *rest):
         reply = await complete(messages, *rest)
         is_second = sum(message.role == "assistant" for message in messages) == 1
-        return reply if is_second else reply.but(seconds=0, maybe_queued=0)
+        return reply if is_second else reply.but(seconds=0, seconds_unshared=None)
 
     return ask
 

@@ -61,14 +61,15 @@ def test_only_what_shapes_a_run_makes_it_happen_again(project):
     assert rigsplit.load_results(project.db, "config@1").runs[0].score.score == 1
 
 
-def test_an_outage_is_unscored_and_tried_again(project):
+def test_an_outage_is_unscored_until_a_resume_goes_on(project):
     project.task()
     with Endpoint(in_order(sh("ls"), error(500), sh("touch done.txt"), say("ok"))) as endpoint:
         models = [{"name": "m", "base_url": endpoint.url, "retries": 0}]
         first, second = (project.run(models=models) for _ in range(2))
     assert (first.runs[0].passed, first.runs[0].score.stop_reason) == (None, "provider_error")
     assert (second.runs[0].passed, second.runs[0].attempts, second.revision) == (True, 2, 1)
-    assert second.spent.tokens == first.runs[0].score.usage.tokens + second.runs[0].score.usage.tokens
+    assert second.spent.tokens == second.runs[0].score.usage.tokens
+    assert endpoint.requests[1] == endpoint.requests[2]
 
 
 def test_waiting_out_a_rate_limit_is_not_the_agents_time(project):
@@ -106,8 +107,8 @@ def test_the_budget_cuts_runs_off_without_failing_them(project):
 
         assert verdicts(0) == ([None] * 4, 0)
         assert verdicts(5) == verdicts(5) == ([True, True, None, None], 5)
-        assert verdicts(9) == ([True] * 4, 9)
-    assert [body["model"] for body in endpoint.requests] == list("aabbaaabb")
+        assert verdicts(9) == ([True] * 4, 8)
+    assert [body["model"] for body in endpoint.requests] == list("aabbaabb")
 
 
 def test_a_cost_limit_needs_a_price(project):
@@ -232,4 +233,5 @@ def test_a_pause_of_the_harness_is_not_the_agents_timeout(project):
         time.sleep(6)
         process.send_signal(signal.SIGCONT)
         _, err = process.communicate()
-    assert process.returncode == 3 and "was paused" in err
+    assert process.returncode == 0, err
+    assert [run.passed for run in rigsplit.load_results(project.db).runs] == [True]

@@ -34,6 +34,11 @@ async def _no_look(calls: Sequence[Call] | None) -> None:
     return None
 
 
+def _seconds_alone(reply: Reply, timed: Reply) -> tuple[float, float]:
+    """Return a reply's time if every reply takes as long as the timed one, and if every token does."""
+    return timed.seconds, timed.seconds * max(1, reply.usage.output) / max(1, timed.usage.output)
+
+
 class Meter:
     def __init__(
         self,
@@ -41,6 +46,7 @@ class Meter:
         emit: Callable[[Event], None],
         look_at_files: FileLook = _no_look,
         lost_seconds: Callable[[], float] = lambda: 0,
+        paused_seconds: Callable[[], float] = lambda: 0,
     ) -> None:
         self._spec, self._emit = spec, emit
         self.steps: list[Step] = []
@@ -48,14 +54,15 @@ class Meter:
         self.usage = Usage()
         self.seconds = 0.0  # The agent's replies and calls count. Waiting for a provider does not.
         self.lost_seconds = lost_seconds  # how long the sandbox has waited for a core
+        self._paused_seconds = paused_seconds  # how long this process has stood still
         self.look_at_files = look_at_files
+        self._has_gone_on = False  # beyond the recording
         # Each role and model has its own queue of recorded answers, since their order may vary.
         self._recorded: dict[tuple[Role, str], deque[RecordedAnswer]] = defaultdict(deque)
         for answer in spec.recording.answers:
             self._recorded[answer.role, answer.model].append(answer)
-        self._maybe_queued = 0.0  # the part of `seconds` that may have been spent in a server's queue
-        self._longest_wait: tuple[Reply, Model, Ask] | None = None
-        self._queued_share: float | None = None  # how much of such time was a wait, once that is measured
+        self._shared: list[tuple[Reply, Model, Ask]] = []  # replies that may have waited in a server's queue
+        self._alone: Reply | None = None  # one that was timed alone, if that showed a queue
 
     @property
     def seconds_left(self) -> float:
@@ -82,27 +89,35 @@ class Meter:
             reply, api = recorded.given(), recorded.api
             await asyncio.sleep(recording.pause(reply))
         elif recording.then == "go_on":
+            if role in AGENT_ROLES and not self._has_gone_on:
+                recording.check_fit(self.steps, at_end=False)
+                self._has_gone_on = role == "agent"
             reply, api = await self._call(role, model, messages, ask), model.spec.api
         else:
             raise Stop("done", Phrase("recording_ran_out"))
-        self.count(role, self._without_wait(reply))
-        longest = self._longest_wait[0].maybe_queued if self._longest_wait else 0
-        if role in AGENT_ROLES and reply.maybe_queued > longest:
-            self._longest_wait = reply, model, ask
+        if role in ("agent", "summary"):
+            reply = self._without_wait(reply)
+            if reply.seconds_unshared is not None:
+                self._shared.append((reply, model, ask))
+        self.count(role, reply)
         if self.seconds_left <= 0:
             await self.refund_server_queue()
-        return self._without_wait(reply), api
+        return self._without_wait(reply) if role == "agent" else reply, api
 
     async def _call(self, role: Role, model: Model, messages: Sequence[Message], ask: Ask) -> Reply:
         call = ModelCall(role=role, model=model.spec.name, step=self._step_of(role))
+        paused = self._paused_seconds()
         try:
             reply = await ask()
         except (Stop, ModelUnusable) as error:
             reason = error.reason if isinstance(error, Stop) else "provider_error"
             self._record_call(call.but(messages=tuple(messages), error=str(error), stop_reason=reason))
             raise
-        call = call.but(usage=reply.usage)
-        self._record_call(call if call.is_turn else call.but(messages=tuple(messages), reply=reply))
+        if paused := self._paused_seconds() - paused:
+            reply = reply.but(seconds=max(0, reply.seconds - paused))
+        self._record_call(
+            call.but(usage=reply.usage, reply=reply, messages=() if call.is_turn else tuple(messages))
+        )
         return reply
 
     def count(self, role: Role, reply: Reply) -> None:
@@ -110,40 +125,48 @@ class Meter:
         if role in AGENT_ROLES:
             self.usage += reply.usage
             self.seconds += reply.seconds
-            self._maybe_queued += reply.maybe_queued
 
     async def refund_server_queue(self) -> float:
         """Time a request alone, and give back what the run waited behind our other requests. Return that.
 
-        The request that may have waited longest is sent again. If it is much faster, the server has a queue.
+        The slowest request that shared the server is sent again. If it is much faster, the server has a queue.
         """
-        in_doubt = self._maybe_queued > _NOTABLE_SHARE * self._spec.seconds
-        if not (in_doubt and self._longest_wait and self._spec.recording.then == "go_on"):
+        shared = list(self._shared)
+        in_doubt = sum(reply.seconds for reply, _, _ in shared)
+        if in_doubt <= _NOTABLE_SHARE * self._spec.seconds or self._spec.recording.then != "go_on":
             return 0
-        reply, model, ask_again = self._longest_wait
+        slowest, model, ask_again = max(shared, key=lambda one: one[0].seconds)
         if model.times_without_queue >= _SURE_OF_NO_QUEUE:
             return 0
+        self._shared.clear()
+        self.seconds -= in_doubt  # Nothing may end the run for this time while it is being measured.
         try:
             async with model.alone():
                 alone = await self._call("timing", model, (), ask_again)
         except Stop as stop:
             raise Stop("provider_error", Phrase("request_not_timed_alone", why=stop.detail)) from None
-        # A shorter reply is faster for that reason too.
-        seconds = alone.seconds * max(1, reply.usage.output / max(1, alone.usage.output))
-        waited = 0 if seconds > _NO_QUEUE_ABOVE * reply.seconds else reply.seconds - seconds
-        model.times_without_queue += -1 if waited else 1
-        self._queued_share = min(1, waited / reply.maybe_queued)
-        refund, self._maybe_queued = self._queued_share * self._maybe_queued, 0
+        finally:
+            self.seconds += in_doubt
+        if max(_seconds_alone(slowest, alone)) > _NO_QUEUE_ABOVE * slowest.seconds:
+            model.times_without_queue += 1
+            return 0
+        model.times_without_queue -= 1
+        self._alone = alone
+        refund = sum(reply.seconds - self._without_wait(reply).seconds for reply, _, _ in shared)
         self.seconds -= refund
         for step in self.steps:
             self.record(step.but(reply=self._without_wait(step.reply)))
         return refund
 
     def _without_wait(self, reply: Reply) -> Reply:
-        if self._queued_share is None:
+        """A server that answers in turn worked on the reply for its unshared seconds. Others only bound them."""
+        if self._alone is None or reply.seconds_unshared is None:
             return reply
-        wait = self._queued_share * reply.maybe_queued
-        return reply.but(seconds=reply.seconds - wait, waited=reply.waited + wait, maybe_queued=0)
+        least, most = sorted(_seconds_alone(reply, self._alone))
+        seconds = min(max(least, reply.seconds_unshared), most, reply.seconds)
+        return reply.but(
+            seconds=seconds, waited=reply.waited + reply.seconds - seconds, seconds_unshared=None
+        )
 
     def _record_call(self, call: ModelCall) -> None:
         self.model_calls.append(call)

@@ -81,6 +81,8 @@ def _notices(results: Results) -> Iterator[Phrase]:
         yield Phrase("warn_notice", runs=len(cells), cells=_distinct(cells), notice=notice)
     if replayed := sum(run.score.load_replays > 0 for run in results.runs if run.score):
         yield Phrase("warn_replayed_under_load", runs=replayed)
+    if results.set_aside:
+        yield Phrase("warn_drawn_before", runs=results.set_aside)
 
 
 def _incomplete(report: Report) -> Iterator[Phrase]:

@@ -79,7 +79,8 @@ class Reply(Frozen):
     reasoning: str = ""  # for people to read; what goes back is in `message.native`
     usage: Usage = Usage()
     seconds: float = 0  # the request that succeeded: the only time charged to the agent
-    maybe_queued: float = 0  # the part of `seconds` in which the server was answering our other requests
+    # If other requests of ours were at the server too: the seconds since the last of them was answered.
+    seconds_unshared: float | None = None
     waited: float = 0  # queueing, failed requests and backoff
     notices: tuple[Phrase, ...] = ()  # what a reader of the results must know about how it was asked for
     raw: Any = None  # the response body; for a stream, put together again

@@ -124,3 +124,4 @@ class Results:
     # The part of `spent` that is not the agent's own, by each attempt's id and then by role.
     other_usage: dict[str, dict[Role, Usage]] = field(default_factory=dict)
     harness_versions: frozenset[int] = frozenset()  # those that made or imported its runs
+    set_aside: int = 0  # runs that had been drawn before `--fresh` drew them again

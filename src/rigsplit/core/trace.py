@@ -47,6 +47,7 @@ class ToolResult(Frozen):
     blocked: bool = False
     planned: bool = False  # one of the task's faults
     unrecorded: bool = False  # the task's recording has no result for this call
+    tool_broke: bool = False  # the tool's process died, or its state was spoilt and had to be put back
     changes: tuple[Change, ...] = ()  # to the tools' `state`; each path starts with the state's name
 
 
@@ -93,6 +94,7 @@ class UserTurn(Frozen):
     told: str
     answer: str = ""  # without the stop mark; empty if the user said nothing more
     ended: bool = False  # the user has left, so is not asked again
+    asked_again: bool = False  # the user's model first left a question open, so it gave two replies
 
 
 class Step(Frozen):
@@ -122,7 +124,8 @@ class ModelCall(Frozen):
     model: str  # its name
     step: int | None = None  # the step that was under way; None if the run had ended
     usage: Usage = Usage()
-    # These two stay empty for a turn of the agent, since its step holds them. See `Trace.exchange`.
+    # A turn's step holds these two; see `Trace.exchange`. Its reply is here too until the run has a verdict,
+    # so that a kill before the step is stored loses nothing.
     messages: tuple[Message, ...] = ()
     reply: Reply | None = None
     error: str = ""
@@ -193,13 +196,17 @@ class Trace(Frozen):
 
     def reply_to(self, call: ModelCall) -> Reply | None:
         if call.is_turn and call.step and call.step <= len(self.steps):
-            return self.steps[call.step - 1].reply
+            reply = self.steps[call.step - 1].reply  # Its seconds may have been corrected since.
+            if call.reply is None or call.reply.message == reply.message:
+                return reply
         return call.reply
 
     def exchange(self, call: ModelCall) -> tuple[list[Message], Reply | None]:
         """Return what the model was sent in that call, and its reply if it gave one."""
         reply = self.reply_to(call)
-        return self.sent(call.step) if reply and call.is_turn and call.step else list(call.messages), reply
+        if call.is_turn and call.step and call.step <= len(self.steps):
+            return self.sent(call.step), reply
+        return list(call.messages), reply
 
 
 class MessageLog:

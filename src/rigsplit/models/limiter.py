@@ -1,12 +1,13 @@
-"""Limits one model's requests in flight. A rate limit lowers the number for a while."""
+"""Limits one model's requests in flight, and times them beside our other requests at the same server."""
 
 import asyncio
 import math
 import time
-from collections import deque
-from collections.abc import AsyncIterator, Awaitable
+from collections import defaultdict, deque
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from typing import TypeVar
+from weakref import WeakKeyDictionary
 
 from rigsplit.core.messages import Reply
 from rigsplit.models.error_rules import RequestError
@@ -14,35 +15,80 @@ from rigsplit.models.error_rules import RequestError
 Answer = TypeVar("Answer")
 
 
-class TimedRequest:
-    """Times one request, and notes how much of that may have been a wait behind our other requests."""
+class Traffic:
+    """Our requests at one server, whichever of its models they are for."""
 
-    def __init__(self, at_server: list["TimedRequest"]) -> None:
-        self._at_server = at_server  # in the order in which they were sent
+    def __init__(self) -> None:
+        self.requests: list[TimedRequest] = []  # in the order in which they were sent
+        self._door = asyncio.Lock()  # A request that must be alone keeps it shut.
+        self._emptied = asyncio.Event()
+        self._asking_alone: set[asyncio.Task[object] | None] = set()
 
-    async def wait_for(self, answer: Awaitable[Answer], deadline: float) -> Answer:
-        self._deadline = deadline
-        self._sent = self._others_done = time.monotonic()
+    @asynccontextmanager
+    async def alone(self) -> AsyncIterator[None]:
+        """Each request that the current task makes meanwhile has the server to itself."""
+        self._asking_alone.add(asyncio.current_task())
         try:
-            async with asyncio.timeout(deadline) as self._cut_off:
-                self._at_server.append(self)
-                response = await answer
-        except TimeoutError:
-            raise self._too_late() from None
+            yield
         finally:
-            self._answered, place = time.monotonic(), self._at_server.index(self)
-            del self._at_server[place]
-            for other in self._at_server:
-                other._others_done = self._answered
-        for later in self._at_server[
-            place:
-        ]:  # It may have moved up in a queue, so its deadline starts again.
-            if not later._cut_off.expired():
-                later._cut_off.reschedule(asyncio.get_running_loop().time() + later._deadline)
-        return response
+            self._asking_alone.remove(asyncio.current_task())
+
+    @asynccontextmanager
+    async def holding(self, request: "TimedRequest") -> AsyncIterator[None]:
+        is_alone = asyncio.current_task() in self._asking_alone
+        await self._door.acquire()
+        try:
+            if not is_alone:
+                self._door.release()
+            while is_alone and self.requests:
+                self._emptied.clear()
+                await self._emptied.wait()
+            self.requests.append(request)
+            yield
+        finally:
+            self.requests[:] = [one for one in self.requests if one is not request]
+            self._emptied.set()
+            if is_alone:
+                self._door.release()
+
+
+_TRAFFIC: WeakKeyDictionary[asyncio.AbstractEventLoop, dict[str, Traffic]] = WeakKeyDictionary()
+
+
+def traffic_at(server: str) -> Traffic:
+    return _TRAFFIC.setdefault(asyncio.get_running_loop(), defaultdict(Traffic))[server]
+
+
+class TimedRequest:
+    """Times one request, and notes whether it may have waited behind others."""
+
+    def __init__(self, traffic: Traffic, deadline: float) -> None:
+        self._traffic, self._deadline = traffic, deadline
+        self._shared = False
+
+    async def send(self, post: Callable[[], Awaitable[Answer]]) -> Answer:
+        async with self._traffic.holding(self):
+            requests = self._traffic.requests
+            self._sent = self._others_done = time.monotonic()
+            self._shared = requests[0]._shared = len(requests) > 1
+            try:
+                async with asyncio.timeout(self._deadline) as self._cut_off:
+                    response = await post()
+            except TimeoutError:
+                raise self._too_late() from None
+            self._answered = time.monotonic()
+            for other in requests:
+                if other is not self:
+                    other._others_done = self._answered
+            # These may have moved up in a queue, so their deadlines start again.
+            for later in requests[requests.index(self) + 1 :]:
+                if not later._cut_off.expired():
+                    later._cut_off.reschedule(asyncio.get_running_loop().time() + later._deadline)
+            return response
 
     def stamp(self, reply: Reply) -> Reply:
-        return reply.but(seconds=self._answered - self._sent, maybe_queued=self._others_done - self._sent)
+        unshared = self._answered - self._others_done if self._shared else None
+        return reply.but(seconds=self._answered - self._sent, seconds_unshared=unshared)
 
     def _too_late(self) -> RequestError:
         return RequestError("deadline", f"no whole reply within {self._deadline:.3g} s")
@@ -54,27 +100,19 @@ class RequestLimiter:
         self._active = 0
         self._queue: deque[asyncio.Future[None]] = deque()
         self._lowered_at = self._paused_until = -math.inf
-        self._at_server: list[TimedRequest] = []
-        self._one_alone = asyncio.Lock()
-        self._reserved_for: asyncio.Task[object] | None = None
-        self._idle = asyncio.Event()
 
     @asynccontextmanager
-    async def slot(self) -> AsyncIterator[TimedRequest]:
+    async def slot(self) -> AsyncIterator[None]:
         """Wait for a free place, and hold it during one request."""
         turn = asyncio.get_running_loop().create_future()
-        if self._reserved_for is asyncio.current_task():
-            self._active += 1
-            turn.set_result(None)
-        else:
-            self._queue.append(turn)
-            self._admit()
+        self._queue.append(turn)
+        self._admit()
         try:
             await turn
             while (pause := self._paused_until - time.monotonic()) > 0:
                 await asyncio.sleep(pause)
             started = time.monotonic()
-            yield TimedRequest(self._at_server)
+            yield
             self.limit = min(self._maximum, self.limit + 0.5)
         except RequestError as error:
             if error.kind == "busy":
@@ -88,24 +126,8 @@ class RequestLimiter:
                 self._active -= 1
                 self._admit()
 
-    @asynccontextmanager
-    async def alone(self) -> AsyncIterator[None]:
-        """Wait until no request is in flight, and then let only those of the current task through."""
-        async with self._one_alone:
-            self._reserved_for = asyncio.current_task()
-            try:
-                while self._active:
-                    self._idle.clear()
-                    await self._idle.wait()
-                yield
-            finally:
-                self._reserved_for = None
-                self._admit()
-
     def _admit(self) -> None:
-        if not self._active:
-            self._idle.set()
-        while self._queue and self._active + 1 <= self.limit and not self._reserved_for:
+        while self._queue and self._active + 1 <= self.limit:
             if not (turn := self._queue.popleft()).cancelled():
                 self._active += 1
                 turn.set_result(None)

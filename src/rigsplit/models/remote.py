@@ -18,7 +18,7 @@ from rigsplit.models import providers
 from rigsplit.models.base import Model
 from rigsplit.models.dropped import DroppedMessages
 from rigsplit.models.error_rules import GENERAL_FIX, KEY_FIX, TOOLS_FIX, RequestError, classify
-from rigsplit.models.limiter import RequestLimiter
+from rigsplit.models.limiter import RequestLimiter, TimedRequest, traffic_at
 from rigsplit.models.prices import priced
 from rigsplit.models.temperature import NONE_SENT, Choice, Temperature
 from rigsplit.util.redaction import Redactor
@@ -72,6 +72,7 @@ class RemoteModel(Model):
         self._first_failures: list[bool] = []  # for each failure before any reply, whether it had tools
         self._is_on_trial = False
         self._dropped = DroppedMessages()
+        self._host = re.sub(r"(?<!/)/(?!/).*", "", self.url)  # The models at one address may share its queue.
         self._limiter = RequestLimiter(spec.concurrency)
         self._redactor = Redactor(providers.secrets_sent(spec))
         self._client: Client | None = None
@@ -197,7 +198,7 @@ class RemoteModel(Model):
                 await asyncio.sleep(backoff if error.wait is None else max(error.wait, backoff / 10))
 
     def alone(self) -> AbstractAsyncContextManager[None]:
-        return self._limiter.alone()
+        return traffic_at(self._host).alone()
 
     async def close(self) -> None:
         if client := self._client:
@@ -229,10 +230,11 @@ class RemoteModel(Model):
     async def _attempt(
         self, client: "Client", body: Json, data: bytes, headers: Mapping[str, str], deadline: float
     ) -> Reply:
-        async with self._limiter.slot() as request:
+        request = TimedRequest(traffic_at(self._host), deadline)
+        async with self._limiter.slot():
             if self._why_unusable:
                 raise ModelUnusable(self._why_unusable)
-            response = await request.wait_for(client.post(data, headers), deadline)
+            response = await request.send(lambda: client.post(data, headers))
             self._has_answered = True
             text = self._redactor.text(response.data.decode("utf-8-sig", "replace"))
             reply = self._read(response, text)

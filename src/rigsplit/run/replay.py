@@ -7,7 +7,7 @@ from rigsplit.core.phrase import Phrase
 from rigsplit.core.recording import RecordedAnswer, Recording
 from rigsplit.core.run_spec import RunSpec
 from rigsplit.core.task import Task
-from rigsplit.core.trace import AGENT_ROLES, Call, Step, Trace
+from rigsplit.core.trace import AGENT_ROLES, Call, Ending, Step, Trace
 from rigsplit.parsing.speech import turns_so_far
 from rigsplit.tools.normalise import Normaliser
 
@@ -22,21 +22,56 @@ def _answers(spec: RunSpec, trace: Trace) -> Iterator[RecordedAnswer]:
         answer = RecordedAnswer(role=call.role, model=call.model, step=call.step or 0)
         if reply := trace.reply_to(call):
             yield answer.but(reply=reply, api=apis.get(call.model, ""))
-        elif call.stop_reason and call.stop_reason not in UNSCORED:
+        elif call.stop_reason and call.stop_reason not in UNSCORED and call.role != "user":
             yield answer.but(stop=(call.stop_reason, Phrase.literal(call.error)))
 
 
 def continued(spec: RunSpec, trace: Trace) -> RunSpec:
     """Return `spec`, set to go on from where this attempt at it was interrupted."""
-    before = spec.recording
-    new = list(trace.steps[len(before.steps) :])
+    before, answers = spec.recording, list(_answers(spec, trace))
+    if trace.ending and trace.ending.detail.id == "user_model_defect":  # That answer was never used.
+        del answers[max(index for index, one in enumerate(answers) if one.role == "user")]
+    kept = before.steps
+    if kept and len(trace.steps) > len(kept) and not all(call.result for call in kept[-1].calls):
+        kept = kept[:-1]  # It was cut off then, and is whole now.
+    new = list(trace.steps[len(kept) :])
     if new:  # A last call that ran out of time may have been given too little, so it need not do so again.
         calls = (
-            one.but(result=None) if one.result and one.result.timed_out else one for one in new[-1].calls
+            one.but(result=None, shown="") if one.result and one.result.timed_out else one
+            for one in new[-1].calls
         )
         new[-1] = new[-1].but(calls=tuple(calls), note="")
-    steps = (*before.steps, *new)
-    return spec.but(recording=before.but(answers=tuple(_answers(spec, trace)), steps=steps))
+    start = before.start_before_error or (trace.ending.start_state if trace.ending and new else "")
+    recording = before.but(answers=tuple(answers), steps=(*kept, *new), start_before_error=start)
+    return spec.but(recording=recording.but(interrupted=True))
+
+
+def resumed(spec: RunSpec, earlier: RunSpec, trace: Trace) -> RunSpec:
+    """Return `spec`, set to follow a stored attempt at it that came to no verdict."""
+    recording = earlier.recording if earlier.recording.interrupted else spec.recording
+    if spec.task.reaches_outside:  # A replay would do there again what the attempt did.
+        drew = any(call.role in AGENT_ROLES and not call.error for call in trace.model_calls)
+        return spec.but(recording=spec.recording.but(lost=drew or earlier.recording.lost))
+    recording = continued(earlier.but(recording=recording), trace).recording
+    # A name is no part of a run's key, so a model may have another by now.
+    names = {"agent": spec.model.name, "summary": spec.model.name, "user": spec.user and spec.user.name}
+    answers = tuple(one.but(model=names.get(one.role) or one.model) for one in recording.answers)
+    return spec.but(recording=recording.but(answers=answers))
+
+
+def with_drift(ending: Ending, spec: RunSpec, steps: Sequence[Step]) -> Ending:
+    """Add how the attempt differed from its recording, and whether that may have been a second chance."""
+    recording = spec.recording
+    if ending.start_state:
+        ending = ending.but(drifted_at=first_drift(spec.task, recording.steps, steps))
+    if recording.lost:
+        return ending.but(redrawn=True, notices=(*ending.notices, Phrase("drawn_again")))
+    if ending.passed and recording.start_before_error:
+        pairs = zip(recording.steps, steps, strict=False)
+        other_files = any(old.file_changes and old.file_changes != new.file_changes for old, new in pairs)
+        if ending.drifted_at or other_files or ending.start_state != recording.start_before_error:
+            return ending.but(redrawn=True, notices=(*ending.notices, Phrase("passed_in_other_sandbox")))
+    return ending
 
 
 def rewound(
@@ -57,7 +92,8 @@ def rewound(
     # An outside agent's memory cannot be rebuilt, so it needs every answer that came before the step.
     answers = list(_answers(made_with, trace))
     is_whole = len(steps) == len(trace.steps)
-    turns = len(trace.ending.opening_turns if trace.ending else ()) + len(turns_so_far(kept))
+    opening = trace.ending.opening_turns if trace.ending else ()
+    from_user = sum(1 + turn.asked_again for turn in (*opening, *turns_so_far(kept)))
     given = (
         *(
             one.but(model=spec.model.name)
@@ -65,7 +101,7 @@ def rewound(
             if one.role == "agent" and (is_whole or one.step < step)
         ),
         *(one for one in answers if one.role == "auxiliary" and one.step <= step - int(new_user_turn)),
-        *[one for one in answers if one.role == "user"][:turns],
+        *[one for one in answers if one.role == "user"][:from_user],
     )
     return spec.but(recording=Recording(answers=given, steps=kept))
 

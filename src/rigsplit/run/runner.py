@@ -18,6 +18,8 @@ from rigsplit.run.asker import POLL_SECONDS, Asker
 from rigsplit.run.budget import Budget
 from rigsplit.run.jobs import Job, OtherVersions, Outcome
 from rigsplit.run.machines import Machines
+from rigsplit.run.refusals import refuse_cheatable
+from rigsplit.run.replay import resumed
 from rigsplit.run.scorer import Scorer
 from rigsplit.run.solutions import SolutionCache
 from rigsplit.run.watcher import NO_ISOLATION_WARNING, Watcher
@@ -52,6 +54,8 @@ class Runner:
         self, jobs: Sequence[Job], done: Callable[[Job, Outcome], None] = lambda job, outcome: None
     ) -> list[Outcome]:
         """Jobs start in order, and their outcomes come back in that order. `done` hears of each at once."""
+        new = (job for job in jobs if not self.store.reusable(job.key, job.not_before))
+        await refuse_cheatable(job.spec for job in new if job.purpose != "fork")
         self.count_earlier_spending(jobs)
         self._other_versions.explain(jobs, self.watcher.say)
         outcomes = [Outcome()] * len(jobs)
@@ -76,7 +80,7 @@ class Runner:
         lost_workers = 0
         while True:
             async with self.place(job.spec.task, job.spec.sandbox):
-                state, run_id = await self._claim(job)
+                state, run_id, spec = await self._claim(job)
                 if state == "stored":
                     score = await self.scorer.stored_score(run_id, job.rubric, job.spec.scaffold)
                     return Outcome(run_id, score, reused=True)
@@ -85,13 +89,16 @@ class Runner:
                 if state == "ours":
                     try:
                         last_try = lost_workers + 1 == _MOST_LOST_WORKERS
-                        return Outcome(run_id, await self._attempt(run_id, job, last_try))
+                        return Outcome(run_id, await self._attempt(run_id, job, spec, last_try))
                     except WorkerLost:
                         lost_workers += 1
             await asyncio.sleep(POLL_SECONDS)
 
-    async def _claim(self, job: Job) -> tuple[Literal["stored", "stopped", "busy", "ours"], str]:
-        """Start an attempt at the job, unless it is stored already or another command is in the way."""
+    async def _claim(self, job: Job) -> tuple[Literal["stored", "stopped", "busy", "ours"], str, RunSpec]:
+        """Start an attempt at the job, unless it is stored already or another command is in the way.
+
+        A run is drawn once, so the attempt goes on from the one before it, however that one was interrupted.
+        """
         store, spec = self.store, job.spec
         stopped = self.budget.left_usd <= job.reserve_usd or spec.model.name in self.unusable_models
         if spec.user and spec.user.name in self._unusable_users:
@@ -104,16 +111,18 @@ class Runner:
             if stored := store.reusable(job.key, job.not_before):
                 run_id = stored[0]
             elif stopped:
-                return "stopped", ""
+                return "stopped", "", spec
             elif store.is_being_made(job.key, job.not_before, spec.task):
-                return "busy", ""
+                return "busy", "", spec
             else:
+                if earlier := store.latest_attempt(job.key, job.not_before):
+                    spec = resumed(spec, store.run_spec(earlier), store.trace(earlier))
                 run_id = store.begin(spec, job.key, job.revision, job.purpose, job.parent, job.label)
             if job.slot and job.revision:
                 store.assign(job.revision, job.slot, run_id)
-        return "stored" if stored else "ours", run_id
+        return "stored" if stored else "ours", run_id, spec
 
-    async def _attempt(self, run_id: str, job: Job, last_try: bool) -> Score | None:
+    async def _attempt(self, run_id: str, job: Job, spec: RunSpec, last_try: bool) -> Score | None:
         """Make, store and score a run that has been claimed. Return None if the budget cut it off."""
         steps: dict[int, Step] = {}
         calls: list[ModelCall] = []
@@ -133,7 +142,7 @@ class Runner:
 
         try:
             async with cut_off:
-                ending = await self._run(await self._solutions.added_to(job.spec), emit, last_try)
+                ending = await self._run(await self._solutions.added_to(spec), emit, last_try)
             if job.verify_inputs:
                 await job.verify_inputs()
         except BaseException as error:

@@ -16,6 +16,7 @@ _STATE, _PARENT, _SESSION, _CPU_TICKS, _THREADS, _STARTED = 0, 1, 3, slice(11, 1
 class CpuUse(NamedTuple):
     runnable: int  # threads that are running, or waiting for a core
     seconds: dict[int, float]  # CPU time so far, by the process that rigsplit started
+    descendants: tuple[int, ...] = ()  # of those processes; a parent comes before its children
 
 
 def usable_cores() -> float:
@@ -67,19 +68,19 @@ class ProcessTable:
         """Return None if the sandbox's processes cannot be told from the others."""
         if not isinstance(sandbox, KeeperSandbox) or not sandbox.runs_on_host:
             return None
-        runnable, seconds, seen = 0, dict[int, float](), set[int]()
+        runnable, seconds, seen = 0, dict[int, float](), dict[int, None]()
         for root in filter(None, [sandbox.keeper, *sandbox._processes]):
             ticks, waiting = 0, [root.pid]
             while waiting:
                 if (pid := waiting.pop()) in seen:
                     continue
-                seen.add(pid)
+                seen[pid] = None
                 waiting += self._children.get(pid, ())
                 if stat := self._stats.get(pid):
                     ticks += sum(map(int, stat[_CPU_TICKS]))  # These include children that have ended.
                     runnable += self._runnable_threads(pid)
             seconds[root.pid] = ticks / os.sysconf("SC_CLK_TCK")
-        return CpuUse(runnable, seconds)
+        return CpuUse(runnable, seconds, tuple(pid for pid in seen if pid not in seconds))
 
     def _runnable_threads(self, pid: int) -> int:
         stats = [self._stats[pid]]

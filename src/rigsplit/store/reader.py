@@ -138,6 +138,7 @@ class Store(Database):
             self.spent(revision),
             self.other_usage(revision),
             self._harness_versions(revision),
+            set_aside=self.set_aside(revision),
         )
 
     def spent(self, revision: Revision) -> Usage:
@@ -235,6 +236,23 @@ class Store(Database):
         )
         return next(((run_id, when) for run_id, when, reason in rows if reason not in UNSCORED), None)
 
+    def latest_attempt(self, key: str, not_before: float) -> str | None:
+        sql = "SELECT id FROM attempts WHERE key = ? AND started >= ? ORDER BY rowid DESC LIMIT 1"
+        return next((run_id for (run_id,) in self.query(sql, key, not_before)), None)
+
+    def set_aside(self, revision: Revision) -> int:
+        """Return how many of the revision's runs had been drawn before, in an attempt that it does not use."""
+        [(count,)] = self.query(
+            f"""SELECT count(*) FROM planned p JOIN attempts used ON used.id = p.run_id
+            WHERE p.revision = ? AND EXISTS (
+                SELECT 1 FROM attempts other WHERE other.key = p.key AND other.started < used.started
+                AND (other.stop_reason NOT IN {tuple(UNSCORED)} OR (other.started < ? AND other.output_tokens))
+            )""",
+            revision.id,
+            revision.not_before,
+        )
+        return int(count)
+
     def attempt(self, run_id: str) -> StoredRun:
         """By its id, or by a start of it that no other shares."""
         found = self.query(
@@ -252,7 +270,7 @@ class Store(Database):
         return StoredRun(*fields, PHRASE.validate_json(label), _load(Score, score), _load(Mark, mark))  # type: ignore[call-arg]
 
     def run_spec(self, run_id: str) -> RunSpec:
-        """Its recording has no steps, since the run's own trace starts with them."""
+        """A fork's recording has no steps, since its own trace starts with them."""
         fields = json.loads(self.query("SELECT spec FROM attempts WHERE id = ?", run_id)[0][0])
         return RunSpec.model_validate(fields | {kind: self._spec(kind, fields[kind]) for kind in SPEC_TYPES})
 

@@ -6,7 +6,7 @@ import secrets
 import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import psutil
 
@@ -210,9 +210,11 @@ class Writer(Store):
         return run_id
 
     def _spec_json(self, spec: RunSpec) -> str:
-        fields = spec.model_dump(
-            mode="json", exclude=dict.fromkeys(SPEC_TYPES, True) | {"recording": {"steps"}}
-        )
+        # A fork's steps are in its parent's trace, but a resume needs those of every earlier attempt.
+        left_out: dict[str, Any] = dict.fromkeys(SPEC_TYPES, True)
+        if not spec.recording.interrupted:
+            left_out["recording"] = {"steps"}
+        fields = spec.model_dump(mode="json", exclude=left_out)
         return json.dumps(fields | {kind: self._save_spec(getattr(spec, kind)) for kind in SPEC_TYPES})
 
     def record(self, run_id: str, event: Event) -> None:
@@ -240,6 +242,12 @@ class Writer(Store):
             )
             done = "UPDATE attempts SET owner = NULL, finished = ?, stop_reason = ? WHERE id = ?"
             self.query(done, time.time(), ending.stop_reason, run_id)
+            if ending.passed is not None:  # No resume will need the copies of the steps' replies.
+                self.query(
+                    """UPDATE model_calls SET json = json_remove(json, '$.reply') WHERE run_id = ?1 AND role = 'agent'
+                    AND json_extract(json, '$.step') <= (SELECT count(*) FROM step_records WHERE run_id = ?1)""",
+                    run_id,
+                )
 
     def abandon(self, run_id: str) -> None:
         self.query("UPDATE attempts SET owner = NULL WHERE id = ?", run_id)

@@ -11,7 +11,7 @@ from rigsplit.core.run_spec import RunSpec
 from rigsplit.core.trace import Ending, Event, Step, Trace
 from rigsplit.run.attempt.attempt import Attempt
 from rigsplit.run.attempt.clock import CutOff, open_clock
-from rigsplit.run.replay import continued, first_drift
+from rigsplit.run.replay import continued, with_drift
 from rigsplit.run.secrets import redactor_for
 from rigsplit.run.state.comparison import Expected
 from rigsplit.run.state.handover import open_handover
@@ -65,12 +65,7 @@ async def run_attempt(
         spec = continued(spec, trace)
     for step in {event.number: event for event in events if isinstance(event, Step)}.values():
         emit(step)
-    if ending.start_state and (number := first_drift(spec.task, spec.recording.steps, trace.steps)):
-        ending = ending.but(drifted_at=number)
-        # The recorded replies may not have fitted what happened, so only a pass shows anything.
-        if replays and check and ending.passed is False:
-            ending = ending.but(stop_reason="sandbox_error", detail=Phrase("failed_after_drift", step=number))
-    return ending.but(load_replays=replays)
+    return with_drift(ending, spec, trace.steps).but(load_replays=replays)
 
 
 async def _in_new_sandbox(
@@ -82,7 +77,7 @@ async def _in_new_sandbox(
     cut_off: CutOff,
 ) -> tuple[Stop, Ending, Trace]:
     """The ending is redacted. The trace is as the agent had it, and is only for going on from."""
-    redactor, attempt = redactor_for(spec), None
+    redactor, attempt, stop = redactor_for(spec), None, None
     backend = await choose_backend(spec.sandbox, spec.task)
     await backend.prepare(spec.task)
     try:
@@ -101,11 +96,10 @@ async def _in_new_sandbox(
                 raise
             await attempt.tear_down()
     except Stop as failure:
-        stop = Stop("sandbox_error", failure.detail or failure.reason)
+        # Once the run has ended, an error while the sandbox is removed gives it no second check.
+        stop = stop or Stop("sandbox_error", failure.detail or failure.reason)
     if attempt is None:
         return stop, redactor.record(Ending(stop_reason=stop.reason, detail=stop.detail)), Trace(steps=())
-    if attempt.clock.was_paused and (stop.reason == "timeout" or attempt.clock.met_a_limit):
-        stop = stop if stop.reason in UNSCORED else Stop("sandbox_error", Phrase("time_ran_out_while_paused"))
     trace = Trace(steps=tuple(attempt.meter.steps), model_calls=tuple(attempt.meter.model_calls))
     return stop, redactor.record(attempt.ending(stop)), trace
 
@@ -119,7 +113,13 @@ async def _set_up_act_and_check(
     stop = stop or Stop("done")
     if stop.reason == "timeout":
         stop = await _stop_of(_rule_out_server_queue(attempt.meter)) or stop
-    if stop.reason in UNSCORED or not check:
+    if stop.reason in UNSCORED:
+        return stop
+    try:
+        attempt.spec.recording.check_fit(attempt.meter.steps, at_end=True)
+    except Stop as misfit:
+        return misfit
+    if not check:
         return stop
     attempt.stop_reason = attempt.stop_reason or stop.reason
     late = await _stop_of(attempt.check.run())

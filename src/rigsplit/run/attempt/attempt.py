@@ -52,7 +52,7 @@ class Attempt:
         self.notices: list[Phrase] = []
         self.toolbox = TimedToolbox(spec.task, sandbox, redactor, clock)
         self.files = Files(sandbox, redactor, self.notices.append)
-        self.meter = Meter(spec, emit, self.files.step_changes, clock.lost_seconds)
+        self.meter = Meter(spec, emit, self.files.step_changes, clock.lost_seconds, clock.paused_seconds)
         self.check = Check(
             spec.task,
             self.meter,

@@ -2,10 +2,12 @@
 
 import asyncio
 import math
+import os
+import signal
 import time
 from collections import deque
 from collections.abc import AsyncIterator, Iterator
-from contextlib import asynccontextmanager, contextmanager
+from contextlib import asynccontextmanager, contextmanager, suppress
 from weakref import WeakKeyDictionary
 
 from rigsplit.sandbox.base import Sandbox
@@ -22,6 +24,12 @@ def is_notable(lost: float, limit: float) -> bool:
     return lost > max(0.25, 0.1 * limit)
 
 
+def _send(sign: signal.Signals, pids: tuple[int, ...]) -> None:
+    for pid in pids:
+        with suppress(OSError):
+            os.kill(pid, sign)
+
+
 class CpuShare:
     """What one sandbox gets of the machine's cores."""
 
@@ -30,6 +38,7 @@ class CpuShare:
         self._last = CpuUse(0, {})
         self.lost = 0.0  # seconds by which other work has delayed it
         self.runnable = 0  # threads that want a core
+        self.cpu_seconds: float | None = None  # It stays None where the sandbox's processes cannot be seen.
 
     def update(self, table: ProcessTable, cores: float, seconds: float, has_company: bool) -> None:
         use = table.use_of(self.sandbox)
@@ -40,10 +49,22 @@ class CpuShare:
                 self.lost += seconds * (1 - cores / crowd)
             return
         last, self._last, self.runnable = self._last, use, use.runnable
+        got = sum(max(0, now - last.seconds.get(pid, 0)) for pid, now in use.seconds.items())
+        self.cpu_seconds = (self.cpu_seconds or 0) + got
         # A sandbox that wants more cores than there are delays itself, and would do so alone too.
         if wanted := min(last.runnable, use.runnable, cores) * seconds:
-            got = sum(max(0, now - last.seconds.get(pid, 0)) for pid, now in use.seconds.items())
             self.lost += seconds * max(0, 1 - got / wanted)
+
+    async def hold_still(self, seconds: float) -> None:
+        """Stop the sandbox's processes for a while. A shell is stopped first and woken last, so it sees nothing."""
+        use = ProcessTable().use_of(self.sandbox)
+        pids, started = use.descendants if use else (), time.monotonic()
+        try:
+            _send(signal.SIGSTOP, pids)
+            await asyncio.sleep(seconds)
+        finally:
+            _send(signal.SIGCONT, pids[::-1])
+            self.lost += time.monotonic() - started
 
     def _runs_host_tools(self) -> bool:
         return any(source.host for source in self.sandbox.task.tool_sources)
@@ -113,6 +134,11 @@ class Cpus:
                 self._timer.cancel()
             wait, self._gap = self._sampled_at + gap - time.monotonic(), gap
             self._timer = asyncio.get_running_loop().call_later(wait, self._sample)
+
+    def sample_now(self) -> None:
+        if self._timer:
+            self._timer.cancel()
+        self._sample()
 
     def _sample(self) -> None:
         cpu_before, table, now = time.thread_time(), ProcessTable(self._table), time.monotonic()
