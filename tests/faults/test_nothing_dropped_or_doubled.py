@@ -29,6 +29,10 @@ while len(messages) == 1 or messages[-1]["role"] == "tool":
 OUTSIDE = {"name": "mine", "command": "python3 -S /agent.py", "mounts": {"agent.py": "/agent.py"}}
 
 
+def refuse(problem):
+    raise AssertionError(str(problem))
+
+
 def draw_run(dice, task):
     """Each command prints a word of its own, which is also its result in a log."""
     turns, tokens, count = [], 0, dice.randint(1, 4)
@@ -66,7 +70,7 @@ def check_logs(project, seed):
     file = project.folder / "log.json"
     file.write_text(dice.choice([lines, json.dumps(records), json.dumps(records, indent=2)]), "utf-8")
     for _ in range(dice.randint(1, 3)):
-        results, _ = import_results([file], project.db, reject=pytest.fail)
+        results, _ = import_results([file], project.db, reject=refuse)
     assert (stored(project.db, results), len(results.runs)) == (runs, len(runs))
     assert results.spent.tokens == tokens_of(runs)
     assert sql(project.db, "SELECT count(*) FROM attempts") == [(len(runs),)]
@@ -111,7 +115,7 @@ def check_live(project, seed):
         export_atif(store, None, project.folder / "atif")
         export_otel(store, None, project.folder / "otel.jsonl", None, content=True)
     for name in ("atif", "otel.jsonl"):
-        again, _ = import_results([project.folder / name], project.db, reject=pytest.fail)
+        again, _ = import_results([project.folder / name], project.db, reject=refuse)
         assert without_wrapping(stored(project.db, again)["job"]) == turns
         assert again.spent.tokens == results.spent.tokens
 
@@ -137,5 +141,5 @@ def test_a_live_run_holds_what_the_server_sent_and_so_do_its_exports(project, se
 )
 def test_the_property_fails_without_its_mechanism(project, monkeypatch, mechanism, broken, check):
     monkeypatch.setattr(mechanism, broken)
-    with pytest.raises((AssertionError, pytest.fail.Exception)):
+    with pytest.raises(AssertionError):
         check(project, 0)

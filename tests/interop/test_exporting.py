@@ -16,7 +16,7 @@ from rigsplit.interop.importing import import_results
 from rigsplit.store import Store
 from tests.support.endpoint import Endpoint, error, raw_call, say, script, think
 from tests.support.foreign import CHAT, JOB, LOGS, imported, story
-from tests.support.project import Project, sh
+from tests.support.project import Project, sh, sql
 from tests.support.venvs import package_alone
 
 TEXT = {"name": "text", "base": "full", "protocol": "text"}
@@ -217,3 +217,11 @@ def test_a_command_of_unknown_outcome_keeps_its_output_and_stays_unknown(format,
     with Store(tmp_path / "again.db") as store:
         [(_, call)] = store.trace(store.results().runs[0].id).calls()
     assert (call.command, call.shown, call.result) == ("make", "some output", None)
+
+
+def test_a_stored_time_below_zero_does_not_reorder_the_steps(tmp_path):
+    [(_, _, before)], _ = imported(tmp_path, CHAT)
+    sql(tmp_path / "logs.db", "UPDATE step_records SET json = json_set(json, '$.calls[0].seconds', -5)")
+    exported_and_imported(tmp_path / "logs.db", None, "otel", tmp_path)
+    with Store(tmp_path / "again.db") as store:
+        assert story(store.trace(store.results().runs[0].id)) == story(before)

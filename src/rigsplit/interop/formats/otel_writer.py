@@ -168,11 +168,11 @@ def as_spans(
     }
     others = [call for call in trace.model_calls if not call.is_turn]
     for step in trace.steps:
-        start, now = now, now + step.reply.waited + step.reply.seconds
+        start, now = now, now + max(0, step.reply.waited + step.reply.seconds)
         chat, turns = model | _chat(step, trace, content), _turns(step.user_turns, now, content)
         spans.append(span(len(spans) + 1, f"chat {spec.model.model}", start, now, chat, turns))
         for call in (call for call in step.calls if call.result or call.shown):
-            start, now = now, now + call.seconds
+            start, now = now, now + max(0, call.seconds)  # A span that ran backwards would reorder the steps.
             spans.append(span(len(spans) + 1, f"execute_tool {call.tool}", start, now, _tool(call, content)))
         now = add_chats([call for call in others if call.step == step.number], now)
     now = add_chats([call for call in others if not 0 < (call.step or 0) <= len(trace.steps)], now)
