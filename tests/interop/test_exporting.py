@@ -221,7 +221,10 @@ def test_a_command_of_unknown_outcome_keeps_its_output_and_stays_unknown(format,
 
 def test_a_stored_time_below_zero_does_not_reorder_the_steps(tmp_path):
     [(_, _, before)], _ = imported(tmp_path, CHAT)
-    sql(tmp_path / "logs.db", "UPDATE step_records SET json = json_set(json, '$.calls[0].seconds', -5)")
+    sql(
+        tmp_path / "logs.db",
+        "UPDATE step_records SET json = json_set(json, '$.calls[0].seconds', -5) WHERE step = 2",
+    )
     exported_and_imported(tmp_path / "logs.db", None, "otel", tmp_path)
     with Store(tmp_path / "again.db") as store:
         assert story(store.trace(store.results().runs[0].id)) == story(before)
