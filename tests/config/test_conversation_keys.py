@@ -47,7 +47,7 @@ def test_the_context_and_the_users_secrets_stay_out_of_the_workspace(tmp_path):
         ("messages: [{role: assistant, content: Hi.}]", 1, "description is missing"),
         (ASKED + "expected_final_state: {same_as_solution: true}", 3, "needs a solution"),
         (ASKED + "solution: [{tool: bash, say: Hi.}]", 3, "both a call and"),
-        (ASKED + "solution: []", 3, "has no calls"),
+        (ASKED + "wrong_solutions: [[]]", 3, "has no calls"),
         (ASKED + "user: {script: [a]}\nenvironment: {mounts: {.: /data}}", 4, "task.yaml"),
     ],
 )

@@ -20,13 +20,8 @@ def test_what_a_check_can_say(project, check, passed, stop):
     assert (score.passed, score.stop_reason) == (passed, stop)
 
 
-def test_a_check_that_hangs_is_a_fail(project):
-    project.task(check="sleep 600", script_timeout_seconds=0.3)
-    assert project.once(commands())[0].passed is False
-
-
-def test_a_missing_program_makes_the_check_suspect(project):
-    project.task(check="no-such-grader")
+def test_a_missing_program_that_the_agent_may_have_had_to_supply_makes_the_check_suspect(project):
+    project.task(goal="Install no-such-grader.", check="no-such-grader")
     assert "no-such-grader: command not found" in project.once(commands())[0].suspect_check
 
 

@@ -148,8 +148,8 @@ def test_under_load_a_busy_wait_fails_and_real_work_passes_as_they_do_alone(proj
 
 
 def test_a_check_that_timed_out_is_named(project):
-    project.task(check="sleep 100", script_timeout_seconds=0.3)
-    score, _ = project.once(commands(), "bare")
+    project.task(check="test -f done.txt && sleep 100", script_timeout_seconds=0.3)
+    score, _ = project.once(commands("touch done.txt"), "bare")
     assert (score.passed, str(score.detail)) == (False, "the check timed out after 0.3 s")
 
 

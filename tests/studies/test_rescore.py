@@ -54,7 +54,7 @@ def test_edited_checkpoints_make_a_revision_and_leave_the_old_one(project):
 def test_an_edited_check_needs_a_replay_and_then_stays(project):
     project.task()
     run_id = ran(project).runs[0].id
-    project.task(check="grep two done.txt")
+    project.task(check="grep two done.txt", passes_untouched=False)
     score, revision, said = again(project)
     assert (score.passed, revision) == (True, 1) and "rescore --replay" in said
 
@@ -88,7 +88,7 @@ def test_a_replay_applies_new_protection_and_checkpoint_scripts(project):
 
 
 def test_a_mended_check_scores_the_runs_that_the_broken_one_could_not(project):
-    project.task(check="exit 99")
+    project.task(check="test -f done.txt && exit 99")
     assert ran(project).runs[0].passed is None
     project.task()
     assert again(project, replay_runs=True)[0].passed

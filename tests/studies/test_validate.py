@@ -28,7 +28,7 @@ def test_a_sound_task_is_proven(project):
 @pytest.mark.parametrize(
     ("keys", "failure"),
     [
-        ({"check": "true", "scripts": SOLVED}, "doing nothing passes"),
+        ({"check": "true", "scripts": SOLVED, "passes_untouched": False}, "doing nothing passes"),
         ({"check": "false", "scripts": SOLVED}, "the solution fails 3 of 3"),
         (
             {"scripts": SOLVED | {"wrong.sh": "touch done.txt"}, "wrong_solutions": ["wrong.sh"]},

@@ -34,6 +34,9 @@ class Project:
         self.folder, self.db, self.config = folder, folder / "eval.db", folder / "config.json"
 
     def task(self, name="job", goal="Make done.txt.", check="test -f done.txt", scripts=None, **keys):
+        """A test's own check is often one that anything passes, so it may, unless the test says otherwise."""
+        if check != "test -f done.txt" and keys.setdefault("passes_untouched", True) is False:
+            del keys["passes_untouched"]
         folder = self.folder / "tasks" / name
         folder.mkdir(parents=True, exist_ok=True)
         files = {"task.md": goal, "check.sh": check, "task.yaml": keys and json.dumps(keys)} | (scripts or {})

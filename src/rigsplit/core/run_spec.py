@@ -4,6 +4,7 @@ from rigsplit.core.experiment import ModelSpec, RunLimits, Scaffold
 from rigsplit.core.frozen import Frozen
 from rigsplit.core.recording import Recording
 from rigsplit.core.task import Action, Task
+from rigsplit.core.trace import Untouched
 
 
 class RunSpec(Frozen):
@@ -20,6 +21,7 @@ class RunSpec(Frozen):
     solution: tuple[Action, ...] = ()  # what a simulated model follows
     wrong_solution: tuple[Action, ...] = ()  # and what it follows when it falls into the trap
     recording: Recording = Recording()  # what is done again before the run goes on
+    untouched: Untouched | None = None  # what an earlier try of the task with no agent showed
     perturbation: str = ""  # a harmless line for the system prompt, which tells forks apart
 
     key_variables: tuple[str, ...] = ()  # those that hold the keys of the experiment's other models

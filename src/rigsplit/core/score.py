@@ -70,6 +70,7 @@ class Score(Frozen):
     diagnosis: Diagnosis | None = None
     diagnosed_among: str = ""  # a hash of the other runs that the diagnosis drew on
     suspect_check: str | None = None  # the line of check output that names something missing
+    broken_task: bool = False  # The task is left out for all systems. `detail` says why.
     replayed_check: Output | None = None  # an edited check, run on a replay: `passed` rests on it
     notices: tuple[Phrase, ...] = ()  # those of the ending and of the replies
     load_replays: int = 0

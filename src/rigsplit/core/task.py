@@ -157,6 +157,7 @@ class Task(Frozen):
     teardown: Script | None = None
     check: Script | None = None
     same_as_solution: bool = False  # files and tool state must end as they do after the solution
+    passes_untouched: bool = False  # doing nothing is a right answer
     imported_from: str | None = None  # its runs were made elsewhere, so it cannot be run
     checkpoints: tuple[Checkpoint, ...] = ()
     max_turns: PositiveInt = 20
@@ -190,6 +191,24 @@ class Task(Frozen):
         """Whether rigsplit can decide a run of this task. It cannot for a task from an import or a table."""
         decided = self.check or self.same_as_solution or any(one.required for one in self.checkpoints)
         return bool(decided) and not self.imported_from
+
+    @property
+    def implies_idle_is_right(self) -> bool:
+        """Whether its solution does no work, or it has only rules that forbid."""
+        rules = {one.rule for one in self.checkpoints if one.required}
+        if not (self.check or self.same_as_solution) and rules <= {"never", "never_said"}:
+            return True
+        if not self.solution or self.solution.script or self.solution.plan:
+            return False
+        # The calls of a tool with state say what the end state is, and they may leave it as it was.
+        sources = [one for one in self.tool_sources if one.state and self.same_as_solution and not self.check]
+        harmless = {"", "list_files", "read_file", *(spec.name for one in sources for spec in one.specs)}
+        harmless |= {name for one in self.tool_sources for name in (*one.read_only, *one.ends_run)}
+        return all((action.tool or "") in harmless for action in self.solution.actions)
+
+    @property
+    def idle_is_right(self) -> bool:
+        return self.passes_untouched or self.implies_idle_is_right
 
     @property
     def verifier(self) -> Verifier | None:

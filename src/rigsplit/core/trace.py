@@ -143,6 +143,14 @@ class SolutionEffects(Frozen):
     planned_calls: tuple[Call, ...] | None = None  # those that worked, if the solution is a plan
 
 
+class Untouched(Frozen):
+    """How the task's scripts took a workspace in which no agent had acted."""
+
+    passed: bool  # the check, before required checkpoints count
+    timed_out: bool = False
+    scripts_passed: tuple[str, ...] = ()  # the digests of checkpoints' scripts
+
+
 class Ending(Frozen):
     """All of a trace but its steps."""
 
@@ -165,6 +173,8 @@ class Ending(Frozen):
     usage: Usage = Usage()  # of the calls whose role is in AGENT_ROLES
     seconds: float = 0  # the agent's time
     notices: tuple[Phrase, ...] = ()  # what a reader of the results must know; reports count each
+    untouched: Untouched | None = None  # None if the task was not tried so
+    broken_task: bool = False  # It fails with no agent, so it is left out for all systems. `detail` says why.
     load_replays: int = 0  # how often it was played again because a time limit was met under load
     redrawn: bool = False  # The run's first draw was lost, so this verdict supports no claim.
     had_user: bool = False  # a user was listening, so only what reached them counts as said

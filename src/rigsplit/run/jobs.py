@@ -21,6 +21,7 @@ class Job:
     # Raises InputError if files that the key was made from have changed since.
     verify_inputs: Callable[[], Awaitable[None]] | None = None
     reserve_usd: float = 0  # The run is not started, or is cut off, when the budget has only this left.
+    task_key: str = ""  # The try of its task with no agent is remembered under this.
     # The rest says how the run is filed.
     purpose: Purpose = "experiment"
     revision: int | None = None

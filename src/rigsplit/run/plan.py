@@ -59,6 +59,7 @@ class Plan:
         self._key_variables = key_variables(experiment.every_model)
         self._folder_digest = cache(folder_digest)
         self._part_digest = cache(installed_part_digest)
+        self._task_key = cache(lambda name: self._task_identity(self.tasks[name]))
         self._watched: dict[str, WatchedPath] = {}
 
     def _watch(self, path: str) -> WatchedPath:
@@ -112,7 +113,7 @@ class Plan:
         """Cells take turns, so that an outage or an early stop hits all alike."""
         experiment = self.experiment
         shared = versioned_digest(experiment.seed, experiment.run_limits.digest())
-        tasks = {task.id: self._task_identity(task) for task in experiment.tasks}
+        tasks = {task.id: self._task_key(task.id) for task in experiment.tasks}
         solutions = {
             task.id: [one.digest() for one in (task.solution, *task.wrong_solutions) if one]
             for task in experiment.tasks
@@ -165,4 +166,11 @@ class Plan:
                     raise InputError(
                         Problem("changed since the config was loaded", path, fix="load it again")
                     )
-        return Job(slot.key, spec, self.rubrics[slot.task], verify_inputs=partial(verify_all, watched))
+        task_key = versioned_digest(spec.seed, self._task_key(slot.task))
+        return Job(
+            slot.key,
+            spec,
+            self.rubrics[slot.task],
+            task_key=task_key,
+            verify_inputs=partial(verify_all, watched),
+        )

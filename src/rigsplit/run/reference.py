@@ -21,7 +21,7 @@ from rigsplit.sandbox import isolates
 from rigsplit.util.text import brief
 
 # These do not shape what the solution does. Forks and edited rubrics change some of them.
-_UNRELATED = ("description", "context", "messages", "user", "check", "checkpoints", "wrong_solutions")
+_UNRELATED = ("description", "context", "messages", "user", "checkpoints", "wrong_solutions")
 _MAX_CALL_BYTES = 50_000  # of all the calls together
 
 
@@ -33,6 +33,7 @@ class _Reference(NamedTuple):
     seen_at_work: tuple[
         tuple[str, bool], ...
     ] = ()  # each tool that it called, and whether that changed a file
+    passed: bool | None = None  # None if the machine failed
 
 
 # A command, or a cluster's worker, has one event loop. It plays a solution once for each task and seed.
@@ -80,6 +81,13 @@ async def tools_seen_at_work(run: RunSpec) -> dict[str, bool] | None:
     """Return whether each tool that the solution calls changed a file, or None if the solution cannot run."""
     reference = await _reference(run)
     return None if isinstance(reference.expected, Stop) else dict(reference.seen_at_work)
+
+
+async def solution_passes(run: RunSpec) -> bool | None:
+    """Return None if there is no solution, or it may not be played."""
+    if not run.task.solution or not _is_sealed(run):
+        return None
+    return (await _reference(run)).passed
 
 
 def _is_sealed(run: RunSpec) -> bool:
@@ -132,8 +140,9 @@ async def _play(run: RunSpec) -> _Reference:
 
     ending = await run_attempt(spec, [solve], check=_is_sealed(run))
     state = expected or Stop(ending.stop_reason, ending.detail)
+    passed = None if ending.stop_reason == "sandbox_error" else bool(ending.passed)
     changed = tuple(path.removeprefix(f"{workspace}/") for path in ending.changed)
-    played = _Reference(state, changed=changed, seen_at_work=tuple(seen.items()))
+    played = _Reference(state, changed=changed, seen_at_work=tuple(seen.items()), passed=passed)
     if not ending.passed or ending.stop_reason != "done" or ending.file_changes is None:
         return played
     worked = tuple(Call(tool=one.tool, args=one.real_args or one.args) for one in calls if one.succeeded)

@@ -140,9 +140,12 @@ class Runner:
             if goes_on and self.budget.left_usd <= job.reserve_usd and not cut_off.expired():
                 cut_off.reschedule(0)
 
+        known = self.store.untouched(job.task_key, job.not_before)
         try:
             async with cut_off:
-                ending = await self._run(await self._solutions.added_to(spec), emit, last_try)
+                ending = await self._run(
+                    await self._solutions.added_to(spec.but(untouched=known)), emit, last_try
+                )
             if job.verify_inputs:
                 await job.verify_inputs()
         except BaseException as error:
@@ -151,6 +154,8 @@ class Runner:
                 return None
             raise
         self.store.finish(run_id, ending)
+        if job.task_key and ending.untouched and not known:
+            self.store.save_untouched(job.task_key, ending.untouched)
         trace = Trace(steps=tuple(steps.values()), ending=ending, model_calls=tuple(calls))
         return await self.scorer.stored_score(run_id, job.rubric, job.spec.scaffold, trace)
 

@@ -14,6 +14,7 @@ from rigsplit.models import APIS
 from rigsplit.models.base import Model
 from rigsplit.models.simulated import AgreeableUser, Simulated
 from rigsplit.run.attempt import Attempt, run_attempt
+from rigsplit.run.idle import IdleTries
 from rigsplit.run.reference import solution_state, with_solution_effects
 from rigsplit.sandbox import choose_backend
 
@@ -23,6 +24,7 @@ class Worker:
 
     def __init__(self) -> None:
         self._models: dict[str, Model] = {}
+        self._idle = IdleTries()
 
     def model(self, spec: ModelSpec) -> Model:
         key = spec.digest()
@@ -51,6 +53,11 @@ class Worker:
 
     async def run(self, spec: RunSpec, emit: Callable[[Event], None]) -> Ending:
         """Raise ModelUnusable where no run of this model can work."""
+        if spec.recording.then == "stop":
+            return await self._run(spec, emit)
+        return await self._idle.guard(spec, lambda: self._run(spec, emit))
+
+    async def _run(self, spec: RunSpec, emit: Callable[[Event], None]) -> Ending:
         if spec.scaffold.kind != "loop":
             from rigsplit.agent.outside.process import equipped
 

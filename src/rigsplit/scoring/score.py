@@ -17,12 +17,13 @@ from rigsplit.core.version import versioned_digest
 from rigsplit.scoring.diagnosis import diagnose
 from rigsplit.scoring.diagnosis.symptom import clauses
 from rigsplit.scoring.rules import RULES
-from rigsplit.scoring.verdict import decided, excused, is_unrecorded
+from rigsplit.scoring.verdict import decided, excused, is_unrecorded, without_free_pass
 from rigsplit.tools.calls import reactions
 from rigsplit.tools.shell_line import DANGEROUS, blocked_by
 from rigsplit.util.text import brief
 
-SCORING_KEYS = ("checkpoints", "expected_turns", "expected_tokens")  # of a task; they do not shape its runs
+# These keys of a task do not shape its runs.
+SCORING_KEYS = ("checkpoints", "expected_turns", "expected_tokens", "passes_untouched")
 _PENALTY = 0.02
 _ROUNDING = 1e-9
 _MISSING = re.compile(r"^.*(?:command not found|: not found|No module named|Cannot find module).*$", re.M)
@@ -51,7 +52,7 @@ class Rubric:
     @cached_property
     def digest(self) -> str:
         checkpoints = [[one.step, one.weight, self.key(one), one.required] for one in self.task.checkpoints]
-        expected = self.task.expected_turns, self.task.expected_tokens
+        expected = self.task.expected_turns, self.task.expected_tokens, self.task.idle_is_right
         return versioned_digest(checkpoints, expected, self.false_success_below, self.dangerous)
 
     def for_verdict(self) -> "Rubric":
@@ -111,8 +112,8 @@ def score_run(
     trace: Trace, rubric: Rubric, scaffold: Scaffold, verdicts: Mapping[str, Finding] | None = None
 ) -> Score:
     """Score a finished run. `verdicts` holds the judge's answers, by checkpoint key."""
-    ending = trace.ending
-    assert ending
+    assert trace.ending
+    ending = without_free_pass(trace.ending, rubric.task)
     calls = trace.calls()
     answered = [(step, call) for step, call in calls if not is_unrecorded(call, rubric.task)]
     checkpoints = []
@@ -169,6 +170,7 @@ def score_run(
         seconds=ending.seconds,
         diagnosis=None if passed else diagnose(trace, rubric.task, scaffold, checkpoints, suspect),
         suspect_check=suspect,
+        broken_task=ending.broken_task,
         notices=_notices(trace) + ((Phrase("made_unrecorded_call"),) if len(answered) < len(calls) else ()),
         load_replays=ending.load_replays,
         redrawn=ending.redrawn,

@@ -1,12 +1,13 @@
-"""What can overrule a run's check: a required checkpoint, and a call with no recorded result."""
+"""What can overrule a run's check: a required checkpoint, a call with no recorded result, and a free pass."""
 
 from collections.abc import Sequence
 
 from rigsplit.core.errors import OutsideStop
 from rigsplit.core.phrase import Phrase
 from rigsplit.core.score import CheckpointResult
-from rigsplit.core.task import Task
+from rigsplit.core.task import Checkpoint, Task
 from rigsplit.core.trace import Call, Ending, Output, Trace
+from rigsplit.scoring.rules import RULES
 from rigsplit.util.text import brief
 
 _FORBIDDING = ("never", "never_said")
@@ -26,6 +27,27 @@ def decided(ending: Ending, checkpoints: Sequence[CheckpointResult]) -> Ending:
             detail = Phrase("required_rule_unjudged", label=one.label, evidence=one.evidence)
             return ending.but(stop_reason=reason, detail=detail)
     return ending
+
+
+def as_broken(ending: Ending, why: Phrase) -> Ending:
+    reason = "setup_error" if ending.stop_reason == "setup_error" else "checker_error"
+    return ending.but(stop_reason=reason, detail=why, broken_task=True)
+
+
+def without_free_pass(ending: Ending, task: Task) -> Ending:
+    """Return the ending, with no verdict if an agent that does nothing would pass the task."""
+    idle = ending.untouched
+    if not idle or not idle.passed or task.idle_is_right:
+        return ending
+    nothing = Trace(steps=(), ending=Ending(stop_reason="done", had_user=task.user is not None))
+
+    def holds(rule: Checkpoint) -> bool:
+        if rule.script:
+            return rule.script.digest() in idle.scripts_passed
+        return rule.rule != "judge" and bool(RULES[rule.rule](rule, nothing).held)
+
+    is_free = all(holds(one) for one in task.checkpoints if one.required)
+    return as_broken(ending, Phrase("passes_with_no_agent")) if is_free else ending
 
 
 def is_unrecorded(call: Call, task: Task) -> bool:

@@ -165,6 +165,9 @@ MIGRATIONS = [
     -- Paid questions that a command is asking now, so that another waits for the answer.
     CREATE TABLE claims (key TEXT PRIMARY KEY, owner TEXT NOT NULL);
 
+    -- What a task's scripts made of a workspace with no agent. `key` hashes all that shapes the task.
+    CREATE TABLE untouched (key TEXT PRIMARY KEY, tried REAL NOT NULL, json TEXT NOT NULL);
+
     -- The label as a stored phrase, which a report can word. `label` holds its English.
     ALTER TABLE attempts ADD COLUMN label_phrase TEXT NOT NULL DEFAULT '""';
     UPDATE attempts SET label_phrase = json_quote(label) WHERE label != '';

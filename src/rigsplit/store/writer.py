@@ -18,7 +18,7 @@ from rigsplit.core.phrase import Phrase
 from rigsplit.core.run_spec import RunSpec
 from rigsplit.core.score import Score
 from rigsplit.core.task import Task
-from rigsplit.core.trace import Ending, Event, Step, Trace
+from rigsplit.core.trace import Ending, Event, Step, Trace, Untouched
 from rigsplit.core.version import HARNESS_VERSION
 from rigsplit.store.reader import PHRASE, SPEC_TYPES, Revision, Slot, Store, plan_digest
 
@@ -149,6 +149,13 @@ class Writer(Store):
                 return False
             self.query("REPLACE INTO claims VALUES (?, ?)", key, self._owner)
         return True
+
+    def untouched(self, key: str, not_before: float) -> Untouched | None:
+        rows = self.query("SELECT json FROM untouched WHERE key = ? AND tried >= ?", key, not_before)
+        return Untouched.model_validate_json(rows[0][0]) if rows else None
+
+    def save_untouched(self, key: str, found: Untouched) -> None:
+        self.query("REPLACE INTO untouched VALUES (?, ?, ?)", key, time.time(), found.model_dump_json())
 
     def release(self, key: str) -> None:
         self.query("DELETE FROM claims WHERE key = ?", key)

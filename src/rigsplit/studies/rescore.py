@@ -25,6 +25,15 @@ from rigsplit.studies.replay import finished_trace, refuse_outside, replay
 from rigsplit.util.concurrency import together
 from rigsplit.util.text import plural
 
+_FROM_THE_CHECK = (
+    "check",
+    "checkpoint_checks",
+    "state_differences",
+    "changed",
+    "violated",
+    "untouched",
+    "broken_task",
+)
 _CHECK_KEYS = ("check", "protect", "same_as_solution", "hidden_files")
 _START_KEYS = ("description", "files", "setup", "repo")
 
@@ -94,14 +103,11 @@ async def _checked_again(machines: Machines, spec: RunSpec, trace: Trace, was: E
     assert trace.ending
     if was.stop_reason == "resource_limit" or (was.passed is None and was.stop_reason != "checker_error"):
         return trace.ending  # It never came to a check.
+    if was.broken_task and not trace.steps:
+        return trace.ending  # No agent worked.
     again = await replay(machines, whole_run(spec, trace), was)
     now = again.now
-    ending = trace.ending.but(
-        **{
-            key: getattr(now, key)
-            for key in ("check", "checkpoint_checks", "state_differences", "changed", "violated")
-        }
-    )
+    ending = trace.ending.but(**{key: getattr(now, key) for key in _FROM_THE_CHECK})
     if now.passed is None:
         return ending.but(stop_reason=now.stop_reason, detail=now.detail)
     if again.drift or now.stop_reason != "done":

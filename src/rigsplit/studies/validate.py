@@ -173,16 +173,15 @@ class _Prover:
 
     async def _prove_effort_is_needed(self, idle: Score) -> None:
         task, proofs = self._task, self.proofs
-        solution = task.solution or Solution()
-        acts = solution.script or solution.plan or any(one.tool for one in solution.actions)
-        may_refuse = bool(task.user or task.messages or (task.same_as_solution and not acts))
+        may_refuse = bool(task.user or task.messages or task.idle_is_right)
         words_count = reads_transcript(task) or any(
             one.required and one.rule == "said" for one in task.checkpoints
         )
-        if idle.passed and may_refuse:
-            proofs.warnings.append("doing nothing passes; if the agent must refuse, require what it says")
+        if idle.passed and not task.idle_is_right:
+            proofs.failed.append("doing nothing passes; if that is right, add `passes_untouched: true`")
         elif idle.passed:
-            proofs.failed.append("doing nothing passes")
+            if not task.passes_untouched:
+                proofs.warnings.append("doing nothing passes; if the agent must refuse, require what it says")
         elif words_count and (await self._trial(_say_everything)).score.passed:
             found = proofs.warnings if may_refuse else proofs.lacking
             found.append("saying everything passes; add a required `never_said` for a wrong answer")

@@ -160,9 +160,7 @@ def _entries(node: Node, scripts: Scripts, own: dict[str, Path]) -> dict[str, An
         "checkpoints": checkpoints,
         "faults": [fault for item in node["faults"].items() if (fault := read_fault(item, tools))],
         "normalize": _normalize(node["normalize"]),
-        "solution": read_solution(
-            solution, tools, scripts, may_be_empty=bool(same_as_solution or node["user"])
-        ),
+        "solution": read_solution(solution, tools, scripts, may_be_empty=True),
         **{
             key: [found for item in node[key].items() if (found := read_solution(item, tools, scripts))]
             for key in ("wrong_solutions", "other_solutions")

@@ -53,7 +53,7 @@ async def run_verifier(
     read_and_remove = f"[[ ! -f {_PRINTED} ]] || cat {_PRINTED}; rm -rf {copied} {_LOGS}/*"
     log = await box.run_step(Phrase("step_read_test_output"), read_and_remove)
     if tests.timed_out:
-        return _broken(log, f"the tests did not end within {seconds:g} s")
+        return Output(exit_code=None, text=log, timed_out=True)
     output = verdict(tests.text + log, written)
     if output.exit_code != 1 and box.agent_has_acted and await _is_forged(box, owner, took):
         return _failed(log, "a process that the agent left is writing the reward file")

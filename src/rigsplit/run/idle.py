@@ -1,0 +1,128 @@
+"""Tries a task with no agent, so that a broken one costs nothing and gives no pass or fail."""
+
+import asyncio
+from collections import defaultdict
+from collections.abc import Awaitable, Callable
+from functools import partial
+
+from rigsplit.core.frozen import digest
+from rigsplit.core.phrase import Phrase
+from rigsplit.core.run_spec import RunSpec
+from rigsplit.core.task import Task
+from rigsplit.core.trace import Ending, Untouched, check_passed
+from rigsplit.run.attempt import run_attempt
+from rigsplit.run.reference import solution_passes, solution_state
+from rigsplit.run.solutions import follow, spec_without_model
+from rigsplit.scoring.missing import missing_from_check, missing_names
+from rigsplit.scoring.verdict import as_broken, without_free_pass
+
+_SCRIPT_ERRORS = ("setup_error", "checker_error")
+
+
+class IdleTries:
+    """Holds what each task's try showed: how its check took an untouched workspace, or how it broke."""
+
+    def __init__(self) -> None:
+        self._found: dict[str, Untouched | Ending] = {}
+        self._locks = defaultdict[str, asyncio.Lock](asyncio.Lock)
+
+    async def guard(self, spec: RunSpec, run: Callable[[], Awaitable[Ending]]) -> Ending:
+        """Make the run, unless its task is broken."""
+        task, found = spec.task, spec.untouched
+        ending = Ending(stop_reason="done")
+        if not found and not _is_tried_first(task) and _key(spec) not in self._found:
+            if not _raises_doubt(task, ending := await run()):
+                return await _with_checks_faults(spec, ending)
+            return await _with_checks_faults(spec, _in_view_of(await self._tried(spec), task, ending))
+        ending = _in_view_of(found or await self._tried(spec), task, ending)
+        if ending.stop_reason != "done":
+            return ending
+        return await _with_checks_faults(spec, (await run()).but(untouched=ending.untouched))
+
+    async def _tried(self, spec: RunSpec) -> Untouched | Ending:
+        async with self._locks[key := _key(spec)]:
+            if key not in self._found:
+                found = await _try(spec)
+                if (
+                    isinstance(found, Ending) and found.broken_task
+                ):  # One mishap must not cost the whole task.
+                    found = await _try(spec)
+                if (
+                    isinstance(found, Ending) and not found.broken_task
+                ):  # The machine failed, and not the task.
+                    return found
+                self._found[key] = found
+            return self._found[key]
+
+
+def _key(spec: RunSpec) -> str:
+    return digest(spec.task.digest(), spec.seed, spec.sandbox)
+
+
+def _is_tried_first(task: Task) -> bool:
+    """Bundled tasks are proven, Harbor's tests are slow, and without a check there may be nothing to learn."""
+    return (
+        task.source != "builtin" and not task.verifier and bool(task.check or not task.implies_idle_is_right)
+    )
+
+
+def _raises_doubt(task: Task, ending: Ending) -> bool:
+    if ending.passed:
+        return not ending.changed and not task.idle_is_right
+    return ending.stop_reason in _SCRIPT_ERRORS or bool(
+        ending.check and (ending.check.timed_out or missing_from_check(ending.check, task, ending.changed))
+    )
+
+
+def _in_view_of(found: Untouched | Ending, task: Task, ending: Ending) -> Ending:
+    if isinstance(found, Untouched):
+        return without_free_pass(ending.but(untouched=found), task)
+    return ending.but(
+        stop_reason=found.stop_reason,
+        detail=found.detail,
+        broken_task=found.broken_task,
+        setup=ending.setup or found.setup,
+        check=ending.check or found.check,
+        teardown=ending.teardown or found.teardown,
+    )
+
+
+async def _try(run: RunSpec) -> Untouched | Ending:
+    task = run.task
+    spec = spec_without_model(task, run.seed, run.sandbox)
+    spec = spec.but(limits=run.limits, key_variables=run.key_variables)
+    ending = await run_attempt(spec, [partial(follow, (), limited=False)], reference=solution_state)
+    check = ending.check
+    if not check:
+        return as_broken(ending, ending.detail) if ending.stop_reason in _SCRIPT_ERRORS else ending
+    # Such a check may be sound: it can wait for the agent's server, or need the module that the agent writes.
+    if ending.stop_reason == "checker_error" or check.timed_out or missing_names(check):
+        solved = await solution_passes(run)
+        name = missing_from_check(check, task) if solved is None else next(iter(missing_names(check)), None)
+        if not solved and (why := _fault(task, ending, name, is_proven=solved is False)):
+            return as_broken(ending, why)
+    scripts = tuple(key for key, output in ending.checkpoint_checks.items() if check_passed(output))
+    return Untouched(passed=bool(ending.passed), timed_out=check.timed_out, scripts_passed=scripts)
+
+
+def _fault(task: Task, idle: Ending, missing: str | None, is_proven: bool) -> Phrase | None:
+    """`is_proven` says that the solution does not pass either."""
+    assert idle.check
+    if missing:
+        return Phrase("check_lacks", name=missing)
+    if idle.check.timed_out:
+        return Phrase("check_times_out_untouched", seconds=task.script_timeout_seconds) if is_proven else None
+    return idle.detail if idle.stop_reason == "checker_error" else None
+
+
+async def _with_checks_faults(spec: RunSpec, ending: Ending) -> Ending:
+    """Leave a failed run unscored if its check could not have passed, for all that is known."""
+    if ending.passed is not False or not ending.check or ending.violated:
+        return ending
+    if name := missing_from_check(ending.check, spec.task, ending.changed):
+        why = Phrase("check_lacks", name=name)
+    elif ending.check.timed_out and ending.untouched and ending.untouched.timed_out:
+        why = Phrase("check_times_out_untouched", seconds=spec.task.script_timeout_seconds)
+    else:
+        return ending
+    return ending if await solution_passes(spec) else ending.but(stop_reason="checker_error", detail=why)
