@@ -78,6 +78,19 @@ def test_an_end_that_the_agent_led_to_is_not_passed_and_names_the_setting():
     assert warning.endswith("no fault of the model: resource_limit (1). In run run0: raise `memory`")
 
 
+def test_a_broken_task_is_left_out_for_all_systems_and_named():
+    broken = [[score(None, stop_reason="checker_error", broken_task=True, detail="no jq")]]
+    cells = {"a/x": ["1"] * 8 + broken * 8, "b/x": ["0"] * 8 + broken * 7 + ["1"]}
+    report = summarize(results(cells))
+    assert (report.decision.answer, report.planned, report.scored) == (Answer.USE_MODEL, 16, 16)
+    assert [cell.bounds for cell in report.cells] == [(1, 1), (0, 0)]
+    assert [(one.id, len(one.values["tasks"])) for one in report.warnings] == [("warn_broken_tasks", 8)]
+    side, whole = (without_ids(results({"a/x": runs})) for runs in (cells["a/x"], "1 " * 16))
+    assert (gate(side, side, 0.5).outcome, gate(whole, side, 0.5).needs_runs) == ("within_margin", True)
+    only_broken = results({"a/x": broken, "a/y": broken, "b/x": broken, "b/y": broken})
+    assert all("no jq" in render(only_broken, format) for format in ("md", "html", "json", "junit"))
+
+
 def test_a_stray_error_holds_up_no_clear_decision():
     strong, weak = "111 " * 50 + "000 " * 9, "111 " * 30 + "000 " * 29
     cells = {"a/x": strong + "11e", "a/y": strong + "111", "b/x": weak + "00-", "b/y": weak + "eee"}

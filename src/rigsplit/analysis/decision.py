@@ -279,7 +279,8 @@ def _own_cost(report: Report, cell: Cell) -> Phrase:
 
 def _commonest_cause(report: Report, cell: Cell) -> Cause | None:
     runs = (run for run in report.runs if (run.model, run.scaffold) == (cell.model, cell.scaffold))
-    return next(iter(group_failures(blames(run for run in runs if run.passed is False))), None)
+    failed = (run for run in runs if run.passed is False and run.task not in report.broken_tasks)
+    return next(iter(group_failures(blames(failed))), None)
 
 
 def _next_step(

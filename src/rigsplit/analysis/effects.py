@@ -135,7 +135,7 @@ def attribution(grid: Grid, gap: float) -> Attribution | None:
     rows, *counts = grid.shared(*columns)
     passes, scored = (count.reshape(len(rows), len(models), len(scaffolds)) for count in counts)
     means, planned = passes / scored, grid.planned_in_all(*columns)
-    seen = means.mean(axis=0)
+    seen, kept = means.mean(axis=0), set(rows)
     low, high = (side[np.ix_(planned, columns)].mean(axis=0).reshape(seen.shape) for side in grid.bounds)
     split = attribute(passes, scored, doubt=np.maximum(seen - low, high - seen).round(12))
     return Attribution(
@@ -145,7 +145,9 @@ def attribution(grid: Grid, gap: float) -> Attribution | None:
         scaffolds=dict(zip(scaffolds, map(pass_rate, means.mean(axis=1).T), strict=True)),
         pairing=_pairing(split.interaction, seen, models, scaffolds),
         cells_left_out=[cell for cell in grid.cells if cell not in inside],
-        tasks_left_out=[grid.tasks[row] for row in sorted(set(range(len(grid.tasks))) - set(rows))],
+        tasks_left_out=[
+            grid.tasks[row] for row in np.flatnonzero(grid.planned.any(axis=1)) if row not in kept
+        ],
         advice=advise(split.gap, split.variance, scored, gap),
     )
 

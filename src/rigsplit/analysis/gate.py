@@ -10,7 +10,7 @@ from statistics import fmean
 import numpy as np
 
 from rigsplit.analysis.costs import cost_of
-from rigsplit.analysis.grid import Grid
+from rigsplit.analysis.grid import Grid, broken_tasks
 from rigsplit.analysis.prices import repriced
 from rigsplit.analysis.summary import SCHEMA_VERSION, summarize
 from rigsplit.analysis.types import Cell, CellName
@@ -275,8 +275,10 @@ def gate(
 
 def _by_task(results: Results) -> dict[str, list[RunResult]]:
     runs: dict[str, list[RunResult]] = {}
+    broken = broken_tasks(results)
     for run in results.runs:
-        runs.setdefault(run.task, []).append(run)
+        if run.task not in broken:
+            runs.setdefault(run.task, []).append(run)
     return runs
 
 

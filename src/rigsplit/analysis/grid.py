@@ -10,14 +10,20 @@ import numpy as np
 from rigsplit.analysis.costs import mean_cost, mean_cost_of_all, total_by_role
 from rigsplit.analysis.types import Cell, CellName, RoleMean
 from rigsplit.core.messages import Usage
+from rigsplit.core.phrase import Phrase
 from rigsplit.core.score import Results, Score
 from rigsplit.core.trace import Role
 from rigsplit.stats.estimates import Array, Estimate, pass_at_k, pass_hat_k, pass_rate
 from rigsplit.stats.unscored import Bounds, share_bounds
 
 
+def broken_tasks(results: Results) -> dict[str, Phrase]:
+    """Return the tasks that were shown to be broken with no agent, each with the reason."""
+    return {run.task: run.score.detail for run in results.runs if run.score and run.score.broken_task}
+
+
 class Grid:
-    """Arrays are tasks × cells. A cell with no planned run is left out."""
+    """Arrays are tasks × cells. A cell with no planned run is left out, and a broken task counts for none."""
 
     def __init__(self, results: Results, offered_tools: Mapping[str, set[str]] | None = None) -> None:
         self.experiment = experiment = results.experiment
@@ -35,7 +41,8 @@ class Grid:
         columns = {(cell.model, cell.scaffold): column for column, cell in enumerate(self.cells)}
         # Only a run's first draw supports a claim.
         first_scored, first_passes = self.planned.copy(), self.planned.copy()
-        for run in results.runs:
+        self.broken = broken_tasks(results)
+        for run in (run for run in results.runs if run.task not in self.broken):
             row, column = rows[run.task], columns[run.model, run.scaffold]
             self.planned[row, column] += 1
             if run.score and run.passed is not None:

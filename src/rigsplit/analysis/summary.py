@@ -34,7 +34,7 @@ def summarize(results: Results, gap: float = DEFAULT_GAP, store: Store | None = 
     extras = read_extras(store, results) if store else Extras()
     grid, experiment, spent = Grid(results, extras.offered_tools), results.experiment, results.spent
     runs = [_run(run, extras.opinions.get(run.id or "")) for run in results.runs]
-    blamed = blames(runs)
+    blamed = blames(run for run in runs if run.task not in grid.broken)
     columns = range(len(grid.cells))
     cells = [describe_cell(grid, column) for column in columns]
     counts = [array.astype(int).tolist() for array in (grid.passes, grid.scored, grid.planned)]
@@ -50,7 +50,8 @@ def summarize(results: Results, gap: float = DEFAULT_GAP, store: Store | None = 
         traced=grid.traced,
         ablation_of=experiment.ablation_of,
         gap=gap,
-        planned=len(results.runs),
+        broken_tasks=grid.broken,
+        planned=sum(cell.planned for cell in cells),
         scored=sum(cell.scored for cell in cells),
         spent_tokens=spent.tokens or None,
         spent_usd=cost.whole_usd,

@@ -347,6 +347,7 @@ class Report:
     traced: bool  # False where only outcomes are known: a cell's counts of what runs did are then empty
     ablation_of: str | None
     gap: float
+    broken_tasks: dict[str, Phrase]  # each with the reason; only `runs` holds their runs
     planned: int
     scored: int
     spent_tokens: int | None  # on every attempt, abandoned ones too

@@ -19,6 +19,7 @@ MOST_SUSPECT_LINES = 5
 
 def warnings(report: Report, results: Results, grid: Grid) -> tuple[Phrase, ...]:
     return (
+        *_broken_tasks(report),
         *_suspect_checks(report),
         *_tasks(results),
         *_no_model_call(results),
@@ -34,6 +35,12 @@ def warnings(report: Report, results: Results, grid: Grid) -> tuple[Phrase, ...]
 
 def _distinct(names: Iterable[str]) -> tuple[str, ...]:
     return tuple(dict.fromkeys(names))
+
+
+def _broken_tasks(report: Report) -> Iterator[Phrase]:
+    if broken := report.broken_tasks:
+        task, reason = next(iter(broken.items()))
+        yield Phrase("warn_broken_tasks", tasks=tuple(broken), task=task, reason=reason)
 
 
 def _suspect_checks(report: Report) -> Iterator[Phrase]:
@@ -90,9 +97,8 @@ def _incomplete(report: Report) -> Iterator[Phrase]:
         yield Phrase("warn_no_outcomes")
     elif (scored := report.scored) < report.planned:
         absent = "not run" if report.traced else "blank"
-        reasons = tuple(
-            Counter(run.stop_reason or absent for run in report.runs if run.passed is None).items()
-        )
+        unscored = (run for run in report.runs if run.passed is None and run.task not in report.broken_tasks)
+        reasons = tuple(Counter(run.stop_reason or absent for run in unscored).items())
         bounds = tuple(
             Phrase("bounds_of", low=cell.bounds[0], high=cell.bounds[1], cell=str(cell))
             for cell in report.cells
