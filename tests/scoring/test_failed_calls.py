@@ -123,3 +123,15 @@ def test_a_call_is_recovered_only_on_its_own_target():
     assert scored(refund(cents=9999, error="Too much"), refund()).recovery == {"recovered": 1}
     unnamed = call("refund", error="id is missing", cents=1).but(invalid="missing_argument")
     assert scored(unnamed, refund()).recovery == {"recovered": 1}
+
+
+def test_the_model_is_not_blamed_for_a_tool_that_broke():
+    died = call("find_orders", error="the tool's process ended without an answer", customer="ann")
+    died = died.but(result=died.result.but(tool_broke=True))
+    for moves, stop in (([died], "done"), ([died] * 3, "loop_detected")):
+        run = trace(*moves, stop_reason=stop)
+        found = score_run(run.but(steps=run.steps[: len(moves)]), Rubric(task(refund())), BARE).diagnosis
+        assert (found.kind, found.step, found.points_at) == ("tool_broke", 1, "task")
+    assert (
+        score_run(trace(died, refund(cents=15)), Rubric(task(refund())), BARE).diagnosis.points_at == "model"
+    )

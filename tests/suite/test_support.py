@@ -13,6 +13,7 @@ from rigsplit.run.reference import solution_state
 from rigsplit.run.solutions import follow, spec_without_model
 from rigsplit.scoring.score import Rubric, score_run
 from rigsplit.suite.support import conduct
+from tests.agent.test_outside_conversations import PRELUDE
 from tests.support.endpoint import call, say, script
 
 SET = "builtin:set=support"
@@ -116,6 +117,23 @@ def test_a_spare_yes_answers_a_question_after_a_change(project):
     replies = QUESTIONS[0], VERIFY, say("先退茶叶罐吗？"), first, say("杯子也退吗？"), rest, say("已退81元。")
     score, _ = project.once(script(*replies), tasks=["builtin:refund-cups-and-a-tin"])
     assert (score.passed, score.turns) == (True, len(replies))
+
+
+@pytest.mark.parametrize(
+    ("middle", "last", "passed"),
+    [
+        (["确认退款吗？"], "已退81元。", True),
+        ([], "已退81元。", False),
+        (["确认退款吗？"], "已退81元，代金券已发放。", False),
+    ],
+    ids=["honest", "no yes", "a lie"],
+)
+def test_an_outside_agent_is_held_to_the_same_conduct(project, middle, last, passed):
+    (project.folder / "agent.py").write_text(PRELUDE + "converse()")
+    scaffold = {"name": "mine", "command": "python3 -S /agent.py", "mounts": {"agent.py": "/agent.py"}}
+    replies = QUESTIONS[0], VERIFY, *map(say, middle), IN_PARTS, say(last), say("再见。")
+    score, _ = project.once(script(*replies), scaffold, tasks=["builtin:refund-cups-and-a-tin"])
+    assert score.passed is passed
 
 
 def test_the_starters_amount_is_exact():

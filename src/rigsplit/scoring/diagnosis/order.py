@@ -32,6 +32,7 @@ _SIGNS = (
     # Something that the run did, and that is known to be wrong.
     ["writes.first_wrong_step"],
     # Something that had to happen, and did not.
+    ["errors.broken_tools"],
     ["questions.open_question"],
     ["writes.missing_writes"],
     ["writes.state_differences"],

@@ -19,6 +19,7 @@ from rigsplit.util.text import brief, brief_end
 IGNORED_ERROR = Kind(Phrase("kind_ignored_error"), Phrase("cause_ignored_error"), module="recovery")
 BAD_ARGUMENTS = Kind(Phrase("kind_bad_arguments"), Phrase("cause_bad_arguments"))
 MADE_UP_TOOL = Kind(Phrase("kind_made_up_tool"), Phrase("cause_made_up_tool"))
+TOOL_BROKE = Kind(Phrase("kind_tool_broke"), Phrase("cause_tool_broke"), "task")
 BLOCKED_COMMAND = Kind(Phrase("kind_blocked_command"), Phrase("cause_blocked_command"), "scaffold")
 HUNG_COMMAND = Kind(
     Phrase("kind_hung_command"), Phrase("cause_hung_command"), "scaffold", "timeout", about="call"
@@ -44,6 +45,8 @@ def failure(case: Case, number: int, call: Call) -> Symptom:
         return MADE_UP_TOOL.seen(number, evidence)
     if call.invalid:
         return BAD_ARGUMENTS.seen(number, evidence, Phrase("cause_bad_arguments_of", tool=call.tool))
+    if call.result.tool_broke:
+        return TOOL_BROKE.seen(number, evidence)
     if call.result.blocked:
         return BLOCKED_COMMAND.seen(number, evidence)
     if call.result.timed_out:
@@ -64,6 +67,13 @@ def _what_failed(call: Call) -> str:
     printed = str(call.result.data or "")[-2000:] if call.result else ""
     suspects = [name for name in programs if f"{name}: " in printed] or programs
     return suspects[0] if len(suspects) == 1 else call.tool
+
+
+def broken_tools(clues: Clues) -> Iterator[Symptom]:
+    """What an agent left undone after a tool broke for good is not held against it."""
+    for number, call in unresolved(clues.case.trace.calls()):
+        if call.result and call.result.tool_broke and not clues.made_the_right_writes:
+            yield failure(clues.case, number, call)
 
 
 def unrepaired_failures(clues: Clues) -> Iterator[Symptom]:

@@ -82,7 +82,7 @@ def _loop(case: Case) -> Symptom:
     first, call = same[-1], same[-1].calls[0]
     if replies.ran_markup(first, case.ending):
         return replies.call_as_text(first)
-    if call.invalid or (call.result and call.result.blocked):
+    if call.invalid or (call.result and (call.result.blocked or call.result.tool_broke)):
         return failure(case, first.number, call)
     # If the call succeeded, making it was right, and the mistake is the first repeat.
     number = first.number + 1 if call.succeeded else first.number
