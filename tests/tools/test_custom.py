@@ -161,11 +161,9 @@ def test_each_run_has_its_own_mcp_server(project):
 
 
 @pytest.mark.slow
-def test_a_lost_mcp_server_is_not_the_models_failure_and_its_source_counts(project):
+def test_the_source_of_an_mcp_server_counts(project):
     project.task(check="true", tools=["add", "odd"])
     tools = [{"mcp": f"{sys.executable} server.py"}]
-    score, _ = project.once(script(call("odd", how="die")), tools=tools)
-    assert (score.passed, score.stop_reason) == (None, "sandbox_error")
     with Endpoint(ADDING) as endpoint:
         first, same = (project.run(endpoint, tools=tools).runs[0].id for _ in range(2))
         (project.folder / "server.py").write_text(SERVER.replace("+=", "-="), encoding="utf-8")

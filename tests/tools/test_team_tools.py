@@ -142,7 +142,6 @@ async def test_ends_run_needs_success_and_changes_hold_no_secret(project, monkey
 @pytest.mark.parametrize(
     ("more", "message"),
     [
-        ("", "after act, DB is not a JSON value: the key 7 is not text"),
         ("DB['seen'] = set()", "its state, DB, is not a JSON value"),
         ("del act", "it has no function named act"),
     ],

@@ -152,11 +152,11 @@ async def _play(run: RunSpec) -> _Reference:
 
 
 def _require_sound(task: Task, calls: Sequence[Call]) -> None:
-    """A call may fail, but a script may not."""
+    """A call may fail, but a script may not, and no call may break its tool."""
     script = task.solution and task.solution.script
     for call in calls:
         assert call.result
-        if call.invalid or call.result.timed_out or (script and not call.succeeded):
+        if call.invalid or call.result.timed_out or call.result.tool_broke or (script and not call.succeeded):
             said = brief(call.result.error or str(call.result.data)[-300:], 300)
             why = said or Phrase("solution_exit_code", code=call.result.exit_code)
             name = script.name if script else brief(str(call))

@@ -162,7 +162,7 @@ class FunctionServer:
                 await self.start()
             except Stop as stop:  # it loaded once, so the run's own calls have broken something
                 await self.stop()
-                return ToolResult(success=False, error=str(stop))
+                return ToolResult(success=False, error=str(stop), tool_broke=True)
         assert self._writer
         try:
             async with asyncio.timeout(seconds + _GRACE_SECONDS):
@@ -177,16 +177,18 @@ class FunctionServer:
             raise
         except (ValueError, OSError):
             await self.stop()
-            return ToolResult(success=False, error="the tool's process ended without an answer")
+            return ToolResult(
+                success=False, error="the tool's process ended without an answer", tool_broke=True
+            )
         if answer is None:
             if self.state:  # a new process undoes what the interrupted call had half done
                 await self.stop()
             raise TimeoutError
-        if "bad_state" in answer:  # this is a fault of the tool, so the run is not scored
+        if "bad_state" in answer:  # A new process starts from the state before the call.
             await self.stop()
             reason = error_tail(self._source, answer["bad_state"])
-            detail = Phrase("tool_state_not_json", tool=name, state=self._source.state, error=reason)
-            raise Stop("setup_error", detail)
+            error = f"the call was undone, since it left {self._source.state} as no JSON value: {reason}"
+            return ToolResult(success=False, error=error, tool_broke=True)
         return ToolResult(success="error" not in answer, **answer)
 
     async def stop(self) -> None:

@@ -4,13 +4,14 @@ import asyncio
 import os
 import tempfile
 from collections.abc import Mapping
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, suppress
 from typing import Any, TextIO
 
 import httpx2
 from mcp import Client, MCPError, StdioServerParameters, stdio_client
 from mcp.client.streamable_http import streamable_http_client
 from mcp.types import CONNECTION_CLOSED, CallToolResult, ContentBlock, TextContent
+from pydantic_core import from_json
 
 from rigsplit.core.errors import Stop
 from rigsplit.core.messages import ToolSpec
@@ -20,6 +21,8 @@ from rigsplit.core.trace import ToolResult
 from rigsplit.tools.server import START_SECONDS, error_tail, host_env
 from rigsplit.util.concurrency import cancel_and_wait
 from rigsplit.util.scratch import Scratch
+
+_ENDED = "the tool's server ended without an answer"
 
 
 class McpServer:
@@ -75,6 +78,8 @@ class McpServer:
         return self._failure or Phrase("mcp_no_answer")
 
     async def start(self) -> None:
+        self._connected.clear()
+        self._finished.clear()
         self._connection_task = asyncio.create_task(self._keep_connected())
         try:
             await asyncio.wait_for(self._connected.wait(), START_SECONDS)
@@ -101,6 +106,11 @@ class McpServer:
                 return specs
 
     async def call(self, name: str, args: dict[str, Any], seconds: float) -> ToolResult:
+        if not self._client and not self._source.url:
+            try:
+                await self.start()
+            except Stop:  # It started once, so the run's own calls have broken something.
+                return ToolResult(success=False, error=_ENDED, tool_broke=True)
         try:
             if self._client:
                 async with asyncio.timeout(seconds):
@@ -109,7 +119,8 @@ class McpServer:
             if self._client and getattr(error, "code", None) != CONNECTION_CLOSED:
                 return ToolResult(success=False, error=str(error))
         await self.stop()
-        # Its state went with it, so the run cannot go on, and the model is not to blame.
+        if not self._source.url:  # It serves this run alone, so this run's calls have ended it.
+            return ToolResult(success=False, error=f"{_ENDED}: {self._failure}", tool_broke=True)
         raise Stop("sandbox_error", Phrase("mcp_lost", server=self._name, tool=name, error=self._error))
 
     async def stop(self) -> None:
@@ -127,14 +138,25 @@ def _part_text(part: ContentBlock) -> str:
     return getattr(resource, "text", None) or f"[{part.type} {getattr(part, 'uri', 'not shown')}]"
 
 
+def _repeats(text: str, structured: Any) -> bool:
+    """Servers also send structured content as text, whole or item by item, for clients that read only text."""
+    forms = [structured, *structured] if isinstance(structured, list) else [structured]
+    with suppress(ValueError):
+        return text in forms or from_json(text) in (*forms, {"result": structured})
+    return False
+
+
 def _result(result: CallToolResult) -> ToolResult:
-    text = "\n".join(map(_part_text, result.content))
+    texts, data = list(map(_part_text, result.content)), result.structured_content
     if result.is_error:
-        return ToolResult(success=False, error=text or "the tool failed")
-    structured = result.structured_content
-    if isinstance(structured, dict) and list(structured) == ["result"]:  # how servers wrap a plain value
-        return ToolResult(success=True, data=structured["result"])
-    return ToolResult(success=True, data=text if structured is None else structured)
+        return ToolResult(success=False, data=data, error="\n".join(texts) or "the tool failed")
+    if data is None:
+        return ToolResult(success=True, data="\n".join(texts))
+    if isinstance(data, dict) and list(data) == ["result"]:  # how servers wrap a plain value
+        data = data["result"]
+    if text := "\n".join(one for one in texts if not _repeats(one, data)):
+        data = (data if isinstance(data, dict) and "text" not in data else {"result": data}) | {"text": text}
+    return ToolResult(success=True, data=data)
 
 
 async def list_tools(source: ToolSource) -> list[ToolSpec]:

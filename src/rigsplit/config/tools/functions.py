@@ -4,8 +4,10 @@ import ast
 import os
 import re
 import typing
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 from pydantic import Field, create_model
@@ -16,7 +18,7 @@ from rigsplit.config.tools.definitions import read_schemas
 from rigsplit.core.messages import ToolSpec
 from rigsplit.core.tool_source import ToolSource
 
-# Arguments arrive as plain JSON, so these are all the types that an annotation may name.
+# Arguments arrive as JSON, so these are all the types that an annotation may name.
 _TYPES: dict[str, Any] = {
     **{kind.__name__: kind for kind in (str, int, float, bool, list, dict)},
     **{
@@ -25,6 +27,7 @@ _TYPES: dict[str, Any] = {
     },
     "typing": typing,
     "Field": Field,
+    "pydantic": SimpleNamespace(Field=Field),
 }
 
 
@@ -96,6 +99,28 @@ def _annotated(path: Path, text: str, loading: Loading) -> tuple[ToolSpec, ...]:
     return tuple(specs.values())
 
 
+def _evaluated(source: str) -> Any:
+    return eval(source, {"__builtins__": {}, **_TYPES})
+
+
+def _field(default: ast.expr | None, settings: dict[str, Any]) -> Any:
+    """Return an argument's default as a field. Values that only the running file knows are left out."""
+    if default is None:
+        return Field(**settings)
+    if not (isinstance(default, ast.Call) and ast.unparse(default.func).rpartition(".")[2] == "Field"):
+        return Field(default_factory=list, **settings)  # A factory says "optional", and states no value.
+    written = {word.arg: word.value for word in default.keywords if word.arg}
+    if default.args:
+        written["default"] = default.args[0]
+    for name, value in written.items():
+        with suppress(Exception):
+            settings[name] = _evaluated(ast.unparse(value))
+    if written.keys() & {"default", "default_factory"} - settings.keys():
+        settings["default_factory"] = list
+    settings.pop("alias", None)  # The function is called with its own names.
+    return Field(**settings)
+
+
 def _schema(place: Node, signature: ast.arguments) -> dict[str, Any]:
     hidden = "if the function is no tool, start its name with _; or define the tools in a `schemas` file"
     if signature.posonlyargs or signature.vararg or signature.kwarg:
@@ -107,18 +132,21 @@ def _schema(place: Node, signature: ast.arguments) -> dict[str, Any]:
     ):
         written = ast.unparse(arg.annotation) if arg.annotation else "Any"
         try:
-            kind = eval(written.strip("'"), {"__builtins__": {}, **_TYPES})
+            kind = _evaluated(written.strip("'"))
             extra = getattr(kind, "__metadata__", ())
-            described = next((Field(description=text) for text in extra if isinstance(text, str)), ...)
-            schema = create_model("Tool", value=(kind, described)).model_json_schema()["properties"]["value"]
+            texts = [one for one in extra if isinstance(one, str)]
+            field = _field(default, {"description": texts[0]} if texts else {})
+            whole = create_model("Tool", value=(kind, field)).model_json_schema()
         except Exception:
             place.problem(
                 f"the type of {arg.arg}, {written}, is not one that JSON has",
                 f"use str, int, float, bool, list, dict, Literal or a union of them; {hidden}",
             )
             continue
-        properties[arg.arg] = {key: value for key, value in schema.items() if key != "title"}
-        if default is None:
+        properties[arg.arg] = {
+            key: value for key, value in whole["properties"]["value"].items() if key != "title"
+        }
+        if "required" in whole:
             required.append(arg.arg)
         elif isinstance(default, ast.Constant) and isinstance(default.value, str | int | float):
             properties[arg.arg]["default"] = default.value
