@@ -98,8 +98,9 @@ def test_a_solution_that_spoils_the_state_scores_no_agent(project):
     (project.folder / "bank.py").write_text(BANK)
     solution = [{"tool": "pay", "args": {"amount": "nan"}}]
     project.task(check="", tools=["pay"], solution=solution, expected_final_state={"same_as_solution": True})
-    score, _ = project.once(script(say("Done.")), tools=TOOLS)
+    score, _ = project.once(script(say("Done.")), tools=TOOLS, allow_outside=True)
     assert (score.passed, score.stop_reason) == (None, "setup_error")
+    assert "the call was undone" in str(score.detail)
 
 
 @pytest.mark.slow
@@ -139,9 +140,9 @@ def test_an_mcp_result_loses_neither_text_nor_structure(texts, structured, data)
 def test_polling_is_no_loop(project):
     project.task(check="grep -q finished status && test -f done.txt")
     job = "echo busy > status; (sleep 1; echo finished > status) &"
-    score, trace = project.once(commands(job, *["sleep 0.2; cat status"] * 7, "touch done.txt"))
+    score, _ = project.once(commands(job, *["sleep 0.2; cat status"] * 7, "touch done.txt"))
     assert (score.passed, score.stop_reason) == (True, "done")
-    assert not any(step.interventions for step in trace.steps if "sleep 0.2" in str(step.calls))
+    assert "recovery" not in score.interventions
 
 
 @pytest.mark.parametrize(

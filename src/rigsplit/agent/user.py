@@ -23,6 +23,7 @@ class _Wording(NamedTuple):
     rules: str
     greeting: str
     silence: str
+    reminder: str
 
 
 _ENGLISH = _Wording(
@@ -33,6 +34,7 @@ _ENGLISH = _Wording(
     f"When your goal is met or cannot be met, write only {STOP_MARK}",
     greeting="How can I help you?",
     silence="(The assistant says nothing.)",
+    reminder="(The assistant is waiting for your answer. Give it, or say that you cannot, before you leave.)",
 )
 _CHINESE = _Wording(
     role="你扮演一位正在和助手对话的用户。你不是助手。你的情况如下：",
@@ -41,6 +43,7 @@ _CHINESE = _Wording(
     f"目标已经达成或无法达成时，只写 {STOP_MARK}",
     greeting="请问有什么可以帮您？",
     silence="（助手没有说话。）",
+    reminder="（助手在等你的回答。离开之前，请先回答，或者说明你无法回答。）",
 )
 # Small models drop or space out the signs, change the case, translate the word or wrap it in Markdown.
 _MANGLED_MARK = re.compile(
@@ -87,10 +90,20 @@ class SimulatedUser:
 
     async def answer(self, told: str, earlier: Sequence[UserTurn]) -> UserTurn:
         """Answer what the agent has told the user. The conversation is over if the turn has no answer."""
-        if earlier and earlier[-1].ended:
+        owes_answer = bool(self._user.instructions) and asks_user(told)
+        if earlier and earlier[-1].ended and not (owes_answer and earlier[-1].answer):
             return UserTurn(told=told, ended=True)
         if self._user.instructions:
-            return await self._ask_model(told, earlier)
+            turn = await self._ask_model(told, earlier)
+            if owes_answer and not turn.answer:
+                try:
+                    return (await self._ask_model(told, earlier, self._wording.reminder)).but(
+                        asked_again=True
+                    )
+                except Stop as stop:
+                    if stop.reason != "done":  # The recording of an older release has no second reply.
+                        raise
+            return turn
         left = len(self._user.script) - len(earlier)
         if left <= 0 or (left <= self._user.spare and self._work_is_over(told)):
             return UserTurn(told=told, ended=True)
@@ -102,12 +115,13 @@ class SimulatedUser:
         changed = any(call.result and call.result.changes for step in since for call in step.calls)
         return changed and not asks_user(told)
 
-    async def _ask_model(self, told: str, earlier: Sequence[UserTurn]) -> UserTurn:
+    async def _ask_model(self, told: str, earlier: Sequence[UserTurn], reminder: str = "") -> UserTurn:
         """Whatever goes wrong here is not the agent's fault, so it leaves the run unscored."""
         assert self._model
         name = self._model.spec.name
+        request = self._request([*earlier, UserTurn(told=join_paragraphs(told, reminder))])
         try:
-            reply = await self._meter.ask("user", self._model, self._request([*earlier, UserTurn(told=told)]))
+            reply = await self._meter.ask("user", self._model, request)
         except ModelUnusable as error:
             raise Stop(
                 "provider_error", Phrase("user_model_unusable", model=name, error=str(error))

@@ -15,6 +15,7 @@ from rigsplit.core.task import Checkpoint, Task
 from rigsplit.core.trace import Ending, Output, ToolResult, Trace, check_passed
 from rigsplit.core.version import versioned_digest
 from rigsplit.scoring.diagnosis import diagnose
+from rigsplit.scoring.diagnosis.kinds.questions import UNANSWERED_QUESTION
 from rigsplit.scoring.diagnosis.symptom import clauses
 from rigsplit.scoring.rules import RULES
 from rigsplit.scoring.verdict import decided, excused, is_unrecorded, without_free_pass
@@ -145,6 +146,11 @@ def score_run(
     score = None
     if passed is not None:
         score = earned if passed else 0.0
+    diagnosis = None if passed else diagnose(trace, rubric.task, scaffold, checkpoints, suspect)
+    if (
+        diagnosis and diagnosis.kind == UNANSWERED_QUESTION.name
+    ):  # Only the diagnosis knows that work is undone.
+        ending = ending.but(stop_reason="unanswered_question", detail=diagnosis.evidence)
     return Score(
         passed=passed,
         stop_reason=ending.stop_reason,
@@ -168,7 +174,7 @@ def score_run(
         interventions=Counter(one.module for step in trace.steps for one in step.interventions),
         usage=ending.usage,
         seconds=ending.seconds,
-        diagnosis=None if passed else diagnose(trace, rubric.task, scaffold, checkpoints, suspect),
+        diagnosis=diagnosis,
         suspect_check=suspect,
         broken_task=ending.broken_task,
         notices=_notices(trace) + ((Phrase("made_unrecorded_call"),) if len(answered) < len(calls) else ()),

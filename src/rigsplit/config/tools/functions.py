@@ -104,11 +104,11 @@ def _evaluated(source: str) -> Any:
 
 
 def _field(default: ast.expr | None, settings: dict[str, Any]) -> Any:
-    """Return an argument's default as a field. Values that only the running file knows are left out."""
+    """Return an argument's default as a field. None stands for a value that is not shown to the model."""
     if default is None:
         return Field(**settings)
     if not (isinstance(default, ast.Call) and ast.unparse(default.func).rpartition(".")[2] == "Field"):
-        return Field(default_factory=list, **settings)  # A factory says "optional", and states no value.
+        return Field(default=None, **settings)
     written = {word.arg: word.value for word in default.keywords if word.arg}
     if default.args:
         written["default"] = default.args[0]
@@ -116,7 +116,7 @@ def _field(default: ast.expr | None, settings: dict[str, Any]) -> Any:
         with suppress(Exception):
             settings[name] = _evaluated(ast.unparse(value))
     if written.keys() & {"default", "default_factory"} - settings.keys():
-        settings["default_factory"] = list
+        settings["default"] = None
     settings.pop("alias", None)  # The function is called with its own names.
     return Field(**settings)
 
@@ -136,17 +136,18 @@ def _schema(place: Node, signature: ast.arguments) -> dict[str, Any]:
             extra = getattr(kind, "__metadata__", ())
             texts = [one for one in extra if isinstance(one, str)]
             field = _field(default, {"description": texts[0]} if texts else {})
-            whole = create_model("Tool", value=(kind, field)).model_json_schema()
+            schema = create_model("Tool", value=(kind, field)).model_json_schema()
         except Exception:
             place.problem(
                 f"the type of {arg.arg}, {written}, is not one that JSON has",
                 f"use str, int, float, bool, list, dict, Literal or a union of them; {hidden}",
             )
             continue
+        rules = schema["properties"]["value"].items()
         properties[arg.arg] = {
-            key: value for key, value in whole["properties"]["value"].items() if key != "title"
+            key: value for key, value in rules if key != "title" and (key, value) != ("default", None)
         }
-        if "required" in whole:
+        if "required" in schema:
             required.append(arg.arg)
         elif isinstance(default, ast.Constant) and isinstance(default.value, str | int | float):
             properties[arg.arg]["default"] = default.value

@@ -227,6 +227,8 @@ class Adaptation:
             outcomes = await runner.make(repeats, partial(_report_progress, runner.watcher))
             runs = [one.run_id for one in outcomes if one.run_id]
             verdicts = [one.score.first_draw if one.score else None for one in outcomes]
+            if any(one.score and one.score.broken_task for one in outcomes):
+                verdicts = []  # It says nothing about any system.
             scored = [one for one in verdicts if one is not None]
             if runs:
                 cell.chosen.append(Chosen(task, sum(scored), len(scored), runs))

@@ -73,7 +73,7 @@ async def confirm(runner: Runner, wanted: Sequence[Job], base: str, confirmation
         assert outcome.score
         task = tasks[job.spec.task.id]
         (task.unchanged if job.spec.scaffold.name == base else task.candidate).append(outcome.score)
-    sound = list(tasks.values())
+    sound = [task for task in tasks.values() if not any(one.broken_task for side in task for one in side)]
     if not sound:
         raise Incomplete("every sealed task is broken; `rigsplit validate` says how")
     verdict = _verdict(sound, len(wanted) // 2, confirmation.number)
