@@ -32,7 +32,7 @@ def undeclared(project):
 @pytest.mark.parametrize(("check", "files"), [("python3 check.py", PY), (DIFF, EXPECTED)])
 def test_a_file_that_only_the_check_names_needs_a_key(project, check, files):
     task(project, check, files | {"solution.sh": "cat *.* >/dev/null; echo 42 > out.txt"})
-    for said in (refusal(project),):
+    for said in (refusal(project), project.cli("validate", "tasks", expect=1)[0]):
         assert all(word in said for word in (*files, "hidden_files", "protect", "editable"))
 
 

@@ -12,7 +12,6 @@ from rigsplit.run.budget import check_experiment_prices
 from rigsplit.run.jobs import Job, OtherVersions, Outcome
 from rigsplit.run.machines import open_machines
 from rigsplit.run.plan import Plan
-from rigsplit.run.refusals import refuse_cheatable
 from rigsplit.run.runner import Runner, open_runner
 from rigsplit.run.skips import with_images
 from rigsplit.run.watcher import Watcher
@@ -145,7 +144,6 @@ async def _run_plan(runner: Runner, plan: Plan, fresh: bool) -> Results:
     ]
     reused = _reused(store, jobs)
     watcher.say(f"{revision}: {_describe(plan.experiment, slots, list(reused.values()))}")
-    await refuse_cheatable(job.spec for job in jobs if job.key not in reused)
     watcher.planned(slots)
 
     def report_progress(job: Job, outcome: Outcome) -> None:

@@ -23,6 +23,7 @@ from rigsplit.core.trace import Ending, Event, Step, Trace
 from rigsplit.parsing.speech import told_user
 from rigsplit.run.attempt import Actor, Attempt, run_attempt
 from rigsplit.run.reference import solution_state
+from rigsplit.run.refusals import refuse_cheatable
 from rigsplit.run.solutions import actions_of, follow, spec_without_model, task_for
 from rigsplit.run.state.handover import reads_transcript
 from rigsplit.run.watcher import NO_ISOLATION_WARNING
@@ -136,6 +137,7 @@ class _Prover:
             self.proofs.warnings.append(
                 f"Nobody has confirmed its drafted checkpoints. Read them, and then remove the tag `{DRAFT_TAG}`"
             )
+        await refuse_cheatable([self._spec])
         idle = (await self._trial(self._search)).score
         await self._prove_effort_is_needed(idle)
         if task.solution:
