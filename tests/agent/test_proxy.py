@@ -213,7 +213,7 @@ async def test_a_system_message_that_comes_back_by_its_response_id_is_edited_onc
 async def test_bad_requests_get_clear_errors_and_cost_nothing():
     async with proxied(script(say("Hi."))) as (url, proxy, meter, endpoint), aiohttp.ClientSession() as http:
         for path, body, status, words in [
-            ("/v1/embeddings", "{}", 404, "/v1/chat/completions"),
+            ("/v1/audio/speech", "{}", 404, "/v1/chat/completions"),
             ("/v1/chat/completions", "{", 400, "JSON"),
             ("/v1/chat/completions", "[" * 100_000, 400, "Recursion"),
             ("/v1/messages", '{"messages": [3]}', 400, "not a request"),

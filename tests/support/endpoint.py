@@ -139,6 +139,7 @@ class Endpoint:
         self._loop, self._done = asyncio.get_running_loop(), asyncio.Event()
         app = web.Application(client_max_size=2**28)
         app.router.add_post(self._prefix + "/{api:chat/completions|responses|messages}", self._respond)
+        app.router.add_post(self._prefix + "/{api:embeddings|responses/compact}", self._respond)
         runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.01, handler_cancellation=True)
         await runner.setup()
         await web.SockSite(runner, listener, backlog=1024, ssl_context=self._tls).start()
@@ -152,6 +153,8 @@ class Endpoint:
         self.requests.append(body)
         self.headers.append(request.headers)
         self.queries.append(request.query_string)
+        if request.match_info["api"] not in _APIS:
+            return web.json_response(self.handler(body).body)
         _, render, stream = _APIS[request.match_info["api"]]
         problem = history_problem(request.match_info["api"], body)
         answer = error(400, problem, type="invalid_request_error") if problem else self.handler(body)

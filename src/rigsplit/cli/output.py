@@ -46,8 +46,10 @@ def say(text: str) -> None:
 
 def emit(text: str) -> None:
     """Results."""
+    from rigsplit.util.key_shapes import hide_keys
+
     try:
-        print(printable(text), flush=True)
+        print(printable(hide_keys(text)), flush=True)
     except OSError as error:
         # Otherwise Python would try again as it exits.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -10,6 +10,7 @@ from rigsplit.core.score import RunResult
 from rigsplit.core.trace import Trace
 from rigsplit.interop.formats.atif import as_atif
 from rigsplit.store import Store
+from rigsplit.util.key_shapes import KeyHider
 from rigsplit.util.saving import write_file, writing
 from rigsplit.util.text import plural
 
@@ -20,7 +21,15 @@ def _finished(store: Store, name: str | None) -> Iterator[tuple[str, RunResult, 
     runs = [(run.id, run) for run in store.results(revision).runs if run.id and run.score]
     if not runs:
         raise InputError(Problem(f"{revision} has no finished run to export", str(store.path)))
-    return ((revision, run, store.run_spec(run_id), store.trace(run_id)) for run_id, run in runs)
+
+    def read(run_id: str, run: RunResult) -> tuple[str, RunResult, RunSpec, Trace]:
+        spec, hide = store.run_spec(run_id), KeyHider()
+        task = spec.task.but(
+            description=hide.text(spec.task.description), context=hide.text(spec.task.context)
+        )
+        return revision, hide.record(run), spec.but(task=task), hide.record(store.trace(run_id))
+
+    return (read(*one) for one in runs)
 
 
 def export_atif(store: Store, name: str | None, folder: Path) -> int:

@@ -37,6 +37,7 @@ from rigsplit.wire.codec import (
 )
 from rigsplit.wire.edits import with_accepted_roles
 from rigsplit.wire.history import wire_names
+from rigsplit.wire.reading import read_usage
 
 if TYPE_CHECKING:
     from rigsplit.models.client import Client, Response
@@ -65,6 +66,7 @@ class RemoteModel(Model):
         super().__init__(spec)
         self.url = providers.base_url(spec)
         self.codec = CODECS[spec.api]
+        self._path = self.codec.path
         self.quirks: set[str] = set()  # These are learnt from the server's refusals. See error_rules.py.
         origin = f"{spec.api} {providers.host(self.url)} {spec.model}"
         self.server = Server(spec, origin, providers.maker_at(self.url), self.quirks)
@@ -223,9 +225,9 @@ class RemoteModel(Model):
         """Put the API's path between the base address and its query."""
         base, mark, query = self.url.partition("?")
         base = base.rstrip("/")
-        if self.codec.path.startswith("/v1/"):  # Users often include /v1 in the base address too.
+        if self._path.startswith("/v1/"):  # Users often include /v1 in the base address too.
             base = base.removesuffix("/v1")
-        return base + self.codec.path + mark + query
+        return base + self._path + mark + query
 
     async def _attempt(
         self, client: "Client", body: Json, data: bytes, headers: Mapping[str, str], deadline: float
@@ -258,7 +260,7 @@ class RemoteModel(Model):
             # A stream can split a key or a surrogate pair, so the whole body is cleaned again.
             raw = json.loads(self._redactor.text(json_bytes(raw).decode()))
             if succeeded and not raw.get("error"):
-                return self.codec.decode(raw, self.server.origin)
+                return self._decode(raw)
         except NoReply as missing:
             raise RequestError(missing.kind, missing.detail) from None
         except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
@@ -274,6 +276,9 @@ class RemoteModel(Model):
             fix = f"the server asks for a wait of {error.wait:,.0f} s: run again after it"
             raise RequestError("unusable", error.detail, fix)
         raise error
+
+    def _decode(self, raw: Json) -> Reply:
+        return self.codec.decode(raw, self.server.origin)
 
     def _worth_retrying(self, error: RequestError, failures: Counter[str], started: float) -> bool:
         now = time.monotonic()
@@ -304,6 +309,21 @@ class RemoteModel(Model):
             fix = providers.key_advice(self.spec)
         self._why_unusable = self._why_unusable or f"{address}: {detail} (fix: {fix})"
         return ModelUnusable(self._why_unusable)
+
+
+class SideRoute(RemoteModel):
+    """Another route of a model's server, such as that of embeddings. Only the usage of its answers is read."""
+
+    def __init__(self, spec: ModelSpec, route: str) -> None:
+        super().__init__(spec)
+        self._path = f"/v1/{route}" if self._path.startswith("/v1/") else f"/{route}"
+
+    def _decode(self, raw: Json) -> Reply:
+        counts = {"output_tokens": 0} | (raw.get("usage") or {})
+        if not counts.keys() & {"prompt_tokens", "input_tokens"}:
+            counts["input_tokens"] = counts.get("total_tokens")
+        usage = read_usage(counts)
+        return Reply(message=Message(role="assistant"), usage=usage, raw=raw)
 
 
 def _usage_with_estimates(reply: Reply, sent_bytes: int) -> Usage:

@@ -45,5 +45,7 @@ def render(
 
 
 def write(report: "Report", format: str, store: "Store | None" = None) -> str:
+    from rigsplit.util.key_shapes import hide_keys
+
     text: str = resolve_name(FORMATS[choose_format(format)])(report, store)
-    return text
+    return hide_keys(text)  # A task's own text may hold one, and so may a run of an older release.

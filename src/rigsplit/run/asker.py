@@ -14,6 +14,7 @@ from rigsplit.run.budget import Budget
 from rigsplit.run.watcher import Watcher
 from rigsplit.run.worker import Worker
 from rigsplit.store import Writer
+from rigsplit.util.key_shapes import KeyHider
 from rigsplit.util.redaction import Redactor
 
 POLL_SECONDS = 0.1  # between looks at work that another command is doing
@@ -42,10 +43,11 @@ class Asker:
         self, role: Role, model: Model, run_id: str, messages: Sequence[Message], redactor: Redactor
     ) -> Answer:
         """Ask about a stored run. The call is stored with that run and charged, whatever comes of it."""
-        asked = tuple(map(redactor.record, messages))
+        hide = KeyHider().record
+        asked = tuple(hide(redactor.record(message)) for message in messages)
         call = ModelCall(role=role, model=model.spec.name, messages=asked)
         try:
-            reply = redactor.record(await model.complete(asked))
+            reply = hide(redactor.record(await model.complete(asked)))
         except (Stop, ModelUnusable) as error:
             call = call.but(error=redactor.text(str(error)))
             self.record(run_id, call)

@@ -61,7 +61,9 @@ def is_unrecorded(call: Call, task: Task) -> bool:
 
 
 def excused(ending: Ending, trace: Trace, task: Task, checkpoints: Sequence[CheckpointResult]) -> Ending:
-    """Return the ending, with no pass and no blame if its verdict may rest on a call that was never recorded."""
+    """Return the ending without blame, if its verdict may rest on a route or a recorded call that we lacked."""
+    if ending.passed is False and (lacked := [one for one in ending.notices if one.id == "route_not_served"]):
+        return ending.but(stop_reason="setup_error", detail=lacked[0])
     found = [(step, call) for step, call in trace.calls() if is_unrecorded(call, task)]
     if not found or ending.passed is None:
         return ending

@@ -17,13 +17,13 @@ from rigsplit.agent.outside.instructions import RequestEditor
 from rigsplit.agent.outside.recorder import Recorder
 from rigsplit.agent.outside.upstream import REWRITTEN, Upstream
 from rigsplit.core.errors import ModelUnusable, Overloaded, Stop
-from rigsplit.core.messages import Json, Reply
+from rigsplit.core.messages import Json, Message, Reply
 from rigsplit.core.phrase import NOTHING, Phrase
 from rigsplit.core.run_spec import RunSpec
 from rigsplit.core.trace import Role
 from rigsplit.models.base import Model
 from rigsplit.util.redaction import Redactor
-from rigsplit.util.text import brief
+from rigsplit.util.text import brief, head_and_tail
 from rigsplit.wire import CODECS
 from rigsplit.wire.codec import Codec
 from rigsplit.wire.request import AgentRequest, new_reply_id
@@ -31,6 +31,9 @@ from rigsplit.wire.request import AgentRequest, new_reply_id
 MAX_REQUEST_BYTES = 32 << 20
 _ROUTES = {codec.path.removeprefix("/v1").strip("/"): codec for codec in CODECS.values()}
 _TOKEN_COUNTS = ("messages/count_tokens", "responses/input_tokens")
+# These are passed on to the model's server and billed, but are no turns.
+_COMPACT = "responses/compact"
+_SIDE_ROUTES = ("embeddings", "moderations", "rerank", _COMPACT)
 _MALFORMED = (ValueError, LookupError, TypeError, AttributeError, RecursionError)
 # An agent may recover from these, so it is told, in words that clients of either vendor look for.
 _RECOVERABLE = {
@@ -45,6 +48,7 @@ _MOST_REJECTIONS = 10  # in a row
 _LONGEST_WAIT = 10  # An agent may wait for a core this many times as long as its time limit.
 
 Answer = TypeVar("Answer")
+Work = Callable[[], Awaitable[web.Response]]
 
 
 def _error(status: int, code: str, message: str) -> web.Response:
@@ -70,10 +74,13 @@ class Proxy:
         self.editor = RequestEditor(spec.scaffold, spec.task.context, spec.perturbation)
         # Why the latest request failed, if the agent was left to deal with the failure.
         self.rejected: Stop | None = None
-        self.unanswered = False  # The latest request is with the provider, or the agent gave up on it.
+        self.unanswered = False  # A request is with the provider, or the agent gave up on its latest one.
+        self.not_served = NOTHING  # the first route that the agent wanted and that we do not have
         self.bad_request = NOTHING  # What was wrong with the latest request that was not a model call.
         self._upstream = Upstream(meter.request_seconds, translates_if_refused=bool(spec.scaffold.agent))
-        self._one_at_a_time = asyncio.Lock()  # Requests take turns, so that the limits are exact.
+        self._admission = asyncio.Lock()  # Requests meet the limits one by one, and then go on side by side.
+        self._open_turns: set[asyncio.Future[None]] = set()
+        self._waits = 0  # for a model or the user
         self._last_tick: float | None = None  # This is None while the agent's clock is stopped.
         self._lost_at_tick = self._waited_for_cores = 0.0
         self._rejections = 0
@@ -96,11 +103,13 @@ class Proxy:
     @contextmanager
     def _clock_stopped(self) -> Iterator[None]:
         self.tick()
-        self._last_tick = None
+        self._last_tick, self._waits = None, self._waits + 1
         try:
             yield
         finally:
-            self._last_tick, self._lost_at_tick = time.monotonic(), self._meter.lost_seconds()
+            self._waits -= 1
+            if not self._waits:
+                self._last_tick, self._lost_at_tick = time.monotonic(), self._meter.lost_seconds()
 
     def end(self, why: Exception) -> None:
         if not self.ended.done():
@@ -118,11 +127,11 @@ class Proxy:
     @asynccontextmanager
     async def waiting_for_user(self) -> AsyncIterator[None]:
         """The user takes turns with the model's requests, and the agent's clock stands still meanwhile."""
-        async with self._one_at_a_time:
-            with self._clock_stopped():
+        with self._clock_stopped():
+            async with self._admission:
                 was_unanswered, self.unanswered = self.unanswered, True
                 yield
-                self.unanswered = was_unanswered
+                self.unanswered = was_unanswered and self.unanswered
 
     @asynccontextmanager
     async def serving(self, listener: socket.socket, prefix: str, **services: Handler) -> AsyncIterator[None]:
@@ -139,20 +148,31 @@ class Proxy:
             yield
         finally:
             await runner.cleanup()
+            await self._upstream.close()
 
     async def _handle(self, http: web.Request) -> web.Response:
         path = http.match_info["path"].strip("/").removeprefix("v1/").removeprefix("v1/")
+        names = [self._spec.model.model, *self._auxiliaries]
         if path == "models":
-            names = [self._spec.model.model, *self._auxiliaries]
             return web.json_response(
                 {"object": "list", "data": [{"id": id, "object": "model"} for id in names]}
             )
-        if path not in (*_ROUTES, *_TOKEN_COUNTS) or http.method != "POST":
+        if path.startswith("models/") and http.method == "GET":
+            return web.json_response({"id": path.removeprefix("models/"), "object": "model"})
+        routes = [
+            *_ROUTES,
+            *(_SIDE_ROUTES if self._spec.model.api in CODECS else ()),
+        ]  # A plugin has no server.
+        if path not in (*routes, *_TOKEN_COUNTS) or http.method != "POST":
+            served = tuple(f"/v1/{one}" for one in routes)
             self.bad_request = Phrase(
-                "route_not_served",
-                route=f"{http.method} /{brief(path)}",
-                served=tuple(f"/v1/{one}" for one in _ROUTES),
+                "route_not_served", route=f"{http.method} /{brief(path)}", served=served
             )
+            if path not in ("", "v1") and http.method not in (
+                "HEAD",
+                "OPTIONS",
+            ):  # Those only look for a server.
+                self.not_served = self.not_served or self.bad_request
             return _error(404, "not_found", str(self.bad_request))
         try:
             data = await http.read()
@@ -160,31 +180,68 @@ class Proxy:
             return self._reject(
                 Stop("context_overflow", Phrase("request_too_large", megabytes=MAX_REQUEST_BYTES >> 20))
             )
-        if path not in _ROUTES:
+        if path in _TOKEN_COUNTS:
             return web.json_response({"input_tokens": len(data) // 4})
-        codec = _ROUTES[path]
         try:
-            body = self._read_body(codec, data)
-            request = AgentRequest(codec, body)
-            if str(body.get("model")) not in self._auxiliaries:
-                request = AgentRequest(codec, self.editor.edit(codec, body))
-            redacted = AgentRequest(codec, self.redactor.value(request.body)) if self.redactor else request
+            work = (
+                self._model_call(path, data, http.headers) if path in _ROUTES else self._side_call(path, data)
+            )
         except _MALFORMED as error:
             cause = f"{type(error).__name__}: {brief(self.redactor.text(str(error)))}"
             self.bad_request = Phrase("not_a_request", path=f"/v1/{path}", cause=cause)
             return _error(400, "invalid_request", str(self.bad_request))
-        headers = {name: http.headers[name] for name in codec.passed_headers if name in http.headers}
 
         async def respond() -> web.Response:
             try:
-                return self._respond(codec, body, await self._answer(request, redacted, headers))
+                response = await work()
             except Stop as stop:
                 if stop.reason not in _RECOVERABLE:
                     raise
                 return self._reject(stop)
+            self.rejected, self.unanswered, self._rejections = None, self._waits > 0, 0
+            self._meter.check_time()
+            if self.ended.done():  # Another request ended the run meanwhile.
+                await asyncio.Future()
+            return response
 
-        async with self._one_at_a_time:
-            return await self.unless_ended(respond)
+        return await self.unless_ended(respond)
+
+    def _model_call(self, path: str, data: bytes, given: Mapping[str, str]) -> Work:
+        codec = _ROUTES[path]
+        body = self._read_body(codec, data)
+        request = AgentRequest(codec, body)
+        if str(body.get("model")) not in self._auxiliaries:
+            request = AgentRequest(codec, self.editor.edit(codec, body))
+        redacted = AgentRequest(codec, self.redactor.value(request.body)) if self.redactor else request
+        headers = {name: given[name] for name in codec.passed_headers if name in given}
+
+        async def work() -> web.Response:
+            return self._respond(codec, body, await self._answer(request, redacted, headers))
+
+        return work
+
+    def _side_call(self, path: str, data: bytes) -> Work:
+        """The system's model compacts its own conversation. An embedding is made by the model that is named."""
+        body = self._read_body(_ROUTES["responses"], data)
+        name = str(body.get("model") or self._spec.model.model)
+        spec = self._auxiliaries.get(name, self._model).spec
+        if name not in (*self._auxiliaries, spec.model) and path != _COMPACT:
+            spec = spec.but(name=name, model=name, price=None)
+        model = self._upstream.side_route(spec, path)
+        asked = head_and_tail(self.redactor.text(f"/v1/{path} {json.dumps(body, ensure_ascii=False)}"), 4000)
+
+        async def work() -> web.Response:
+            with self._clock_stopped():
+                self._meter.check_time()
+                self._meter.check_budget()
+                send = partial(model.send, body | {"model": spec.model}, self._meter.request_seconds)
+                ask = partial(self._ask, send, spec.name, is_turn=False)
+                reply, _ = await self._meter.answer(
+                    "auxiliary", model, [Message(role="user", content=asked)], ask
+                )
+            return web.json_response(reply.raw)
+
+        return work
 
     def _read_body(self, codec: Codec, data: bytes) -> Json:
         """Parse a request, and put the whole conversation in the place of a previous_response_id."""
@@ -206,7 +263,7 @@ class Proxy:
         return web.json_response(response)
 
     def _reject(self, stop: Stop) -> web.Response:
-        self.rejected, self.unanswered = stop, False
+        self.rejected, self.unanswered = stop, self._waits > 0
         self._rejections += 1
         if self._rejections >= _MOST_REJECTIONS:
             self.end(stop)
@@ -220,32 +277,50 @@ class Proxy:
         name = str(request.body.get("model"))
         model, is_turn = self._auxiliaries.get(name, self._model), name not in self._auxiliaries
         role: Role = "agent" if is_turn else "auxiliary"
+        send = partial(self._upstream.ask, model, request, is_turn, headers)
         with self._clock_stopped():
-            if is_turn:  # An auxiliary request may quote a reply, but what follows it is no result.
-                self.recorder.observe(redacted.messages)
-                await self._meter.note_file_changes()
-            await self._enforce_limits(is_turn)
-            ask = partial(self._ask, model, request, is_turn, headers)
-            reply, api = await self._meter.answer(role, model, redacted.messages, ask)
-        self.rejected, self.unanswered, self._rejections = None, False, 0
-        if is_turn:
-            self.recorder.add(redacted.messages, redacted.tools.specs, self.redactor.record(reply))
-        self._meter.check_time()
+            async with self._admitted(redacted.messages, is_turn):
+                ask = partial(self._ask, send, model.spec.name, is_turn)
+                reply, api = await self._meter.answer(role, model, redacted.messages, ask)
+                if is_turn:
+                    self.recorder.add(redacted.messages, redacted.tools.specs, self.redactor.record(reply))
         if api == request.codec.name and isinstance(reply.raw, dict) and REWRITTEN not in reply.notices:
             return reply.raw
         return request.response(reply, model.spec.model)
 
-    async def _ask(
-        self, model: Model, request: AgentRequest, is_turn: bool, headers: Mapping[str, str]
-    ) -> Reply:
+    @asynccontextmanager
+    async def _admitted(self, messages: Sequence[Message], is_turn: bool) -> AsyncIterator[None]:
+        """Hold a request to the limits. A turn that is still with the model counts toward `max_turns`."""
+        done = asyncio.get_running_loop().create_future()
+        async with self._admission:
+            if is_turn:  # An auxiliary request may quote a reply, but what follows it is no result.
+                self.recorder.observe(messages)
+                await self._meter.note_file_changes()
+                while (
+                    self._open_turns
+                    and len(self._meter.steps) + len(self._open_turns) >= self._spec.task.max_turns
+                ):
+                    await asyncio.wait(self._open_turns, return_when="FIRST_COMPLETED")
+            await self._enforce_limits(is_turn)
+            if self.ended.done():
+                raise self.ended.result()
+            if is_turn:
+                self._open_turns.add(done)
+        try:
+            yield
+        finally:
+            self._open_turns.discard(done)
+            done.set_result(None)
+
+    async def _ask(self, send: Callable[[], Awaitable[Reply]], name: str, is_turn: bool) -> Reply:
         self.unanswered = True
         try:
-            return await self._upstream.ask(model, request, is_turn, headers)
+            return await send()
         except ModelUnusable as error:
             if is_turn:
                 raise
             # Only this run stops, since the system's model still serves other scaffolds.
-            detail = Phrase("auxiliary_unusable", model=model.spec.name, error=str(error))
+            detail = Phrase("auxiliary_unusable", model=name, error=str(error))
             raise Stop("provider_error", detail) from None
 
     async def _enforce_limits(self, is_turn: bool) -> None:

@@ -46,6 +46,10 @@ def _same_reply(ours: Message, theirs: Message) -> bool:
     return kept in ours.content if kept else not ours.content.strip()
 
 
+def _ids(message: Message) -> list[str]:
+    return [call.id for call in message.calls]
+
+
 def _may_name(theirs: str, ours: str) -> bool:
     """Return whether their name is ours, alone or after a prefix such as `mcp__shop__`."""
     return re.search(rf"(?:^|[_.:/-]){re.escape(ours)}\Z", theirs) is not None
@@ -214,28 +218,34 @@ class Recorder:
     def observe(self, messages: Sequence[Message]) -> None:
         """Give a step the results that this request shows for it. Subagents' requests may come in between."""
         last = max((index for index, one in enumerate(messages) if one.role == "assistant"), default=-1)
-        if self._drop_retried_reply(messages, last) or last in (-1, len(messages) - 1):
+        if self._note_retry(messages, last) or last in (-1, len(messages) - 1):
             return
-        if step := self._find_step(messages[last]):
+        if step := self._find_step(messages, messages[last]):
             self._attach_results(step, messages[last], messages[last + 1 :])
 
-    def _drop_retried_reply(self, messages: Sequence[Message], last_reply: int) -> bool:
-        """Return whether the agent threw the latest reply away and asks again. No result will come for it."""
+    def _note_retry(self, messages: Sequence[Message], last_reply: int) -> bool:
+        """Return whether the agent asks again without the latest reply. A subagent's twin may still answer that."""
         steps = self._meter.steps
         _, before = self._awaiting_results.get(len(steps), (0, ()))
         if not before or last_reply >= len(before) or messages[: len(before)] != before:
             return False
-        del self._awaiting_results[len(steps)]
         self._meter.record(steps[-1].but(note="\n\n".join(one.content for one in messages[len(before) :])))
         return True
 
-    def _find_step(self, said: Message) -> Step | None:
-        waiting = (self._meter.steps[number - 1] for number in reversed(self._awaiting_results))
-        return next((step for step in waiting if _same_reply(step.reply.message, said)), None)
+    def _find_step(self, messages: Sequence[Message], said: Message) -> Step | None:
+        """Subagents may get equal replies, so a step whose request this one continues comes first."""
+        steps, waiting = self._meter.steps, self._awaiting_results
+        same = [number for number in reversed(waiting) if _same_reply(steps[number - 1].reply.message, said)]
+        continued = [number for number in same if messages[: len(waiting[number][1])] == waiting[number][1]]
+        same_ids = [
+            number for number in continued or same if _ids(steps[number - 1].reply.message) == _ids(said)
+        ]
+        return next((steps[number - 1] for number in same_ids or continued or same), None)
 
     def _attach_results(self, step: Step, said: Message, after: Sequence[Message]) -> None:
         number = step.number
-        seconds = self._meter.seconds - self._awaiting_results.pop(number)[0]
+        # The clock may have been set back meanwhile, for a wait that was not the agent's.
+        seconds = max(0, self._meter.seconds - self._awaiting_results.pop(number)[0])
         calls = [call for call in step.calls if call.id not in self._unasked_ids]
         from_user = {turn.answer for turn in step.user_turns}
         remarks = [one for one in after if one.role != "tool" and one.content.strip() not in from_user]

@@ -5,10 +5,11 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 
 from rigsplit.core.errors import Stop
+from rigsplit.core.experiment import ModelSpec
 from rigsplit.core.messages import Message, Reply
 from rigsplit.core.phrase import Phrase
 from rigsplit.models.base import Model
-from rigsplit.models.remote import RemoteModel
+from rigsplit.models.remote import RemoteModel, SideRoute
 from rigsplit.wire.codec import ANY_OUTPUT, Output
 from rigsplit.wire.request import AgentRequest
 
@@ -22,6 +23,15 @@ class Upstream:
         self._request_seconds, self._translates_if_refused = request_seconds, translates_if_refused
         self._refused_by: set[str] = set()  # the names of models that took a request only as a translation
         self._with_reasoning: list[Message] = []  # translated replies whose reasoning must go back verbatim
+        self._side_routes: dict[tuple[str, str], SideRoute] = {}
+
+    def side_route(self, spec: ModelSpec, path: str) -> SideRoute:
+        """Each has a client of its own, so that a server which lacks the route stops no other run."""
+        return self._side_routes.setdefault((spec.name, path), SideRoute(spec, path))
+
+    async def close(self) -> None:
+        for route in self._side_routes.values():
+            await route.close()
 
     async def ask(
         self, model: Model, request: AgentRequest, is_turn: bool, headers: Mapping[str, str]

@@ -21,6 +21,7 @@ from rigsplit.report.viewer.search import Query
 from rigsplit.report.wording.language import later, tr
 from rigsplit.store import Revision, Store
 from rigsplit.store.browse import Browser, pulse
+from rigsplit.util.key_shapes import hide_keys
 from rigsplit.util.text import printable
 
 UNCUT = 10**9
@@ -30,7 +31,7 @@ MARK_KEYS = {"model": "m", "scaffold": "s", "task": "t", "user": "r"}  # `u` goe
 
 
 def _html(text: str) -> web.Response:
-    return web.Response(text=text, content_type="text/html")
+    return web.Response(text=hide_keys(text), content_type="text/html")
 
 
 class Visit:

@@ -36,6 +36,8 @@ async def work_outside(
 def _notices(attempt: Attempt, proxy: Proxy, used_mcp: bool) -> Iterator[Phrase]:
     """Name the parts of the task and the scaffold that did not reach the agent."""
     task, steps = attempt.task, attempt.meter.steps
+    if proxy.not_served:
+        yield proxy.not_served
     if task.user and not proxy.recorder.turns and not proxy.ended.done():
         yield Phrase("never_wrote_to_user")
     if not steps:
