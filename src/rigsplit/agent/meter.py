@@ -1,20 +1,21 @@
 """The harness's limits on a run, which no scaffold can switch off: turns, time, money and loops."""
 
 import asyncio
-from collections import defaultdict, deque
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 
+from rigsplit.agent.playback import Playback, place_of
 from rigsplit.core.changes import FileChange, bounded_files
 from rigsplit.core.errors import ModelUnusable, Stop
 from rigsplit.core.messages import Message, Reply, ToolSpec, Usage
 from rigsplit.core.phrase import Phrase
-from rigsplit.core.recording import RecordedAnswer
+from rigsplit.core.recording import Recording
 from rigsplit.core.run_spec import RunSpec
 from rigsplit.core.trace import AGENT_ROLES, Call, Event, ModelCall, Role, Step
 from rigsplit.models.base import Model
 from rigsplit.tools.waiting import waits
+from rigsplit.util.key_shapes import with_real_keys
 
 _SHORTEST_REQUEST = 30  # seconds
 _SLOW_CALL = 1  # seconds
@@ -32,6 +33,10 @@ Ask = Callable[[], Awaitable[Reply]]
 
 async def _no_look(calls: Sequence[Call] | None) -> None:
     return None
+
+
+def _charged(reply: Reply) -> float:
+    return max(0, reply.seconds - (reply.overlap or 0))
 
 
 def _seconds_alone(reply: Reply, timed: Reply) -> tuple[float, float]:
@@ -57,10 +62,10 @@ class Meter:
         self._paused_seconds = paused_seconds  # how long this process has stood still
         self.look_at_files = look_at_files
         self._has_gone_on = False  # beyond the recording
-        # Each role and model has its own queue of recorded answers, since their order may vary.
-        self._recorded: dict[tuple[Role, str], deque[RecordedAnswer]] = defaultdict(deque)
-        for answer in spec.recording.answers:
-            self._recorded[answer.role, answer.model].append(answer)
+        self._playback = Playback(spec.recording.answers)
+        self._reply_seconds = 0.0  # what replies have added to `seconds`
+        self._open_calls = self._calls_begun = 0
+        self._in_order = asyncio.Lock()  # Replies become steps in the order in which they are counted.
         self._shared: list[tuple[Reply, Model, Ask]] = []  # replies that may have waited in a server's queue
         self._alone: Reply | None = None  # one that was timed alone, if that showed a queue
 
@@ -83,38 +88,59 @@ class Meter:
         self, role: Role, model: Model, messages: Sequence[Message], ask: Ask
     ) -> tuple[Reply, str]:
         """Take the recording's next reply, or else ask and record the call. Also return the API that gave it."""
-        recording, queue = self._spec.recording, self._recorded[role, model.spec.name]
-        if queue:
-            recorded = queue.popleft()
-            reply, api = recorded.given(), recorded.api
-            await asyncio.sleep(recording.pause(reply))
+        recording, name = self._spec.recording, model.spec.name
+        place = place_of(messages) if self._spec.scaffold.kind != "loop" and role in AGENT_ROLES else ()
+        recorded = self._playback.claim(role, name, place, may_ask=recording.then == "go_on")
+        if recorded and recorded.reply:
+            await asyncio.sleep(recording.pause(recorded.reply))
+        await self._playback.wait_for_turn(role, name, recorded)
+        if recorded:
+            reply, api = with_real_keys(recorded.given(), [messages, self.steps]), recorded.api
         elif recording.then == "go_on":
             if role in AGENT_ROLES and not self._has_gone_on:
-                recording.check_fit(self.steps, at_end=False)
+                self.seen_recording().check_fit(self.steps, at_end=False)
                 self._has_gone_on = role == "agent"
-            reply, api = await self._call(role, model, messages, ask), model.spec.api
+            reply, api = await self._call(role, model, messages, ask, place), model.spec.api
         else:
             raise Stop("done", Phrase("recording_ran_out"))
         if role in ("agent", "summary"):
             reply = self._without_wait(reply)
             if reply.seconds_unshared is not None:
-                self._shared.append((reply, model, ask))
+                self._shared.append((reply.but(seconds=_charged(reply)), model, ask))
         self.count(role, reply)
         if self.seconds_left <= 0:
-            await self.refund_server_queue()
+            async with self._in_order:
+                await self.refund_server_queue()
         return self._without_wait(reply) if role == "agent" else reply, api
 
-    async def _call(self, role: Role, model: Model, messages: Sequence[Message], ask: Ask) -> Reply:
-        call = ModelCall(role=role, model=model.spec.name, step=self._step_of(role))
-        paused = self._paused_seconds()
+    def seen_recording(self) -> Recording:
+        """Return the recording, with each key that this attempt has met in the place of its stand-in."""
+        task, recording = self._spec.task, self._spec.recording
+        seen = [task.description, task.context, task.messages, self.steps]
+        return with_real_keys(recording, seen) if recording.steps else recording
+
+    async def _call(
+        self, role: Role, model: Model, messages: Sequence[Message], ask: Ask, place: tuple[str, ...] = ()
+    ) -> Reply:
+        paused, charged_before = self._paused_seconds(), self._reply_seconds
+        others, begun = self._open_calls, self._calls_begun + 1
+        self._open_calls, self._calls_begun = others + 1, begun
+        call = ModelCall(role=role, model=model.spec.name)
         try:
             reply = await ask()
         except (Stop, ModelUnusable) as error:
             reason = error.reason if isinstance(error, Stop) else "provider_error"
             self._record_call(call.but(messages=tuple(messages), error=str(error), stop_reason=reason))
             raise
+        finally:
+            self._open_calls -= 1
         if paused := self._paused_seconds() - paused:
             reply = reply.but(seconds=max(0, reply.seconds - paused))
+        if place:
+            async with self._in_order:
+                is_alone = not others and self._calls_begun == begun
+                overlap = None if is_alone else min(reply.seconds, self._reply_seconds - charged_before)
+                reply = reply.but(place=place, overlap=overlap)
         self._record_call(
             call.but(usage=reply.usage, reply=reply, messages=() if call.is_turn else tuple(messages))
         )
@@ -124,7 +150,8 @@ class Meter:
         """Count a reply toward the run's limits."""
         if role in AGENT_ROLES:
             self.usage += reply.usage
-            self.seconds += reply.seconds
+            self.seconds += _charged(reply)
+            self._reply_seconds += _charged(reply)
 
     async def refund_server_queue(self) -> float:
         """Time a request alone, and give back what the run waited behind our other requests. Return that.
@@ -169,6 +196,7 @@ class Meter:
         )
 
     def _record_call(self, call: ModelCall) -> None:
+        call = call.but(step=self._step_of(call.role))
         self.model_calls.append(call)
         self._emit(call)
 
@@ -194,6 +222,7 @@ class Meter:
 
     async def record_with_files(self, step: Step) -> None:
         """Record a step whose calls have just been made."""
+        step = with_real_keys(step, [step, self.steps])  # The model must be shown what it saw the first time.
         self.record(step.but(file_changes=await self.look_at_files(step.calls)))
 
     async def note_file_changes(self) -> None:
@@ -235,6 +264,10 @@ class Meter:
         if not task.loop_limit or len(recent) < length:
             return
         if not all(step.calls or step.user_turns for step in recent):
+            return
+        if any(
+            step.reply.overlap is not None for step in recent
+        ):  # These are the steps of several subagents.
             return
         if any(waits(call) for call in recent[-1].calls):
             return

@@ -44,13 +44,18 @@ class Playback:
         waiting = self._queues[role, model].unclaimed
         if not waiting:
             return None
-        same = (at for mark in place for at, answer in enumerate(waiting) if mark in answer.place)
-        index = next(same, None if may_ask and waiting[0].in_parallel else 0)
+        same = (
+            at for mark in place for at, one in enumerate(waiting) if one.reply and mark in one.reply.place
+        )
+        first = waiting[0].reply
+        index = next(same, None if may_ask and first and first.overlap is not None else 0)
         return None if index is None else waiting.pop(index)
 
     async def wait_for_turn(self, role: Role, model: str, answer: RecordedAnswer | None) -> None:
         """Keep the first order, so that steps keep their numbers. A new request comes after all that is recorded."""
         queue = self._queues[role, model]
+        if not queue.not_given:
+            return
 
         def place() -> int:
             places = (at for at, one in enumerate(queue.not_given) if one is answer)

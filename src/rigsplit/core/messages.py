@@ -81,6 +81,9 @@ class Reply(Frozen):
     seconds: float = 0  # the request that succeeded: the only time charged to the agent
     # If other requests of ours were at the server too: the seconds since the last of them was answered.
     seconds_unshared: float | None = None
+    # An outside agent may make several requests at once. A replay needs these two to follow it.
+    place: tuple[str, ...] = ()  # hashes of the request's place in its conversation
+    overlap: float | None = None  # the part of `seconds` that its other requests were charged; None if alone
     waited: float = 0  # queueing, failed requests and backoff
     notices: tuple[Phrase, ...] = ()  # what a reader of the results must know about how it was asked for
     raw: Any = None  # the response body; for a stream, put together again

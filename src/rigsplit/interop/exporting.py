@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import ExitStack, closing
+from dataclasses import replace
 from pathlib import Path
 
 from rigsplit.core.errors import InputError, Problem
@@ -27,7 +28,12 @@ def _finished(store: Store, name: str | None) -> Iterator[tuple[str, RunResult, 
         task = spec.task.but(
             description=hide.text(spec.task.description), context=hide.text(spec.task.context)
         )
-        return revision, hide.record(run), spec.but(task=task), hide.record(store.trace(run_id))
+        return (
+            revision,
+            replace(run, score=run.score and hide.record(run.score)),
+            spec.but(task=task),
+            hide.record(store.trace(run_id)),
+        )
 
     return (read(*one) for one in runs)
 

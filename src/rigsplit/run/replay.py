@@ -10,6 +10,7 @@ from rigsplit.core.task import Task
 from rigsplit.core.trace import AGENT_ROLES, Call, Ending, Step, Trace
 from rigsplit.parsing.speech import turns_so_far
 from rigsplit.tools.normalise import Normaliser
+from rigsplit.util.key_shapes import with_real_keys
 
 
 def _answers(spec: RunSpec, trace: Trace) -> Iterator[RecordedAnswer]:
@@ -61,7 +62,7 @@ def resumed(spec: RunSpec, earlier: RunSpec, trace: Trace) -> RunSpec:
 
 def with_drift(ending: Ending, spec: RunSpec, steps: Sequence[Step]) -> Ending:
     """Add how the attempt differed from its recording, and whether that may have been a second chance."""
-    recording = spec.recording
+    recording = with_real_keys(spec.recording, steps) if spec.recording.steps else spec.recording
     if ending.start_state:
         ending = ending.but(drifted_at=first_drift(spec.task, recording.steps, steps))
     if recording.lost:

@@ -12,7 +12,7 @@ from rigsplit.core.trace import Ending, Event, Step, Trace
 from rigsplit.run.attempt.attempt import Attempt
 from rigsplit.run.attempt.clock import CutOff, open_clock
 from rigsplit.run.replay import continued, with_drift
-from rigsplit.run.secrets import redactor_for
+from rigsplit.run.secrets import key_hider_for, redactor_for
 from rigsplit.run.state.comparison import Expected
 from rigsplit.run.state.handover import open_handover
 from rigsplit.sandbox import choose_backend
@@ -77,7 +77,7 @@ async def _in_new_sandbox(
     cut_off: CutOff,
 ) -> tuple[Stop, Ending, Trace]:
     """The ending is redacted. The trace is as the agent had it, and is only for going on from."""
-    redactor, attempt, stop = redactor_for(spec), None, None
+    redactor, hide, attempt, stop = redactor_for(spec), key_hider_for(spec).record, None, None
     backend = await choose_backend(spec.sandbox, spec.task)
     await backend.prepare(spec.task)
     try:
@@ -86,7 +86,7 @@ async def _in_new_sandbox(
             sandbox = await cleanup.enter_async_context(backend(handover.task))
             clock = cleanup.enter_context(open_clock(sandbox, cut_off))
             attempt = Attempt(
-                spec, sandbox, handover, clock, redactor, lambda one: emit(redactor.record(one))
+                spec, sandbox, handover, clock, redactor, lambda one: emit(hide(redactor.record(one)))
             )
             cleanup.push_async_callback(attempt.toolbox.close)
             try:
@@ -99,9 +99,10 @@ async def _in_new_sandbox(
         # Once the run has ended, an error while the sandbox is removed gives it no second check.
         stop = stop or Stop("sandbox_error", failure.detail or failure.reason)
     if attempt is None:
-        return stop, redactor.record(Ending(stop_reason=stop.reason, detail=stop.detail)), Trace(steps=())
+        ending = Ending(stop_reason=stop.reason, detail=stop.detail)
+        return stop, hide(redactor.record(ending)), Trace(steps=())
     trace = Trace(steps=tuple(attempt.meter.steps), model_calls=tuple(attempt.meter.model_calls))
-    return stop, redactor.record(attempt.ending(stop)), trace
+    return stop, hide(redactor.record(attempt.ending(stop))), trace
 
 
 async def _set_up_act_and_check(
@@ -116,7 +117,7 @@ async def _set_up_act_and_check(
     if stop.reason in UNSCORED:
         return stop
     try:
-        attempt.spec.recording.check_fit(attempt.meter.steps, at_end=True)
+        attempt.meter.seen_recording().check_fit(attempt.meter.steps, at_end=True)
     except Stop as misfit:
         return misfit
     if not check:
