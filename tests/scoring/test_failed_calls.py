@@ -26,6 +26,16 @@ from tests.support import endpoint
         {"error": "no such order"},
         '{"code": 500, "msg": "down"}',
         "Error: no such order",
+        "退款失败：余额不足",
+        "Failed to refund order A7",
+        "HTTP 500 Internal Server Error",
+        {"success": 0, "msg": "no"},
+        {"statusCode": 403, "body": "Forbidden"},
+        {"code": "InvalidOrder.NotFound", "message": "no such order", "requestId": "1"},
+        {"Response": {"Error": {"Code": "AuthFailure"}}},
+        {"result": {"success": False}},
+        {"id": "1", "base_resp": {"status_code": 1004, "status_msg": "login fail"}},
+        [{"error": "no such order"}],
     ],
 )
 def test_a_result_that_reports_a_failure(result):
@@ -48,6 +58,11 @@ def test_a_result_that_reports_a_failure(result):
         {"verified": False},
         [{"code": 500, "msg": "a line of a log"}],
         "No errors found",
+        "失败次数：0",
+        {"code": 1, "msg": "操作完成"},
+        {"code": "OK", "message": "sent"},
+        {"error": "0", "msg": "ok"},
+        {"success": 0, "failed": 0, "day": "Monday"},
         500,
         None,
     ],
@@ -109,6 +124,10 @@ def test_an_error_stays_ignored_until_the_thing_that_failed_works(after):
         ("python test_app.py", "python -m py_compile test_app.py", False),
         ("pytest && git commit", "git commit", False),
         ("make", "make --version", False),
+        ("python test_app.py", "python other/test_app.py", False),
+        ("python test_app.py", "cd other && python test_app.py", False),
+        ("python test_app.py", "echo $(python test_app.py)", False),
+        ("pytest tests", "pytest tests --ignore=tests/test_a.py", False),
         ("pip install left", "pip install right", False),
         ("python - <<E\n1/0\nE", "python - <<E\n1\nE", False),
     ],
@@ -121,6 +140,9 @@ def test_a_call_is_recovered_only_on_its_own_target():
     other = scored(refund("ZZ", error="No such order"), refund("B9"))
     assert "recovered" not in other.recovery and other.diagnosis.kind == "ignored_error"
     assert scored(refund(cents=9999, error="Too much"), refund()).recovery == {"recovered": 1}
+    for keys in ({"user_id": "u", "order_id": "ZZ"}, {"currency": "EUR", "order": "ZZ"}):
+        others = {name: value.replace("ZZ", "B9") for name, value in keys.items()}
+        assert "recovered" not in scored(call("pay", error="No", **keys), call("pay", **others)).recovery
     unnamed = call("refund", error="id is missing", cents=1).but(invalid="missing_argument")
     assert scored(unnamed, refund()).recovery == {"recovered": 1}
 

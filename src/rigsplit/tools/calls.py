@@ -24,6 +24,7 @@ _ID_NAME = re.compile(r"(?:^|_)(?i:id|key|number|path|url)$|[a-z]I[dD]$")
 _INTERPRETERS = frozenset({"python", "bash", "sh", "node", "perl", "ruby"})
 # With one of these, a program does not do its work.
 _ONLY_ASKING = frozenset({"--version", "--help", "--dry-run", "--collect-only", "--check", "-V"})
+_NARROWING = re.compile(r"--(?:co$|ignore|deselect|exclude|skip)")
 _PATH_LIKE = re.compile(r"[\w-]*[./][\w./-]*\w")
 
 
@@ -82,8 +83,15 @@ def _programs_and_targets(call: Call) -> tuple[frozenset[str], frozenset[str]]:
 
 def _work(command: Command) -> frozenset[str]:
     """Return what a command runs and on what, so that `./run.sh` equals `bash run.sh`."""
-    words = {command.program.rstrip("0123456789."), *map(normpath, command.operands)} - _INTERPRETERS
-    return frozenset(map(basename, words) if command.program in _INTERPRETERS else words)
+    paths = (normpath(word).removeprefix("/workspace/") for word in command.operands)
+    return frozenset({command.program.rstrip("0123456789."), *paths} - _INTERPRETERS)
+
+
+def _reach(line: str) -> set[str]:
+    """Return the folders that a line enters, and the options with which it leaves some of its work out."""
+    folders = {normpath(word) for one in commands(line) if one.program == "cd" for word in one.operands}
+    options = {word for one in commands(line) for word in one.args if _NARROWING.match(word)}
+    return {folder.removeprefix("/workspace/") for folder in folders} - {".", "/workspace"} | options
 
 
 def recovers(failed: Call, later: Call) -> bool:
@@ -99,12 +107,18 @@ def recovers(failed: Call, later: Call) -> bool:
     if failed.command is not None and later.command is not None and not failed.invalid:
         # A line's exit code speaks only for some of its commands. A here-document is a program of its own.
         suspects, shown = ({*map(_work, _acting(deciding(line)))} for line in (failed.command, later.command))
-        return bool(suspects) and suspects <= shown and all(suspects) and "<<" not in failed.command
-    name = target_name(failed.args)
-    if failed.invalid and (name is None or name not in later.args):  # It never named what it was to act on.
-        return True
-    same_method = failed.args.get("method") == later.args.get("method")
-    return name is not None and same_method and str(later.args.get(name)) == str(failed.args[name])
+        is_named = bool(suspects) and all(suspects) and "<<" not in failed.command
+        return is_named and suspects <= shown and _reach(later.command) <= _reach(failed.command)
+    # What it acts on is given by its ids, or else by its arguments of one word.
+    words = [
+        name for name, value in failed.args.items() if isinstance(value, str) and len(value.split()) == 1
+    ]
+    names = [name for name in failed.args if _ID_NAME.search(name) or name == "method"] or words
+    if failed.invalid:  # It may have misnamed an argument, or given a value that is not allowed.
+        names = [name for name in names if name in later.args and name == target_name(failed.args)]
+    return bool(names or failed.invalid) and all(
+        str(later.args.get(one)) == str(failed.args[one]) for one in names
+    )
 
 
 def works_on(failed: Call, later: Call) -> bool:

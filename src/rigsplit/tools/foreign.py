@@ -49,7 +49,7 @@ _FAILURE = re.compile(
       | <tool_use_error> | MCP\ error\ -?\d  # Claude Code, and MCP clients
       | apply_patch\ verification\ failed | failed\ to\ parse\ function\ arguments  # Codex
       | unsupported\ (?:custom\ tool\ )?call: | Script\ failed\b
-      | (?:错误|出错|失败|调用失败|执行失败)\s*[:：]
+      | (?:错误|出错)\s*[:：] | \w{0,8}失败\s*(?:[:：，。！]|$) | Failed\ to\ \w | HTTP\ (?:Error\ )?[45]\d\d\b
     )""",
     re.VERBOSE,
 )
@@ -65,7 +65,17 @@ _STATUS_KEYS = (
     "ret",
     "retcode",
 )
-_MESSAGE_KEYS = ("msg", "message", "errmsg", "errormsg", "errormessage", "detail", "reason", "retmsg")
+_MESSAGE_KEYS = (
+    "msg",
+    "message",
+    "errmsg",
+    "errormsg",
+    "errormessage",
+    "detail",
+    "reason",
+    "retmsg",
+    "statusmsg",
+)
 _ENVELOPE = {
     *_STATUS_KEYS,
     *_MESSAGE_KEYS,
@@ -76,9 +86,12 @@ _ENVELOPE = {
     "requestid",
     "traceid",
     "timestamp",
+    "response",
+    "body",
+    "headers",
 }
 _SAYS_SUCCESS = re.compile(
-    r"(?i)^\W*(?:ok|done|success\w*)\W*$|(?<!not )\bsuccessfully\b|(?<![不未没有能])成功\W*$"
+    r"(?i)^\W*(?:ok|done|success\w*)\W*$|(?<!not )\bsuccessfully\b|(?<![不未没有能法])(?:成功|完成)\W*$"
 )
 _ERROR_MARKS = ("is_error", "isError", "tool_result_is_error")
 _RETRY_PROMPT = "Fix the errors and try again."  # pydantic-ai ends each failure with this.
@@ -193,22 +206,34 @@ def command_outcome(script_output: str) -> ToolResult | None:
 def looks_failed(result: Any) -> bool:
     """Return whether a tool's result, as a text or as a JSON value, reports a failure."""
     fields = json_object(result) if isinstance(result, str) else result
+    if isinstance(fields, list) and len(fields) == 1 and isinstance(fields[0], dict) and "error" in fields[0]:
+        fields = fields[0] if len(fields[0]) == 1 else None
     if not fields or not isinstance(fields, dict):
         text = result if isinstance(result, str) else ""
         return bool(_FAILURE.match(text[:300])) or text[-200:].rstrip().endswith(_RETRY_PROMPT)
     fields = {str(key).lower().replace("_", ""): value for key, value in fields.items()}
     flags = {key: str(fields.get(key)).lower() for key in ("success", "ok", "iserror")}
+    if (
+        fields.keys() <= {"success", *_ENVELOPE} and fields.get("success") == 0
+    ):  # Elsewhere it may be a count.
+        return True
     if said := [
         (flag == "true") == (key == "iserror") for key, flag in flags.items() if flag in ("true", "false")
     ]:
         return any(said)
-    if fields.get("error") or fields.get("status") == "error":
+    if (
+        str(fields.get("error") or "").lower() not in ("", "0", "none", "null", "false", "ok")
+        or fields.get("status") == "error"
+    ):
         return True
     # In a record, these are as likely to describe the order or the job that was looked up.
     only_envelope = fields.keys() <= _ENVELOPE
     if only_envelope and not fields.get("data") and (fields.get("errors") or _says_failed(fields)):
         return True
-    return _has_failing_code(fields, only_envelope)
+    inner = [fields.get("baseresp"), *(fields.get(key) for key in ("result", "response") if only_envelope)]
+    return _has_failing_code(fields, only_envelope) or any(
+        isinstance(one, dict) and looks_failed(one) for one in inner
+    )
 
 
 def _says_failed(fields: Mapping[str, Any]) -> bool:
@@ -226,7 +251,9 @@ def _has_failing_code(fields: Mapping[str, Any], only_envelope: bool) -> bool:
         if re.fullmatch(r"[45]\d\d|-\d+", code):
             return True
         # Some use 1 or 10000 for a success, which then comes with its data.
-        other_code = re.fullmatch(r"\d+|[A-Z]+(?:_[A-Z]+)+", code) and not re.fullmatch(r"0+|2\d\d", code)
+        other_code = re.fullmatch(r"[\w.]+", code) and not re.fullmatch(
+            r"(?i)0+|2\d\d|none|ok|success\w*", code
+        )
         if other_code and key != "status" and message and only_envelope and not fields.get("data"):
             return True
     return False

@@ -236,7 +236,8 @@ def deciding(line: str) -> tuple[Command, ...]:
         nodes = list(last_parts(_parser().parse(line.encode(errors="replace")).root_node))
     except RecursionError:
         return ()
-    return tuple(one for node in nodes for one in commands(_source(node)))
+    # The status of a command inside `$(...)` is lost.
+    return tuple(one for node in nodes for one in commands(re.sub(r"(?s)\$\(.*\)|`.*`", "_", _source(node))))
 
 
 def blocked_by(line: str, rules: Sequence[str]) -> str | None:
