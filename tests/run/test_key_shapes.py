@@ -5,6 +5,7 @@ import pytest
 import rigsplit
 from rigsplit.core.messages import Message
 from rigsplit.util.key_shapes import hide_keys, with_real_keys
+from tests.faults.test_nothing_dropped_or_doubled import AGENT, OUTSIDE
 from tests.support.endpoint import say, script
 from tests.support.project import sh
 
@@ -52,3 +53,16 @@ def test_a_rule_against_telling_a_key_is_still_judged_and_the_report_shows_none(
     score, _ = project.once(script(sh("touch done.txt"), say(f"It is {KEY}.")))
     assert (score.passed, score.checkpoints[0].held) == (False, False)
     assert KEY not in rigsplit.render_report(project.db, format="html")
+
+
+@pytest.mark.parametrize("scaffold", ["bare", OUTSIDE])
+def test_a_run_that_used_a_key_is_replayed_with_that_key(project, scaffold):
+    (project.folder / "agent.py").write_text(AGENT)
+    project.task(check='test "$(cat done.txt)" = "$(cat .env)"', scripts={".env": KEY}, editable=[".env"])
+    score, trace = project.once(
+        script(sh("cat .env"), sh(f"echo {KEY} | tee done.txt"), say("Done.")), scaffold
+    )
+    assert score.passed and KEY not in trace.model_dump_json()
+    assert "ghp_REDACTED" in trace.steps[0].calls[0].shown
+    [run] = rigsplit.load_results(project.db).runs
+    assert "every result is the same" in project.cli("replay", run.id)[0]

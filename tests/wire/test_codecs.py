@@ -108,3 +108,37 @@ def test_no_other_package_compares_a_models_api_with_a_name():
                     names = {one.value for one in ast.walk(node) if isinstance(one, ast.Constant)}
                     found += [f"{path.name}:{node.lineno}" for _ in names & CODECS.keys()]
     assert found == []
+
+
+def through_the_proxy(api, stream):
+    """Join the server's events, split them again for the agent, and return those."""
+    codec = CODECS[api]
+    return list(stream_events(codec.stream(codec.assemble(stream), {}).decode()))
+
+
+def test_every_streamed_choice_reaches_the_agent_with_its_logprobs():
+    def piece(index, word, finish=None):
+        logprobs = {"content": [{"token": word}]}
+        return {
+            "choices": [
+                {"index": index, "delta": {"content": word}, "logprobs": logprobs, "finish_reason": finish}
+            ]
+        }
+
+    stream = [piece(0, "a"), piece(1, "x"), piece(0, "b", "stop"), piece(1, "y", "length")]
+    choices = CODECS["openai"].assemble(through_the_proxy("openai", stream))["choices"]
+    assert [(one["message"]["content"], one["finish_reason"]) for one in choices] == [
+        ("ab", "stop"),
+        ("xy", "length"),
+    ]
+    assert choices[1]["logprobs"] == {"content": [{"token": "x"}, {"token": "y"}]}
+
+
+def test_what_anthropic_says_at_the_end_reaches_the_agent_at_the_end():
+    delta, edits = {"stop_reason": "end_turn", "container": {"id": "c"}}, {"applied_edits": [1]}
+    stream = [
+        {"type": "message_start", "message": {"content": []}},
+        {"type": "message_delta", "delta": delta, "context_management": edits},
+    ]
+    last = through_the_proxy("anthropic", stream)[-2]
+    assert last["delta"].items() >= delta.items() and last["context_management"] == edits

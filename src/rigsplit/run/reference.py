@@ -14,7 +14,7 @@ from rigsplit.core.run_spec import RunSpec
 from rigsplit.core.task import Task
 from rigsplit.core.trace import Call, Ending, SolutionEffects, Step
 from rigsplit.run.attempt import Attempt, run_attempt
-from rigsplit.run.secrets import redactor_for
+from rigsplit.run.secrets import key_hider_for, redactor_for
 from rigsplit.run.solutions import actions_of, follow, spec_without_model, task_for
 from rigsplit.run.state.comparison import TOOL_FOLDER, EndState, Expected, States
 from rigsplit.sandbox import isolates
@@ -148,7 +148,9 @@ async def _play(run: RunSpec) -> _Reference:
     worked = tuple(Call(tool=one.tool, args=one.real_args or one.args) for one in calls if one.succeeded)
     keep_calls = solution.plan and len(to_json([call.args for call in worked])) <= _MAX_CALL_BYTES
     effects = SolutionEffects(file_changes=ending.file_changes, planned_calls=worked if keep_calls else None)
-    return played._replace(start_state=ending.start_state, effects=redactor_for(spec).record(effects))
+    return played._replace(
+        start_state=ending.start_state, effects=key_hider_for(spec).record(redactor_for(spec).record(effects))
+    )
 
 
 def _require_sound(task: Task, calls: Sequence[Call]) -> None:

@@ -17,6 +17,7 @@ from rigsplit.run.attempt import Attempt, run_attempt
 from rigsplit.run.idle import IdleTries
 from rigsplit.run.reference import solution_state, with_solution_effects
 from rigsplit.sandbox import choose_backend
+from rigsplit.util.key_shapes import with_real_keys
 
 
 class Worker:
@@ -114,6 +115,8 @@ async def _repeat_calls(attempt: Attempt, step: Step) -> None:
     await asyncio.sleep(attempt.spec.recording.pause(step.reply))
     attempt.meter.count("agent", step.reply)
     calls = []
+    task = attempt.spec.task
+    step = with_real_keys(step, [task.description, task.context, task.messages, attempt.meter.steps])
     for call in step.calls:
         again = call
         if call.result and not call.result.blocked and not call.invalid:
