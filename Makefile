@@ -3,7 +3,7 @@ BIN := .venv/bin
 # Without cached bytecode, each of the many commands that tests and benchmarks start would compile rigsplit again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-slow test-live lint bench bench-real bench-diagnosis bench-improve
+.PHONY: demo test test-slow test-live lint bench bench-real bench-diagnosis bench-faults bench-improve
 
 $(BIN)/rigsplit: pyproject.toml
 	$(PYTHON) -m venv .venv
@@ -48,6 +48,10 @@ bench-real: $(BIN)/rigsplit
 bench-diagnosis: $(BIN)/rigsplit
 	$(BIN)/python benchmarks/diagnosis.py "$(or $(TAU),$(error Set TAU to the folder of the tau-bench runs))"
 	$(BIN)/python benchmarks/diagnosis_files.py .cache/real-models/eval.db
+
+bench-faults: .venv/dev
+	$(BIN)/pytest -q -n 3 -m 'not live' --draws 40 tests/faults
+	$(BIN)/python -m benchmarks.faults
 
 .cache/gepa: | $(BIN)/rigsplit
 	$(BIN)/pip install --quiet --target $@ gepa==0.1.4
