@@ -147,6 +147,18 @@ def test_under_load_a_busy_wait_fails_and_real_work_passes_as_they_do_alone(proj
     assert score.load_replays and len(project.requests) == 1 + passed
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(("work", "passed"), [(BUSY_WAITS[0], False), (BURN.replace("0.4", "1"), True)])
+def test_so_they_do_in_an_outside_agent(project, work, passed):
+    project.task(timeout_seconds=2)
+    with one_core(), other_programs():
+        score, _ = project.once(
+            script(say("Done.")), {"name": "a", "command": f"{ASK}; {work}; touch done.txt"}
+        )
+    assert (score.passed, score.stop_reason) == (passed, "done" if passed else "timeout")
+    assert len(project.requests) == 1
+
+
 def test_a_check_that_timed_out_is_named(project):
     project.task(check="test -f done.txt && sleep 100", script_timeout_seconds=0.3)
     score, _ = project.once(commands("touch done.txt"), "bare")

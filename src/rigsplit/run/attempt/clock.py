@@ -3,13 +3,13 @@
 import asyncio
 import time
 from collections import Counter
-from collections.abc import Awaitable, Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from contextlib import asynccontextmanager, contextmanager
 from dataclasses import dataclass
 from functools import partial
 from typing import TypeVar, cast
 
-from rigsplit.core.errors import Overloaded
+from rigsplit.core.errors import UNSCORED, Overloaded, Stop
 from rigsplit.core.phrase import Phrase
 from rigsplit.core.task import Task
 from rigsplit.core.trace import Call, Output
@@ -31,15 +31,14 @@ Result = TypeVar("Result", Call, Output)
 class _FirstTry:
     """Work that met its limit under load."""
 
-    result: Call | Output
-    cpu_seconds: (
-        float | None
-    )  # It had not finished with this much. None if unknown, or no longer in question.
-    slowdown: float
+    result: Call | Output | None
+    cpu_seconds: float | None  # It needs at least this much. None if unknown, or no longer in question.
+    wall_seconds: float  # by when it would have had its full time
     goes_by_wall_clock: bool = False  # so it would have met its limit alone too
 
 
 CutOff = dict[tuple[str, int], _FirstTry]  # by the work's name, and how often it had come before
+_OUTSIDE_AGENT = "", 0
 
 
 def _timed_out(result: Call | Output) -> bool:
@@ -69,7 +68,8 @@ class Clock:
 
     def lost_seconds(self) -> float:
         """Return how long the sandbox has waited, for a core or for this process."""
-        return self._share.lost + self.paused_seconds()
+        first = self._cut_off.get(_OUTSIDE_AGENT)
+        return self.paused_seconds() + (0 if first and first.goes_by_wall_clock else self._share.lost)
 
     async def time(
         self, name: str, limit: float, work: Callable[[float], Awaitable[Result]]
@@ -81,18 +81,22 @@ class Clock:
             watch, paused = _Stopwatch(share), self.paused_seconds()
             first = self._cut_off.get(key)
             stands = first is not None and first.goes_by_wall_clock
-            result = await (
-                self._again(name, first, limit, work, watch) if first and not stands else work(limit)
-            )
+            if first and not stands:
+                result = await self._again(name, first, limit, work, watch)
+            else:
+                result = await work(limit)
             if (paused := self.paused_seconds() - paused) and (_timed_out(result) or watch.wall > limit):
                 raise Overloaded(Phrase("limit_met_while_paused", name=brief(name, 80)))
             if not _timed_out(result):
                 return result, max(0, watch.own - paused)
+        cpu_seconds = watch.cpu_seconds()
         if stands or (first and result is first.result) or not is_notable(watch.lost, limit):
             return result, limit
         # Only a call is tested for going by the wall clock. The test could upset a check, which no agent wrote.
-        cpu_seconds = watch.cpu_seconds() if isinstance(result, Call) else None
-        self._cut_off[key] = _FirstTry(result, cpu_seconds, min(_MOST_STRETCH, limit / max(watch.own, 1e-3)))
+        slowdown = limit / max(watch.own, limit / _MOST_STRETCH)
+        self._cut_off[key] = _FirstTry(
+            result, cpu_seconds if isinstance(result, Call) else None, limit * slowdown
+        )
         why = Phrase("limit_met_while_waiting_for_core", name=brief(name, 80), limit=limit, lost=watch.lost)
         raise Overloaded(why, may_replay=first is None)
 
@@ -104,33 +108,71 @@ class Clock:
         work: Callable[[float], Awaitable[Result]],
         watch: "_Stopwatch",
     ) -> Result:
-        """Give the work its full limit of its own time. Return its first result if that timeout was right.
-
-        Work that goes by the wall clock, as a busy wait does, would gain by that. So it is held still once:
-        if it then ends on less CPU time than it had before, it was waiting for the clock.
-        """
-        running = asyncio.ensure_future(work(limit * (_MOST_STRETCH + first.slowdown)))
-        needed, was_held = first.cpu_seconds, False
+        """Give the work its full limit of its own time. Return its first result if that timeout was right."""
+        running = asyncio.ensure_future(work(limit * _MOST_STRETCH + first.wall_seconds))
         try:
-            while not running.done():
-                if watch.own >= limit:
-                    return cast(Result, first.result)
-                await asyncio.wait([running], timeout=SAMPLE_SECONDS)
-                if needed and not (was_held or running.done()) and (watch.cpu_seconds() or 0) > needed / 2:
-                    await self._share.hold_still(limit * first.slowdown - watch.wall)
-                    was_held = True
+            async with self._held_once(first, watch):
+                while not running.done():
+                    await asyncio.wait([running], timeout=max(limit - watch.own, SAMPLE_SECONDS))
+                    shared_cpus().sample_now()
+                    if watch.own >= limit and not running.done():
+                        return cast(Result, first.result)
         finally:
             await cancel_and_wait(running)
         result = running.result()
         if isinstance(result, Call) and watch.wall > limit and not _timed_out(result):
             used = watch.cpu_seconds()
-            if used is None or used < _CLEARLY_LESS * (needed or 0):
+            if used is None or used < _CLEARLY_LESS * (first.cpu_seconds or 0):
                 # What it has done by now must not count, so the run needs another sandbox.
                 first.goes_by_wall_clock = used is not None and result.succeeded
                 why = Phrase("unclear_if_in_time", name=brief(name, 80))
                 raise Overloaded(why, may_replay=first.goes_by_wall_clock)
         first.cpu_seconds = None
         return result
+
+    @asynccontextmanager
+    async def _held_once(self, first: _FirstTry | None, watch: "_Stopwatch") -> AsyncIterator[None]:
+        """Work that goes by the wall clock, as a busy wait does, would gain if lost time did not count.
+
+        So it is held still halfway. If it then ends on less CPU time than before, it was waiting for the clock.
+        """
+
+        async def hold() -> None:
+            if first and first.cpu_seconds:
+                while (watch.cpu_seconds() or 0) < first.cpu_seconds / 2:
+                    await asyncio.sleep(max(SAMPLE_SECONDS, first.cpu_seconds / 20))
+                await self._share.hold_still(first.wall_seconds - watch.wall)
+
+        holding = asyncio.create_task(hold())
+        try:
+            yield
+        finally:
+            await cancel_and_wait(holding)
+
+    @asynccontextmanager
+    async def outside_agent(self, limit: float, charged: Callable[[], float]) -> AsyncIterator[None]:
+        """Its clock stops while it waits for a core. If only that kept it in time, it is tested as a call is."""
+        first, sandbox = self._cut_off.get(_OUTSIDE_AGENT), self._share.sandbox
+        async with shared_cpus().turn(sandbox, limit):
+            watch = _Stopwatch(self._share)
+            try:
+                async with self._held_once(first, watch):
+                    yield
+            except Stop as stop:
+                if stop.reason in (*UNSCORED, "timeout") or sandbox.task.reaches_outside:
+                    raise
+                again = Overloaded(Phrase("unclear_if_in_time", name=Phrase("the_outside_agent")))
+                if first is None:
+                    was_saved = is_notable(watch.lost, limit) and charged() + watch.lost > limit
+                    if was_saved and (used := watch.cpu_seconds()):
+                        self._cut_off[_OUTSIDE_AGENT] = _FirstTry(None, used, watch.wall)
+                        raise again from None
+                elif needed := first.cpu_seconds:
+                    first.cpu_seconds = None
+                    if (watch.cpu_seconds() or 0) < _CLEARLY_LESS * needed:
+                        first.goes_by_wall_clock = True
+                        raise again from None
+                raise
 
 
 class _Stopwatch:

@@ -54,17 +54,23 @@ class CpuShare:
         # A sandbox that wants more cores than there are delays itself, and would do so alone too.
         if wanted := min(last.runnable, use.runnable, cores) * seconds:
             self.lost += seconds * max(0, 1 - got / wanted)
+        elif (last.runnable or use.runnable) and runnable_threads() > cores:
+            # Work began or ended in between. On a crowded machine samples come late, so that part matters.
+            self.lost += max(0, seconds / 2 - got)
 
     async def hold_still(self, seconds: float) -> None:
         """Stop the sandbox's processes for a while. A shell is stopped first and woken last, so it sees nothing."""
         use = ProcessTable().use_of(self.sandbox)
-        pids, started = use.descendants if use else (), time.monotonic()
+        pids, now = use.descendants if use else (), time.monotonic()
+        end = now + seconds
         try:
             _send(signal.SIGSTOP, pids)
-            await asyncio.sleep(seconds)
+            while now < end:
+                await asyncio.sleep(SAMPLE_SECONDS)
+                last, now = now, time.monotonic()
+                self.lost += now - last
         finally:
             _send(signal.SIGCONT, pids[::-1])
-            self.lost += time.monotonic() - started
 
     def _runs_host_tools(self) -> bool:
         return any(source.host for source in self.sandbox.task.tool_sources)

@@ -10,7 +10,6 @@ from rigsplit.agent.user import SimulatedUser
 from rigsplit.core.phrase import Phrase
 from rigsplit.models.base import Model
 from rigsplit.run.attempt import Attempt
-from rigsplit.run.attempt.cores import shared_cpus
 
 
 async def work_outside(
@@ -23,7 +22,7 @@ async def work_outside(
     if user:
         services["user"] = UserService(spec.task, user, proxy).handle
     try:
-        async with shared_cpus().turn(attempt.sandbox, spec.seconds):
+        async with attempt.clock.outside_agent(spec.seconds, lambda: attempt.meter.seconds):
             await OutsideAgent(spec, attempt.sandbox, attempt.meter, proxy).work(services)
     finally:
         await tools.close()
