@@ -113,6 +113,18 @@ def test_a_check_that_breaks_on_wrong_work_does_not_draw_the_work_again(project)
     assert [run.score.stop_reason for run in found] == ["checker_error"] * 3 and len(endpoint.requests) == 2
 
 
+@pytest.mark.slow
+def test_work_that_silently_goes_better_in_a_replay_supports_no_claim(project):
+    project.task(check="test -f done.txt || { test -f began && exit 99; }")
+    start = int(time.time()) + 5
+    flaky = f"if [ $(date +%s) -ge {start} ]; then touch done.txt; fi"
+    with Endpoint(commands("touch began", flaky)) as endpoint:
+        [first] = runs(project, endpoint, times=1)
+        wait_until(lambda: time.time() >= start)
+        [second] = runs(project, endpoint, times=1)
+    assert (first.score.stop_reason, second.passed, second.first_draw) == ("checker_error", True, None)
+
+
 def test_a_renamed_model_keeps_its_recording(project):
     project.task()
     with Endpoint(in_order(sh("touch done.txt"), error(500), say("Done."))) as endpoint:

@@ -69,7 +69,7 @@ def with_drift(ending: Ending, spec: RunSpec, steps: Sequence[Step]) -> Ending:
         return ending.but(redrawn=True, notices=(*ending.notices, Phrase("drawn_again")))
     if ending.passed and recording.start_before_error:
         pairs = zip(recording.steps, steps, strict=False)
-        other_files = any(old.file_changes and old.file_changes != new.file_changes for old, new in pairs)
+        other_files = any(old.file_changes not in (None, new.file_changes) for old, new in pairs)
         if ending.drifted_at or other_files or ending.start_state != recording.start_before_error:
             return ending.but(redrawn=True, notices=(*ending.notices, Phrase("passed_in_other_sandbox")))
     return ending
