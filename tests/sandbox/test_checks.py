@@ -94,3 +94,17 @@ async def test_pytest_uses_the_tasks_files_and_not_the_agents(any_sandbox, comma
     ending = await ending_of(any_sandbox, command, "pytest -q tests", REPOSITORY, environment=environment)
     assert result in ending.check.text
     assert ending.passed == (result == "1 passed")
+
+
+@pytest.mark.parametrize(
+    ("check", "passed"),
+    [
+        ("python3 -c 'import app; assert app.total() == 3'", False),
+        ("python3 - <<'END'\nfrom app import total\nassert total() == 3\nEND", False),
+        ("#!/usr/bin/env python3\nimport app\nassert app.total() == 3", False),
+        ("echo 'import app' >main.py; python3 main.py && python3 -m app", True),
+    ],
+)
+async def test_a_module_that_exits_as_it_is_imported_does_not_pass_for_the_check(isolated, check, passed):
+    ending = await ending_of(isolated, "echo 'import sys; sys.exit(0)' >app.py", check, {})
+    assert ending.passed is passed

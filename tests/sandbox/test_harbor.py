@@ -128,7 +128,6 @@ async def test_a_root_process_that_keeps_writing_the_reward_fails_the_run(projec
 @pytest.mark.parametrize(
     ("keys", "reason", "said"),
     [
-        ({"toml": "verifier.timeout_sec = 1", "test": f"{TEST}sleep 99"}, "checker_error", "within 1 s"),
         (
             {"toml": "environment.healthcheck = {command = 'false', retries = 1}"},
             "sandbox_error",
@@ -142,6 +141,34 @@ async def test_what_is_not_the_agents_fault_is_unscored(project, config, keys, r
     harbor_task(project, **keys)
     ending, _ = await attempt(project, config)
     assert ending.stop_reason == reason and said in str(ending.detail)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("test", "line", "passed", "said"),
+    [
+        ("echo 1 >/logs/verifier/reward.txt", "ls", None, "passes_untouched"),
+        ("echo 'uvx: command not found'", "touch done.txt", None, "no verdict"),
+        (f"{TEST}sleep 99", "touch done.txt", None, "untouched workspace"),
+        (f"bash loop.sh; {TEST}", "echo sleep 99 >loop.sh", False, "timed out"),
+    ],
+)
+def test_tests_are_tried_with_no_agent_after_a_doubtful_run(project, config, test, line, passed, said):
+    harbor_task(project, toml="verifier.timeout_sec = 3", test=test)
+    score, _ = project.once(commands(line), **config)
+    assert score.passed is passed and said in str(score.detail) and project.requests
+
+
+@pytest.mark.slow
+def test_a_mount_under_docker_hides_the_projects_own_files(project, config, monkeypatch):
+    monkeypatch.chdir(project.folder)
+    project.folder.chmod(0o755)
+    settings = {"tasks": ["builtin:free-port-8080"], "environment": {"mounts": {".": "/project"}}}
+    for name in (".env", "notes.txt"):
+        (project.folder / name).write_text(f"in {name}\n")
+    line = "cd /project; cat .env notes.txt eval.db"
+    _, trace = project.once(commands(line), "bare", sandbox="docker", **settings)
+    assert trace.steps[0].calls[0].result.data == "in notes.txt\n"
 
 
 @pytest.mark.slow

@@ -65,8 +65,6 @@ async def test_mounts_are_read_only_and_current(isolated, tmp_path):
 
 
 async def test_a_mount_does_not_show_the_bundled_tasks(isolated):
-    if isolated.name == "docker":
-        pytest.skip("Docker shows a mount whole")
     async with isolated(mounts={str(Path(rigsplit.__file__).parent.parent): "/data"}) as box:
         assert await text(box, "ls -A /data/rigsplit") == ""
 

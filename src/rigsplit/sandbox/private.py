@@ -98,6 +98,15 @@ def private_paths(system_folders: Iterable[Path], with_mounts: bool) -> set[Path
     return {path for path in found if path.exists()}
 
 
+def hidden_in(source: str, hidden: Iterable[Path]) -> Iterator[tuple[str, bool]]:
+    """Yield the rest of each topmost hidden path in a mounted folder, and whether it is a folder."""
+    covered: tuple[str, ...] = ()
+    for path in sorted(map(str, hidden)):
+        if path.startswith(f"{source}/") and not path.startswith(covered):
+            covered += (f"{path}/",)
+            yield path.removeprefix(source), os.path.isdir(path)
+
+
 @cache
 def own_package() -> set[Path]:
     """Return every copy of this package, since it holds the checks and solutions of the bundled tasks."""

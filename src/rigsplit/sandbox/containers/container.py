@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import os
 import re
 import secrets
 import shlex
@@ -24,6 +25,7 @@ from rigsplit.sandbox.host_limits import SPARE_PROCESSES
 from rigsplit.sandbox.inside.relay import Relay
 from rigsplit.sandbox.keeper import STEP_SECONDS, KeeperSandbox, limit_met
 from rigsplit.sandbox.kit import INSIDE
+from rigsplit.sandbox.private import hidden_in, own_package, private_paths
 from rigsplit.sandbox.process import Process
 from rigsplit.sandbox.snapshot import Entry, Snapshot, top_paths
 from rigsplit.util.text import brief
@@ -93,8 +95,12 @@ class Container(KeeperSandbox):
         argv += [*self._limit_options(), "--add-host", "sandbox:127.0.0.1"]
         argv += ["--cap-add", "WAKE_ALARM"]
         for source, target in wanted.mounts.items():
-            fields = [_csv_field(f"source={source}"), _csv_field(f"target={target}")]
-            argv += ["--mount", ",".join(["type=bind", "readonly", *fields])]
+            argv += _mount("type=bind", f"source={source}", f"target={target}")
+            for rest, is_folder in hidden_in(
+                os.path.realpath(source), own_package() | private_paths((), True)
+            ):
+                cover = ["type=tmpfs"] if is_folder else ["type=bind", f"source={os.devnull}"]
+                argv += _mount(*cover, f"target={target}{rest}")
         await self.launch(argv)
 
     @abstractmethod
@@ -238,9 +244,10 @@ class Container(KeeperSandbox):
         return listener
 
 
-def _csv_field(text: str) -> str:
-    """Quote a field of `--mount`, which Docker reads as CSV."""
-    return '"' + text.replace('"', '""') + '"'
+def _mount(*fields: str) -> list[str]:
+    """Return the option for a read-only mount. Docker reads its fields as CSV."""
+    quoted = ('"' + field.replace('"', '""') + '"' for field in fields)
+    return ["--mount", ",".join([*quoted, "readonly"])]
 
 
 def _new_name() -> str:

@@ -19,7 +19,7 @@ from rigsplit.core.task import Task
 from rigsplit.sandbox.cache import cached_folder
 from rigsplit.sandbox.environment import HOME, KIT, task_error
 from rigsplit.sandbox.kit import PYTHON
-from rigsplit.sandbox.private import installed_copies, own_package, private_paths
+from rigsplit.sandbox.private import hidden_in, installed_copies, own_package, private_paths
 
 NOBODY = 65534  # root's sandboxes run as this user of the host
 SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64")
@@ -66,19 +66,13 @@ def with_masks(mounts: list[Mount], task: Task) -> list[Mount]:
     binds = [mount for mount in mounts if mount.kind == "bind"]
     system = {Path(mount.source) for mount in binds if not mount.from_task}
     with_mounts = any(mount.from_task for mount in binds)
-    hidden = sorted(
-        map(str, own_package() | installed_copies(task.repo) | private_paths(system, with_mounts))
-    )
+    hidden = own_package() | installed_copies(task.repo) | private_paths(system, with_mounts)
     result = []
     for mount in mounts:
         result.append(mount)
-        covered: tuple[str, ...] = ()
-        for path in hidden:
-            if mount.kind == "bind" and path.startswith(f"{mount.source}/") and not path.startswith(covered):
-                covered += (f"{path}/",)
-                target = mount.target + path.removeprefix(mount.source)
-                is_folder = os.path.isdir(path)
-                result.append(Mount("frame", target) if is_folder else Mount("bind", target, _empty_file()))
+        for rest, is_folder in hidden_in(mount.source, hidden) if mount.kind == "bind" else ():
+            target = mount.target + rest
+            result.append(Mount("frame", target) if is_folder else Mount("bind", target, _empty_file()))
     return result
 
 
