@@ -97,6 +97,7 @@ def test_workers_give_local_scores_with_no_shared_files_though_one_is_killed(pro
         project.db, "SELECT count(finished), count(*) - count(finished) FROM attempts"
     )
     assert finished == 18 and abandoned > 0
+    assert sum(turn(body) == 0 for body in endpoint.requests) == 18  # No lost run was drawn again.
     assert endpoint.headers[-1]["Authorization"] == "Bearer sk-only-on-workers"
 
 
