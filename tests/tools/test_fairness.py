@@ -1,5 +1,6 @@
 """What an agent sends to a tool costs it a failed call at most, and it is shown all that the tool said."""
 
+import json
 import sys
 
 import pytest
@@ -8,8 +9,8 @@ from mcp.types import CallToolResult, TextContent
 from rigsplit.core.trace import Call, ToolResult
 from rigsplit.tools.mcp import _result
 from rigsplit.tools.waiting import waits
-from tests.support.endpoint import call, say, script
-from tests.support.project import commands
+from tests.support.endpoint import call, say, script, turn
+from tests.support.project import commands, last_result, sh
 
 BANK = """
 from __future__ import annotations
@@ -135,6 +136,21 @@ def test_an_mcp_result_loses_neither_text_nor_structure(texts, structured, data)
     assert _result(CallToolResult(content=content, structured_content=structured)).data == data
     failed = _result(CallToolResult(content=content, structured_content=structured, is_error=True))
     assert (failed.error, failed.data) == ("\n".join(texts), structured)
+
+
+@pytest.mark.parametrize(("state", "shown"), [({"state": "DB"}, "closed"), ({}, "open")])
+def test_a_shell_cannot_reach_into_the_process_that_holds_a_state(project, state, shown):
+    (project.folder / "own.py").write_text("import os\nDB = {}\ndef pid():\n    return os.getpid()\n")
+    project.task(tools=["bash", "pid"])
+
+    def model(body):
+        if turn(body) != 1:
+            return say("Done.") if turn(body) else call("pid")
+        pid = json.loads(last_result(body))["data"]
+        return sh(f"ls -l /proc/{pid}/fd 2>/dev/null | grep -q socket && echo open || echo closed")
+
+    _, trace = project.once(model, tools=[{"python": "own.py"} | state])
+    assert results(trace)[-1].data.strip() == shown
 
 
 def test_polling_is_no_loop(project):

@@ -194,13 +194,13 @@ def test_mistakes(project, keys, schemas, message):
         load(project, **keys)
 
 
-@pytest.mark.parametrize(
-    ("tools", "host", "count"), [(["bash"], False, 1), (["bash"], True, 0), ([], False, 0)]
-)
-def test_a_shell_beside_the_state_is_warned_of_once(project, tools, host, count):
-    for name in ("job", "other"):
-        project.task(name, tools=["act", *tools])
-    assert sum("could forge DB" in str(note) for note in load(project, host=host).notes) == count
+def test_a_shell_beside_the_state_in_a_tasks_own_image_is_refused(project):
+    project.task(tools=["act"], image="some")
+    load(project, host=False)
+    project.task(tools=["act", "bash"], image="some")
+    load(project, host=True)
+    with pytest.raises(rigsplit.InputError, match=r"could forge DB\n  fix: add `host: true`"):
+        load(project, host=False)
 
 
 def test_read_only_does_not_shape_a_run(project):

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from rigsplit.config.node import Node
-from rigsplit.config.tools import warn_of_forgery
+from rigsplit.config.tools import refuse_forgeable
 from rigsplit.core.errors import Problem
 from rigsplit.core.experiment import Scaffold
 from rigsplit.core.task import Task
@@ -72,7 +72,8 @@ def refuse_misfits(node: Node, scaffolds: Sequence[Scaffold], tasks: Sequence[Ta
                 f"{scaffold.agent} is given one message, and the task {talking[0]} is a conversation",
                 "leave out that task or this scaffold",
             )
-        warn_of_forgery([source for task in tasks for source in task.tool_sources], node.loading)
+        for task in tasks:
+            refuse_forgeable(task, task.tool_sources, node.loading)
         for source, inside in {pair for task in tasks for pair in task.environment.mounts.items()}:
             clash = source in scaffold.mounts or inside in scaffold.mounts.values()
             if clash and scaffold.mounts.get(source) != inside:

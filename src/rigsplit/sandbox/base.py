@@ -138,6 +138,10 @@ class Sandbox(ABC):
             if earlier is None or not is_cache(path)
         }
 
+    async def run_guarded(self, argv: Sequence[str], seconds: float, stdin: bytes = b"") -> Output:
+        """Do as `run` does. Where the backend can, keep the agent out of the program's memory and files."""
+        return await self.run(argv, seconds, stdin)
+
     async def unpack(self, archive: bytes) -> Output:
         """Extract a tar archive into the workspace. Unlike `put`, this can make links and empty folders."""
         return await self.run(["tar", "-xmof", "-"], self.task.script_timeout_seconds, archive)

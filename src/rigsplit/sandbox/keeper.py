@@ -386,6 +386,12 @@ class KeeperSandbox(Sandbox):
             programs.execute([*map(self.to_real_paths, argv)]), self.check_env, seconds, stdin
         )
 
+    async def run_guarded(self, argv: Sequence[str], seconds: float, stdin: bytes = b"") -> Output:
+        self.agent_has_acted = True
+        code = programs.execute([*map(self.to_real_paths, argv)])
+        # In a task's own image, a guarded program would run as another user.
+        return await self._call(code, self.check_env, seconds, stdin, guarded=not self.task.image)
+
     async def script(self, script: Script, env: Mapping[str, str], seconds: float) -> Output:
         # Setup and solutions work as the agent would, so that it can inspect the servers that they leave.
         guarded = self.agent_has_acted or script in (self.task.check, *self.task.checkpoint_scripts)

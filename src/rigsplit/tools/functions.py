@@ -95,6 +95,10 @@ class FunctionServer:
         self._unanswered = False
         self.state: ToolState | None = None
 
+    async def _in_sandbox(self, settings: bytes) -> Output:
+        run = self._sandbox.run_guarded if self._source.state else self._sandbox.run
+        return await run(["python3", "-c", _source_of("function_runner.py")], _NO_TIMEOUT, settings)
+
     async def _on_host(self, settings: bytes) -> Output:
         capture = Capture()
         process = Process(
@@ -138,11 +142,7 @@ class FunctionServer:
 
         settings = self._settings(listener.getsockname()[1], token)
         server = await asyncio.start_server(accept, sock=listener, limit=MAX_STATE_BYTES)
-        self._process = asyncio.create_task(
-            self._on_host(settings)
-            if source.host
-            else self._sandbox.run(["python3", "-c", _source_of("function_runner.py")], _NO_TIMEOUT, settings)
-        )
+        self._process = asyncio.create_task((self._on_host if source.host else self._in_sandbox)(settings))
         try:
             await asyncio.wait([ready, self._process], timeout=START_SECONDS, return_when="FIRST_COMPLETED")
         finally:

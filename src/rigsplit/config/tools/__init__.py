@@ -16,7 +16,6 @@ from rigsplit.config.tools.dependencies import Dependencies
 from rigsplit.config.tools.functions import read_functions
 from rigsplit.core.errors import Stop
 from rigsplit.core.messages import ToolSpec
-from rigsplit.core.phrase import Phrase
 from rigsplit.core.task import Task
 from rigsplit.core.tool_source import ListedTool, ToolSource
 from rigsplit.tools import TOOLS
@@ -167,7 +166,7 @@ def equip(task: Task, sources: Sequence[ToolSource], loading: Loading) -> Task:
     used = [one.only(task.tools) for one in sources]
     used = [one for one in used if one.specs]
     if "bash" in task.tools:
-        warn_of_forgery(used, loading)
+        refuse_forgeable(task, used, loading)
     known = {spec.name: spec.parameters.get("properties") for one in used for spec in one.specs}
     for recorded in task.recorded_tools:
         if not recorded.guessed:
@@ -186,8 +185,11 @@ def equip(task: Task, sources: Sequence[ToolSource], loading: Loading) -> Task:
     return task.but(tool_sources=tuple(used))
 
 
-def warn_of_forgery(sources: Sequence[ToolSource], loading: Loading) -> None:
-    """Call this for sources whose sandbox also has the agent's shell."""
+def refuse_forgeable(task: Task, sources: Sequence[ToolSource], loading: Loading) -> None:
+    """Call this where the agent has a shell. In a task's own image, it could replace the tools' Python."""
     for source in sources:
-        if source.state and not source.host:
-            loading.notes.append(Phrase("state_can_be_forged", module=source.main, state=source.state))
+        if task.image and source.state and not source.host:
+            loading.node(None, Path(task.source)).problem(
+                f"{source.main}.py would run in the task's image, where the agent could forge {source.state}",
+                "add `host: true` to its entry under `tools`, or give the agent no shell",
+            )

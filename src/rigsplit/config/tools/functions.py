@@ -136,7 +136,8 @@ def _schema(place: Node, signature: ast.arguments) -> dict[str, Any]:
             extra = getattr(kind, "__metadata__", ())
             texts = [one for one in extra if isinstance(one, str)]
             field = _field(default, {"description": texts[0]} if texts else {})
-            schema = create_model("Tool", value=(kind, field)).model_json_schema()
+            model = create_model("Tool", value=(kind, field))
+            schema = model.model_json_schema()
         except Exception:
             place.problem(
                 f"the type of {arg.arg}, {written}, is not one that JSON has",

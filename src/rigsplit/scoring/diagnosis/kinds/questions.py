@@ -14,7 +14,8 @@ def open_question(clues: Clues) -> Iterator[Symptom]:
     """An agent that has done the work, or did some of it wrongly, gains nothing by ending with a question."""
     case = clues.case
     turns = [*case.ending.opening_turns, *turns_so_far(case.trace.steps)]
-    if not (case.task.user and turns and case.ending.stop_reason == "done") or clues.made_the_right_writes:
+    ended_by_itself = case.ending.stop_reason in ("done", "unanswered_question")
+    if not (case.task.user and turns and ended_by_itself) or clues.made_the_right_writes:
         return
     if turns[-1].answer or not turns[-1].ended or not asks_user(turns[-1].told):
         return
