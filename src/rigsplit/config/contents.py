@@ -27,13 +27,16 @@ def is_left_out(folder: str, name: str) -> bool:
 def is_our_output(path: Path) -> bool:
     """Return whether this is a rigsplit database, a side file of one, or the file that this command prints to."""
     with suppress(OSError):
-        database = Path(re.sub(r"-(wal|shm|journal)$", "", str(path)))
-        if database.is_file():
-            with database.open("rb") as file:
+        database = re.sub(r"-(wal|shm|journal)$", "", str(path))
+        status = os.stat(database)
+        if not stat.S_ISREG(status.st_mode):
+            return False
+        if status.st_size % 512 == 0:  # Only such a file can be made of SQLite's pages.
+            with open(database, "rb") as file:
                 head = file.read(72)
             if head.startswith(b"SQLite format 3\0") and int.from_bytes(head[68:]) == APPLICATION_ID:
                 return True
-        return path.is_file() and any(os.path.samestat(path.stat(), os.fstat(stream)) for stream in (1, 2))
+        return any(os.path.samestat(status, os.fstat(stream)) for stream in (1, 2))
     return False
 
 

@@ -29,6 +29,7 @@ _QUOTED = re.compile(r"""["'`]([^\s"'`]{1,200})(?=["'`])""")
 _WRITES = re.compile(
     r"""["'][wax][b+t]*["']|["']r[bt]?\+|>>|(?i:write|appendFile|mkdir|makedirs|touch|unlink|FileHandler|basicConfig|to_csv)"""
 )
+_WITH_PATHS = re.compile(r"(?i)path|join|dir|glob|open|read|load| / ")
 _ALWAYS_WRITTEN = (".log", ".pid")
 
 
@@ -38,6 +39,9 @@ class Dependencies:
         self.data: set[Path] = set()  # The tool may write to these after all, so they are not watched.
         self.installed: dict[str, str] = {}  # a hash of each package that its code imports
         self._folder = folder
+        self._unread: list[Path] = []
+        self._packages: dict[Path, bool] = {}  # the places that were looked at, and whether each has code
+        self._tried: set[tuple[str, Path, bool]] = set()
         listed = source.env.get("PYTHONPATH", os.environ.get("PYTHONPATH", "")).split(os.pathsep)
         self._roots = [folder / place for place in (".", "src", source.file_folder, *listed)]
         if source.modules:
@@ -46,6 +50,7 @@ class Dependencies:
             self._add_command(source)
         for value in source.env.values():
             self._add_named(value, folder, as_data=(folder / value.replace("\0", "")).suffix != "")
+        self._read_all()
 
     def digest(self, hashes: Mapping[str, str]) -> str:
         """Files count by their content and name, so that a project can move. `hashes` holds further ones."""
@@ -56,6 +61,9 @@ class Dependencies:
     def _add_command(self, source: ToolSource) -> None:
         words = [part for word in source.command for part in (word, *re.split(r"[\s=;:]+", word)) if part]
         self._roots += [self._folder / word for word in words if os.path.isdir(self._folder / word)]
+        self._roots += [
+            (self._folder / word).parent for word in words if word.endswith(".py")
+        ]  # as Python does
         program = source.command[0]
         if found := shutil.which(
             self._folder / program if "/" in program else program, path=source.env.get("PATH")
@@ -67,7 +75,7 @@ class Dependencies:
         for before, word in pairwise(words):
             self._add_named(word, self._folder, as_data=True)
             if before == "-m":
-                self.add_module(word, self._folder)
+                self._add_module(word, self._folder)
         for root in self._roots:
             for manifest in filter(os.path.isfile, (root / name for name in _MANIFESTS)):
                 self._add_code(manifest)
@@ -77,6 +85,13 @@ class Dependencies:
         if path in self.code or not path.is_file():
             return
         self.code.add(path)
+        self._unread.append(path)
+
+    def _read_all(self) -> None:
+        while self._unread:
+            self._read(self._unread.pop())
+
+    def _read(self, path: Path) -> None:
         text = _text(path)
         if path.suffix == ".py":
             self._follow_imports(text, path.parent)
@@ -87,7 +102,9 @@ class Dependencies:
         for line in lines:
             names = re.findall(r"[\w./-]+", line) if bare else _QUOTED.findall(line)
             for name in names:
-                self._add_named(name, path.parent, as_data=not _is_written(name, line, written))
+                # A plain word is taken for a folder's name only where the line works with paths.
+                is_path = bare or bool(re.search("[./]", name) or _WITH_PATHS.search(line))
+                self._add_named(name, path.parent, as_data=is_path and not _is_written(name, line, written))
 
     def _follow_imports(self, text: str, beside: Path) -> None:
         for parent, listed in _IMPORT.findall(text):
@@ -95,9 +112,9 @@ class Dependencies:
                 if parent.startswith("."):
                     self._add_package(beside / (parent.lstrip(".").partition(".")[0] or name))
                 else:
-                    self.add_module(parent or name, beside)
+                    self._add_module(parent or name, beside)
 
-    def add_module(self, dotted: str, beside: Path) -> None:
+    def _add_module(self, dotted: str, beside: Path) -> None:
         top = dotted.partition(".")[0]
         if not top.isidentifier():
             return
@@ -115,19 +132,22 @@ class Dependencies:
 
     def _add_package(self, stem: Path) -> bool:
         """Add the code of a module, or of a whole package. Return whether there is any."""
+        if stem in self._packages:
+            return self._packages[stem]
         found = [file for suffix in _CODE if os.path.isfile(file := Path(f"{stem}{suffix}"))]
         if _is_own_folder(stem):
             found += _code_under(stem)
         for file in found:
             self._add_code(file)
-        return bool(found)
+        return self._packages.setdefault(stem, bool(found))
 
     def _add_named(self, name: str, beside: Path, *, as_data: bool) -> None:
         """Add what a string may stand for: a module, a file, or the folder in front of a placeholder."""
         name = re.sub(r"^.*?[})]/", "", name) if re.match(r"\$?[{(]", name) else name
         name = re.split(r"[{*$%\0]", name)[0]
-        if not name.strip("./") or name.startswith("/"):
+        if not name.strip("./") or name.startswith("/") or (name, beside, as_data) in self._tried:
             return
+        self._tried.add((name, beside, as_data))
         for root in {beside, *self._roots}:
             path = root / name
             if os.path.isfile(path) and (path.suffix in _CODE or os.access(path, os.X_OK)):
@@ -139,11 +159,8 @@ class Dependencies:
 
 def installed_part_digest(module: str) -> str:
     """Hash the code of a plugin, and all that it loads."""
-    found = Dependencies(
-        ToolSource(), Path(os.devnull)
-    )  # It has no folder: Python finds it as it is installed.
-    found.add_module(module, Path(os.devnull))
-    return found.digest({})
+    # It has no folder, so it is found as `python -m` would find it.
+    return Dependencies(ToolSource(command=("-", "-m", module)), Path(os.devnull)).digest({})
 
 
 def _is_written(name: str, line: str, written: Iterable[str]) -> bool:
@@ -159,7 +176,9 @@ def _is_output(path: Path) -> bool:
 
 def _is_own_folder(path: Path) -> bool:
     """Tasks have keys of their own, and what is installed is known by its manifest."""
-    if not os.path.isdir(path) or path.name in ("", "..", *_INSTALLED) or (path / "pyvenv.cfg").exists():
+    if not os.path.isdir(path) or path.name in ("", *_INSTALLED) or path.name.startswith("."):
+        return False
+    if any((folder / "pyvenv.cfg").exists() for folder in (path, path.parent)):
         return False
     holds_tasks = path.name == "tasks" or any(path.glob("*/task.md")) or any(path.glob("*/task.toml"))
     return (path / "__init__.py").exists() or not holds_tasks
