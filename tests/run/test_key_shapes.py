@@ -7,6 +7,7 @@ from rigsplit.core.messages import Message
 from rigsplit.util.key_shapes import hide_keys, with_real_keys
 from tests.faults.test_nothing_dropped_or_doubled import AGENT, OUTSIDE
 from tests.support.endpoint import say, script
+from tests.support.foreign import CHAT, imported
 from tests.support.project import sh
 
 KEY = "ghp_" + "a1B2c3" * 6
@@ -66,3 +67,10 @@ def test_a_run_that_used_a_key_is_replayed_with_that_key(project, scaffold):
     assert "ghp_REDACTED" in trace.steps[0].calls[0].shown
     [run] = rigsplit.load_results(project.db).runs
     assert "every result is the same" in project.cli("replay", run.id)[0]
+
+
+def test_an_import_hides_the_same_kinds(tmp_path):
+    token = "glpat-" + "a1B2" * 5
+    [(_, _, trace)], _ = imported(tmp_path, [*CHAT[:5], CHAT[5] | {"content": token}, *CHAT[6:]])
+    assert trace.steps[1].calls[0].shown.startswith("glpat-REDACTED")
+    assert not any(token.encode() in file.read_bytes() for file in tmp_path.glob("logs.db*"))

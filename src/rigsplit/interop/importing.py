@@ -27,6 +27,7 @@ from rigsplit.interop.variants import cell_names
 from rigsplit.scoring.diagnosis.experiment import diagnose_experiment
 from rigsplit.scoring.score import Rubric, score_run
 from rigsplit.store import Slot, Store, Writer
+from rigsplit.util.key_shapes import KeyHider
 from rigsplit.util.redaction import Redactor
 from rigsplit.util.text import brief, path_text, plural
 
@@ -91,6 +92,7 @@ def import_results(
         redact = (redactor if secrets or not trial.line else Redactor(())).record
         ending = redactor.record(ending_of(trial, deciding[trial.group], pass_at))
         trace, own_task = redact(Trace(steps=trial.steps, ending=ending)), redact(as_in_run(task, trial))
+        trace = KeyHider().record(trace)
         whole = completed(trace, own_task, list(map(redact, trial.tools)), trial.has_content)
         return versioned_digest(trial.identity, trace.digest()), (own_task, whole)
 
