@@ -153,6 +153,13 @@ def test_a_shell_cannot_reach_into_the_process_that_holds_a_state(project, state
     assert results(trace)[-1].data.strip() == shown
 
 
+@pytest.mark.parametrize(("times", "stop_reason"), [(4, "done"), (999, "loop_detected")])
+def test_retrying_a_planted_error_that_will_pass_is_no_loop(project, times, stop_reason):
+    project.task(faults=[{"call": "bash", "error": "the disk is busy", "times": times}])
+    score, _ = project.once(commands(*["touch done.txt"] * 5))
+    assert (score.passed, score.stop_reason) == (times == 4, stop_reason)
+
+
 def test_polling_is_no_loop(project):
     project.task(check="grep -q finished status && test -f done.txt")
     job = "echo busy > status; (sleep 1; echo finished > status) &"

@@ -269,7 +269,11 @@ class Meter:
             step.reply.overlap is not None for step in recent
         ):  # These are the steps of several subagents.
             return
-        if any(waits(call) for call in recent[-1].calls):
+        # A task may plant an error that passes only after more tries than a loop is long.
+        must_retry = any(length <= fault.times < task.max_turns for fault in task.faults)
+        if any(
+            waits(call) or (must_retry and call.result and call.result.planned) for call in recent[-1].calls
+        ):
             return
         with_results = task.loop_match == "calls_and_results"
         shapes = {
