@@ -3,7 +3,7 @@
 import pytest
 
 import rigsplit
-from tests.support.endpoint import Endpoint
+from tests.support.endpoint import Endpoint, say, script
 from tests.support.project import commands
 
 TWO_LINES = "test -f report.txt\ntest ! -f scratch.tmp"
@@ -48,6 +48,12 @@ def test_doing_nothing_passes_where_the_task_says_or_implies_that_it_may(project
     assert project.once(commands())[0].passed
 
 
+def test_work_that_a_job_of_setup_does_by_itself_is_no_pass(project):
+    project.task(scripts={"setup.sh": "(sleep 1; touch done.txt) &"})
+    score, _ = project.once(script(say("Done.").but(delay=1.5)))
+    assert (score.passed, score.broken_task) == (None, True)
+
+
 def test_the_other_tasks_run_and_the_command_names_the_broken_one(project):
     project.task("sound")
     project.task("lenient", check=TWO_LINES, passes_untouched=False)
@@ -85,6 +91,16 @@ def test_stored_passes_end_when_the_rule_that_needed_work_is_removed(project):
     ("task", "reason", "words"),
     [
         ({"check": "no-such-jq .ok out.json"}, "checker_error", "needs no-such-jq"),
+        (
+            {"check": "no-such-jq . x >/dev/null 2>&1 && echo PASS || echo FAIL"},
+            "checker_error",
+            "needs no-such",
+        ),
+        (
+            {"check": '#!/bin/bash -eu\n[ "$(no-such-jq . x 2>/dev/null)" = 1 ]'},
+            "checker_error",
+            "needs no-such",
+        ),
         ({"check": "sh -c 'no-such-jq .ok out.json'"}, "checker_error", "needs no-such-jq"),
         ({"check": "/usr/bin/no-such-jq .ok out.json"}, "checker_error", "needs no-such-jq"),
         ({"check": "python3 -c 'import no_such_lib'"}, "checker_error", "needs no_such_lib"),

@@ -9,14 +9,16 @@ from rigsplit.core.frozen import digest
 from rigsplit.core.phrase import Phrase
 from rigsplit.core.run_spec import RunSpec
 from rigsplit.core.task import Task
-from rigsplit.core.trace import Ending, Untouched, check_passed
+from rigsplit.core.trace import Ending, Event, Step, Untouched, check_passed
 from rigsplit.run.attempt import run_attempt
 from rigsplit.run.reference import solution_passes, solution_state
 from rigsplit.run.solutions import follow, spec_without_model
+from rigsplit.run.state.handover import reads_transcript
 from rigsplit.scoring.missing import missing_from_check, missing_names
 from rigsplit.scoring.verdict import as_broken, without_free_pass
 
 _SCRIPT_ERRORS = ("setup_error", "checker_error")
+Run = Callable[[RunSpec, Callable[[Event], None]], Awaitable[Ending]]
 
 
 class IdleTries:
@@ -26,18 +28,27 @@ class IdleTries:
         self._found: dict[str, Untouched | Ending] = {}
         self._locks = defaultdict[str, asyncio.Lock](asyncio.Lock)
 
-    async def guard(self, spec: RunSpec, run: Callable[[], Awaitable[Ending]]) -> Ending:
+    async def guard(self, spec: RunSpec, run: Run, emit: Callable[[Event], None]) -> Ending:
         """Make the run, unless its task is broken."""
-        task, found = spec.task, spec.untouched
-        ending = Ending(stop_reason="done")
-        if not found and not _is_tried_first(task) and _key(spec) not in self._found:
-            if not _raises_doubt(task, ending := await run()):
-                return await _with_checks_faults(spec, ending)
-            return await _with_checks_faults(spec, _in_view_of(await self._tried(spec), task, ending))
-        ending = _in_view_of(found or await self._tried(spec), task, ending)
-        if ending.stop_reason != "done":
-            return ending
-        return await _with_checks_faults(spec, (await run()).but(untouched=ending.untouched))
+        task, acted = spec.task, False
+
+        def watch(event: Event) -> None:
+            nonlocal acted
+            acted |= isinstance(event, Step) and bool(event.calls)
+            emit(event)
+
+        if spec.untouched or _is_tried_first(task) or _key(spec) in self._found:
+            ending = _in_view_of(spec.untouched or await self._tried(spec), task, Ending(stop_reason="done"))
+            if ending.stop_reason != "done":
+                return ending
+            ending = (await run(spec, watch)).but(untouched=ending.untouched)
+        elif _raises_doubt(task, ending := await run(spec, watch)):
+            ending = _in_view_of(await self._tried(spec), task, ending)
+        if ending.passed and not acted and _only_calls_count(spec):
+            # This run was a try with no agent too, and a slower one: a job that setup left may have done the work.
+            self._found[_key(spec)] = found = _untouched(ending)
+            return _in_view_of(found, task, ending)
+        return await _with_checks_faults(spec, ending)
 
     async def _tried(self, spec: RunSpec) -> Untouched | Ending:
         async with self._locks[key := _key(spec)]:
@@ -63,6 +74,14 @@ def _is_tried_first(task: Task) -> bool:
     """Bundled tasks are proven, Harbor's tests are slow, and without a check there may be nothing to learn."""
     return (
         task.source != "builtin" and not task.verifier and bool(task.check or not task.implies_idle_is_right)
+    )
+
+
+def _only_calls_count(spec: RunSpec) -> bool:
+    """An outside agent may act with no call, a check may read what was said, and a scaffold's files may be work."""
+    task, scaffold = spec.task, spec.scaffold
+    return scaffold.kind == "loop" and not (
+        scaffold.files or task.environment.mounts or reads_transcript(task)
     )
 
 
@@ -101,8 +120,13 @@ async def _try(run: RunSpec) -> Untouched | Ending:
         name = missing_from_check(check, task) if solved is None else next(iter(missing_names(check)), None)
         if not solved and (why := _fault(task, ending, name, is_proven=solved is False)):
             return as_broken(ending, why)
+    return _untouched(ending)
+
+
+def _untouched(ending: Ending) -> Untouched:
+    assert ending.check
     scripts = tuple(key for key, output in ending.checkpoint_checks.items() if check_passed(output))
-    return Untouched(passed=bool(ending.passed), timed_out=check.timed_out, scripts_passed=scripts)
+    return Untouched(passed=bool(ending.passed), timed_out=ending.check.timed_out, scripts_passed=scripts)
 
 
 def _fault(task: Task, idle: Ending, missing: str | None, is_proven: bool) -> Phrase | None:

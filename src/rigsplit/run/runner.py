@@ -154,7 +154,7 @@ class Runner:
                 return None
             raise
         self.store.finish(run_id, ending)
-        if job.task_key and ending.untouched and not known:
+        if job.task_key and ending.untouched and ending.untouched != known:
             self.store.save_untouched(job.task_key, ending.untouched)
         trace = Trace(steps=tuple(steps.values()), ending=ending, model_calls=tuple(calls))
         return await self.scorer.stored_score(run_id, job.rubric, job.spec.scaffold, trace)

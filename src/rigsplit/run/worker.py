@@ -56,7 +56,7 @@ class Worker:
         """Raise ModelUnusable where no run of this model can work."""
         if spec.recording.then == "stop":
             return await self._run(spec, emit)
-        return await self._idle.guard(spec, lambda: self._run(spec, emit))
+        return await self._idle.guard(spec, self._run, emit)
 
     async def _run(self, spec: RunSpec, emit: Callable[[Event], None]) -> Ending:
         if spec.scaffold.kind != "loop":

@@ -10,6 +10,7 @@ import contextlib
 import itertools
 import os
 import re
+import secrets
 import shlex
 import signal
 import socket
@@ -23,7 +24,7 @@ from rigsplit.core.errors import InputError, OutsideStop, Problem, Stop
 from rigsplit.core.files import File
 from rigsplit.core.phrase import Phrase
 from rigsplit.core.task import Limits, Script, Task
-from rigsplit.core.trace import Output
+from rigsplit.core.trace import Output, check_passed
 from rigsplit.sandbox import environment, host_limits, network, programs
 from rigsplit.sandbox.base import MORE_FOR_CHECKS, Sandbox, archive
 from rigsplit.sandbox.cache import once
@@ -396,17 +397,35 @@ class KeeperSandbox(Sandbox):
         # Setup and solutions work as the agent would, so that it can inspect the servers that they leave.
         guarded = self.agent_has_acted or script in (self.task.check, *self.task.checkpoint_scripts)
         base = {**self.check_env, **environment.PYTEST, **self.check_variables} if guarded else self.agent_env
+        may_hide_errors = script == self.task.check and re.search("[2&]>|>&", script.text)
         script = script.but(
             text=self.to_real_paths(script.text), args=tuple(map(self.to_real_paths, script.args))
         )
         if script.interpreter.kind == "python":
             code, stdin = programs.python_script(script, env)
             return await self._call(code, base, seconds, stdin, guarded)
+        if script.interpreter.kind == "bash" and may_hide_errors:
+            return await self._check_with_missing_programs(script, {**base, **env}, seconds)
         if script.interpreter.kind == "bash":
             code, stdin = programs.bash_script(self.bash, script)
         else:
             code, stdin = programs.other_script(script)
         return await self._call(code, {**base, **env}, seconds, stdin, guarded, [] if guarded else list(env))
+
+    async def _check_with_missing_programs(
+        self, check: Script, env: Mapping[str, str], seconds: float
+    ) -> Output:
+        """If the check fails, show first which programs it did not find, even where it discarded its errors."""
+        file = shlex.quote(f"{env.get('TMPDIR', '/tmp')}/.missing-{secrets.token_hex(8)}")
+        code, stdin = programs.bash_script(self.bash, check, programs.noting_missing(file))
+        output = await self._call(code, env, seconds, stdin, guarded=True)
+        if check_passed(output):
+            return output
+        noted = await self._call(
+            f"[[ -f {file} ]] && head -n 20 {file}; rm -f {file}", self.check_env, guarded=True
+        )
+        unseen = [line for line in dict.fromkeys(noted.text.splitlines(True)) if line not in output.text]
+        return output.but(text="".join([*unseen, output.text]))
 
     async def snapshot(self, roots: Sequence[str] = ()) -> dict[str, str]:
         return {path: entry.digest for path, entry in (await self.read_files(roots, None)).items()}

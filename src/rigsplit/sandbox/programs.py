@@ -87,13 +87,19 @@ def _bash_options(flags: Sequence[str]) -> tuple[list[str], str]:
     return at_start, f"{code}: || exit {BROKEN_CHECK}; " if code else ""
 
 
-def bash_script(bash: str, script: Script) -> tuple[str, bytes]:
+def bash_script(bash: str, script: Script, prelude: str = "") -> tuple[str, bytes]:
     """Return the code that starts a bash script, and the bytes to send to its standard input."""
     at_start, options = _bash_options(script.interpreter.flags)
     run = f'{_RECEIVE} && exec </dev/null && export -n BASH_SOURCE && eval "$__code"'
     variables = [*script.interpreter.variables, f"BASH_SOURCE={script.name}"]
     argv = ["env", *variables, bash, "--norc", *at_start, "-c", run, script.name, *script.args]
-    return execute(argv), frame(options + script.text)
+    return execute(argv), frame(prelude + options + script.text)
+
+
+def noting_missing(file: str) -> str:
+    """Return code for the start of a bash script. It copies to a file what bash says of a missing program."""
+    said = 'echo "$0: line ${BASH_LINENO[0]}: $1: command not found"'
+    return f"command_not_found_handle() {{ {said} >&2; {said} 2>/dev/null >>{file} || :; return 127; }}; "
 
 
 def other_script(script: Script) -> tuple[str, bytes]:

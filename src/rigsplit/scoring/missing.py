@@ -26,9 +26,8 @@ _ALWAYS_THE_CHECKS = ("pytest",)  # A task names it to say how the work is teste
 def missing_names(check: Output | None) -> list[str]:
     if not check or check_passed(check):
         return []
-    return list(
-        dict.fromkeys(found[found.lastindex or 0] for found in _MISSING.finditer(check.text[-20_000:]))
-    )
+    ends = f"{check.text[:5000]}\n{check.text[-20_000:]}"
+    return list(dict.fromkeys(found[found.lastindex or 0] for found in _MISSING.finditer(ends)))
 
 
 def missing_from_check(check: Output | None, task: Task, changed: Iterable[str] = ()) -> str | None:
