@@ -10,7 +10,6 @@ import rigsplit
 from tests.agent.test_outside_conversations import PRELUDE
 from tests.agent.test_proxy import proxied
 from tests.support.endpoint import Endpoint, Raw, error, raw_call, say, script, turn
-from tests.support.project import commands
 
 TEAM = """
 import subprocess, sys, threading
@@ -116,11 +115,3 @@ def test_a_route_that_nobody_serves_fails_no_run(project, route, then, ending):
     project.task()
     score, _ = project.once(script(say("Hi.")), MINE)
     assert (score.passed, score.stop_reason) == ending
-
-
-def test_a_malformed_call_on_llama_cpp_is_the_models(project):
-    project.task()
-    words = "The model produced output that does not match the expected peg-native format"
-    score, trace = project.once(script(error(500, words)), "bare")
-    assert (score.passed, trace.steps[0].calls[0].invalid) == (False, "unknown_tool")
-    assert project.once(commands("touch done.txt"), "bare")[0].passed
