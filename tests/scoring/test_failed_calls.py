@@ -61,6 +61,7 @@ def test_a_result_that_reports_a_failure(result):
         "失败次数：0",
         {"code": 1, "msg": "操作完成"},
         {"code": "OK", "message": "sent"},
+        {"code": "SAVE10", "message": "10% off"},
         {"error": "0", "msg": "ok"},
         {"success": 0, "failed": 0, "day": "Monday"},
         500,

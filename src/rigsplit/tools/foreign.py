@@ -251,7 +251,7 @@ def _has_failing_code(fields: Mapping[str, Any], only_envelope: bool) -> bool:
         if re.fullmatch(r"[45]\d\d|-\d+", code):
             return True
         # Some use 1 or 10000 for a success, which then comes with its data.
-        other_code = re.fullmatch(r"[\w.]+", code) and not re.fullmatch(
+        other_code = re.fullmatch(r"\d+|\w+[._][\w.]+|\w*(?:Error|Exception)", code) and not re.fullmatch(
             r"(?i)0+|2\d\d|none|ok|success\w*", code
         )
         if other_code and key != "status" and message and only_envelope and not fields.get("data"):
