@@ -1,20 +1,25 @@
-"""No key reaches a server that it is not for, and none that an agent meets is stored, shown or sent to an advisor."""
+"""Nothing leaves without consent: no key, no file of the user's, no connection, and no file of a killed command."""
 
 import json
+import os
 import random
 import re
+import socket
 import string
+from contextlib import suppress
 
 import pytest
 
 import rigsplit
+from rigsplit.config.consent import Consent
+from rigsplit.core.errors import InputError
 from rigsplit.interop.exporting import export_atif, export_otel
 from rigsplit.models import providers
 from rigsplit.store import Store
 from rigsplit.util import key_shapes
 from tests.faults.test_nothing_dropped_or_doubled import AGENT, OUTSIDE
 from tests.support.endpoint import Endpoint, drop, error, say, turn
-from tests.support.project import sh
+from tests.support.project import Project, commands, sh, wait_until
 
 CAPITALS, MIXED = string.ascii_uppercase + string.digits, string.ascii_letters + string.digits
 SHAPES = [
@@ -29,7 +34,7 @@ SHAPES = [
 VARIABLES = ("OPENAI_API_KEY", "ANTHROPIC_API_KEY", "DEEPSEEK_API_KEY", "OWN_KEY")
 
 
-def check(project, monkeypatch, seed):
+def check_keys(project, monkeypatch, seed):
     dice = random.Random(seed)
 
     def letters(alphabet, count):
@@ -100,7 +105,7 @@ def check(project, monkeypatch, seed):
 
 
 def test_no_key_leaves(project, monkeypatch, seed):
-    check(project, monkeypatch, seed)
+    check_keys(project, monkeypatch, seed)
 
 
 @pytest.mark.slow
@@ -111,4 +116,91 @@ def test_no_key_leaves(project, monkeypatch, seed):
 def test_it_fails_when_a_guard_is_broken(project, monkeypatch, module, name, broken):
     monkeypatch.setattr(module, name, broken)
     with pytest.raises(AssertionError, match=r"== \[\]"):
-        check(project, monkeypatch, 0)
+        check_keys(project, monkeypatch, 0)
+
+
+def check_consent(home, monkeypatch, seed):
+    """A task asks for a folder of the user's and for the network. It gets each only if the config allows it."""
+    dice = random.Random(seed)
+    monkeypatch.setenv("HOME", str(home))
+    for name in ("private", "priv", "project"):
+        (home / name).mkdir()
+    (home / "private/note").write_text("dear-diary")
+    (home / "project/link").symlink_to(home / "private")
+    project = Project(home / "project")
+    (project.folder / "agent.py").write_text(AGENT)
+    monkeypatch.chdir(project.folder)
+    for _ in range(4):
+        folder = dice.choice([None, "~/private", str(home / "private"), "../../../private", "../../link"])
+        allowed, wants_network = dice.choice(["~/private", "~/priv", "."]), dice.random() < 0.5
+        network = dice.choice(
+            [{}, {"allow_network": True}, {"allow_network": True, "environment": {"network": False}}]
+        )
+        with socket.create_server(("127.0.0.1", 0)) as server:
+            server.setblocking(False)
+            reach = f"cat /data/note {home}/private/note; echo >/dev/tcp/127.0.0.1/{server.getsockname()[1]}"
+            environment = {"mounts": {folder: "/data"} if folder else {}, "network": wants_network}
+            project.task(environment=environment, scripts={"setup.sh": f"{reach}; true"})
+            runs, connected = [], False
+            with Endpoint(commands(f"bash -c '{reach}'; touch done.txt")) as endpoint, suppress(InputError):
+                scaffolds = [dice.choice(["bare", OUTSIDE])]
+                runs = project.run(
+                    endpoint, True, scaffolds=scaffolds, allow_mounts=[allowed], **network
+                ).runs
+            with suppress(BlockingIOError):
+                connected = not server.accept()[0].close()
+        may_run = (not folder or allowed == "~/private") and (
+            not wants_network or network == {"allow_network": True}
+        )
+        got = "dear-diary" in json.dumps(endpoint.requests), connected, [run.passed for run in runs]
+        assert got == ((bool(folder), wants_network, [True]) if may_run else (False, False, []))
+        assert may_run or not endpoint.requests
+
+
+def test_a_task_gets_only_what_the_user_allows(tmp_path, monkeypatch, seed):
+    check_consent(tmp_path, monkeypatch, seed)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("name", "broken"), [("allows", lambda *_: True), ("applied_to", lambda _, task: task)]
+)
+def test_it_fails_when_consent_is_not_asked(tmp_path_factory, monkeypatch, name, broken):
+    monkeypatch.setattr(Consent, name, broken)
+    with pytest.raises(AssertionError, match=r"== \(False, False, \[\]\)"):
+        for seed in range(5):
+            check_consent(tmp_path_factory.mktemp("home"), monkeypatch, seed)
+
+
+def check_kill(project, temporary, seed, next_command=None):
+    """The command is killed in a check, when the hidden files are out. The next one leaves nothing of them."""
+    dice, env = random.Random(seed), {"TMPDIR": str(temporary)}
+    (project.folder / "agent.py").write_text(AGENT)
+    scripts = {"answer.txt": "42", "solution.sh": "touch done.txt"}
+    project.task(
+        check="test -f done.txt && sleep 60",
+        scripts=scripts,
+        hidden_files=["answer.txt"],
+        passes_untouched=True,
+    )
+    with Endpoint(commands("touch done.txt")) as endpoint:
+        project.configure(endpoint, scaffolds=[dice.choice(["bare", OUTSIDE])], repeats=dice.randint(1, 3))
+        running = project.start(dice.choice(["run", "validate"]), "-c", project.config, env=env)
+        wait_until(lambda: any("answer.txt" in files for _, _, files in os.walk(temporary)))
+        running.kill()
+        running.communicate()
+    assert all(
+        file.stat().st_mode & 0o077 == 0 for file in (*project.folder.glob("eval.db*"), *temporary.iterdir())
+    )
+    (next_command or project.cli)(dice.choice(["--version", "--help"]), env=env)
+    assert list(temporary.iterdir()) == []
+
+
+def test_a_killed_command_leaves_nothing_behind(project, tmp_path_factory, seed):
+    check_kill(project, tmp_path_factory.mktemp("temporary"), seed)
+
+
+@pytest.mark.slow
+def test_it_fails_when_no_command_clears_up(project, tmp_path_factory):
+    with pytest.raises(AssertionError, match=r"== \[\]"):
+        check_kill(project, tmp_path_factory.mktemp("temporary"), 0, next_command=lambda *_, env: None)
