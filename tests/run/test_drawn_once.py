@@ -10,7 +10,10 @@ import pytest
 
 import rigsplit
 from rigsplit.store import Writer
-from tests.support.endpoint import Endpoint, error, hang, in_order, say, turn
+from tests.studies import test_improve_commands
+from tests.studies.test_improve_commands import ADVICE, advising, improve, set_up
+from tests.studies.test_why import failed, why
+from tests.support.endpoint import Endpoint, error, hang, in_order, say, script, turn
 from tests.support.project import commands, last_result, sh, sql, wait_until
 
 RANDOM = "od -An -N8 -tu8 /dev/urandom"
@@ -137,9 +140,9 @@ def test_a_renamed_model_keeps_its_recording(project):
 
 @both_kinds
 @pytest.mark.parametrize(
-    ("last", "passed", "first_draw"), [("true", False, False), ("touch done.txt", True, None)]
+    ("last", "passed", "first_draw"), [("true", None, None), ("touch done.txt", True, None)]
 )
-def test_other_output_after_an_error_may_be_a_second_chance(project, scaffold, last, passed, first_draw):
+def test_other_output_gives_no_failure_and_no_pass_that_counts(project, scaffold, last, passed, first_draw):
     project.task()
     with Endpoint(in_order(sh(RANDOM), error(500), sh(last), say("Done."))) as endpoint:
         _, second = runs(project, endpoint, scaffold)
@@ -159,11 +162,13 @@ def test_a_reply_that_uses_a_lost_value_leaves_the_run_unscored(project, scaffol
 
     with Endpoint(agent) as endpoint:
         _, second = runs(project, endpoint, scaffold)
-    assert (second.passed, second.score.detail.id, len(endpoint.requests)) == (
-        None,
-        "reply_uses_old_value",
-        3,
-    )
+        assert (second.passed, second.score.detail.id, len(endpoint.requests)) == (
+            None,
+            "reply_uses_old_value",
+            3,
+        )
+        [third] = runs(project, endpoint, scaffold, times=1)
+    assert (third.passed, third.first_draw) == (True, None)
 
 
 @pytest.mark.slow
@@ -177,6 +182,68 @@ def test_a_call_that_failed_gets_no_second_try(project):
         wait_until(lambda: time.time() >= start)
         [second] = runs(project, endpoint, times=1)
     assert (second.passed, second.score.detail.id, len(endpoint.requests)) == (None, "call_went_otherwise", 2)
+
+
+@both_kinds
+def test_a_run_that_drifted_and_failed_is_drawn_again_once_and_supports_no_claim(project, scaffold):
+    project.task()
+    replies = in_order(sh(RANDOM), error(500), say("Done."), sh("ls"), error(500), say("Done."))
+    with Endpoint(replies) as endpoint:
+        found = runs(project, endpoint, scaffold, times=5)
+    assert [run.score.stop_reason for run in found[:3]] == [
+        "provider_error",
+        "sandbox_error",
+        "provider_error",
+    ]
+    assert [(run.passed, run.first_draw, run.attempts) for run in found[3:]] == [(False, None, 4)] * 2
+    assert len(endpoint.requests) == 6
+
+
+def test_a_fork_goes_on_from_its_recording(project):
+    project.task()
+    is_down = True
+
+    def agent(body):
+        if body["model"] == "weak" or turn(body) == 0:
+            return script(sh("ls"), say("Done."))(body)
+        return error(500) if is_down and turn(body) == 2 else commands("ls", "touch done.txt")(body)
+
+    with Endpoint(agent) as endpoint:
+        run_id = failed(project, endpoint)
+        assert not why(project, run_id).complete
+        is_down = False
+        assert why(project, run_id).cause == "model"
+    assert_resumed_and_paid_once(project, "fork")
+
+
+@pytest.mark.slow
+def test_the_runs_of_a_search_go_on_from_their_recordings(project):
+    is_down = True
+
+    def flaky(body):
+        return error(500) if is_down and turn(body) == 2 else test_improve_commands.agent(body)
+
+    with Endpoint(flaky) as model, Endpoint(advising({"instructions": ADVICE})) as advisor:
+        set_up(project, model, advisor)
+        config = json.loads(project.config.read_text())
+        config["models"][0]["retries"] = 0
+        project.config.write_text(json.dumps(config))
+        project.start("improve", "-c", project.config, "--repeats", 1, "--max-runs", 99).communicate()
+        is_down = False
+        assert improve(project, "--repeats", 1, "--max-runs", 99)["outcome"] == "improved"
+    assert_resumed_and_paid_once(project, "improve")
+
+
+def assert_resumed_and_paid_once(project, purpose):
+    """Some runs had several attempts, and no run got two replies for one step."""
+    assert sql(
+        project.db, f"SELECT key FROM attempts WHERE purpose = '{purpose}' GROUP BY key HAVING count(*) > 1"
+    )
+    assert not sql(
+        project.db,
+        """SELECT key FROM attempts JOIN model_calls c ON run_id = id WHERE role = 'agent' AND c.output_tokens
+        GROUP BY key, json_extract(json, '$.step') HAVING count(*) > 1""",
+    )
 
 
 def test_a_run_that_reaches_outside_is_not_replayed_and_supports_no_claim(project):

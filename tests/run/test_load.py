@@ -26,7 +26,6 @@ from tests.support.project import commands, sh, sql
 
 BURN = "python3 -c 'import time\nwhile time.process_time() < 0.4: pass'"
 CROWD = 8
-RANDOM = "od -An -N8 -tu2 /dev/urandom"
 ASK = """curl -s "$OPENAI_BASE_URL/chat/completions" -d '{"messages": [{"role": "user", "content": "go"}]}'"""
 OUTSIDE = f"{ASK}; {BURN} && touch done.txt"
 
@@ -287,7 +286,7 @@ def test_a_queue_is_refunded_when_a_reply_meets_the_limit(project):
 
 @pytest.mark.parametrize(("work", "passed"), [("true", False), ("touch done.txt", True)])
 def test_a_command_that_a_queue_cut_off_gets_its_time(project, work, passed):
-    model = Queued(RANDOM, f"sleep 0.6; {work}")
+    model = Queued("echo same", f"sleep 0.6; {work}")
     model.complete = second_reply_is_slow(model.complete)
     ending, _ = run_with(project, model)
     assert (ending.passed, ending.load_replays, ending.redrawn) == (passed, 1, False)

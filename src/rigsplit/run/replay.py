@@ -12,6 +12,9 @@ from rigsplit.parsing.speech import turns_so_far
 from rigsplit.tools.normalise import Normaliser
 from rigsplit.util.key_shapes import with_real_keys
 
+# The ids of the details with which an attempt ends when its recording did not fit.
+_MISFITS = ("reply_uses_old_value", "call_went_otherwise", "ended_before_recording", "failed_after_drift")
+
 
 def _answers(spec: RunSpec, trace: Trace) -> Iterator[RecordedAnswer]:
     """Yield every answer that the agent and its user got, in order. An outage is no answer."""
@@ -49,10 +52,13 @@ def continued(spec: RunSpec, trace: Trace) -> RunSpec:
 
 def resumed(spec: RunSpec, earlier: RunSpec, trace: Trace) -> RunSpec:
     """Return `spec`, set to follow a stored attempt at it that came to no verdict."""
-    recording = earlier.recording if earlier.recording.interrupted else spec.recording
+    lost = earlier.recording.lost
+    if trace.ending and trace.ending.detail.id in _MISFITS:
+        return spec.but(recording=spec.recording.but(lost=True))
     if spec.task.reaches_outside:  # A replay would do there again what the attempt did.
         drew = any(call.role in AGENT_ROLES and not call.error for call in trace.model_calls)
-        return spec.but(recording=spec.recording.but(lost=drew or earlier.recording.lost))
+        return spec.but(recording=spec.recording.but(lost=lost or drew))
+    recording = earlier.recording if earlier.recording.interrupted else spec.recording.but(lost=lost)
     recording = continued(earlier.but(recording=recording), trace).recording
     # A name is no part of a run's key, so a model may have another by now.
     names = {"agent": spec.model.name, "summary": spec.model.name, "user": spec.user and spec.user.name}
@@ -65,6 +71,12 @@ def with_drift(ending: Ending, spec: RunSpec, steps: Sequence[Step]) -> Ending:
     recording = with_real_keys(spec.recording, steps) if spec.recording.steps else spec.recording
     if ending.start_state:
         ending = ending.but(drifted_at=first_drift(spec.task, recording.steps, steps))
+    goes_on = recording.interrupted and recording.then == "go_on"
+    if goes_on and ending.drifted_at and ending.check and ending.passed is False:
+        # The recorded replies answered other results, so the failure may be ours.
+        return ending.but(
+            stop_reason="sandbox_error", detail=Phrase("failed_after_drift", step=ending.drifted_at)
+        )
     if recording.lost:
         return ending.but(redrawn=True, notices=(*ending.notices, Phrase("drawn_again")))
     if ending.passed and recording.start_before_error:

@@ -132,6 +132,7 @@ def score_run(
         if ending.passed is False and not ending.state_differences
         else None
     )
+    by_check = ending.passed
     ending = excused(decided(ending, checkpoints), trace, rubric.task, checkpoints)
     passed, trace = ending.passed, trace.but(ending=ending)
     held_weight, missed_weight, unjudged_weight = (_weight(checkpoints, held) for held in (True, False, None))
@@ -179,7 +180,8 @@ def score_run(
         broken_task=ending.broken_task,
         notices=_notices(trace) + ((Phrase("made_unrecorded_call"),) if len(answered) < len(calls) else ()),
         load_replays=ending.load_replays,
-        redrawn=ending.redrawn,
+        # A required checkpoint may have failed only because recorded replies answered other results.
+        redrawn=ending.redrawn or bool(ending.drifted_at and passed != by_check),
         start_state=ending.start_state,
         path=tuple(
             (
