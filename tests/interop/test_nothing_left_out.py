@@ -84,7 +84,9 @@ def test_what_cannot_be_read_is_refused_by_name(tmp_path, record, named):
 
 def test_a_response_that_two_requests_carry_on_is_not_counted_twice(tmp_path):
     chain = logs.chained_responses("t", RUN)
-    [(_, _, trace)], [problem] = imported(tmp_path, [*chain, chain[1]])
+    [(_, _, trace)], [problem] = imported(
+        tmp_path, [*chain, chain[1] | {"response": chain[1]["response"] | {"id": "other"}}]
+    )
     assert as_imported(trace) == RUN and "another request has carried on" in problem.message
 
 
@@ -220,3 +222,41 @@ def test_what_an_inspect_samples_messages_lack_is_told(tmp_path):
         "calls_outside_messages",
         "result_without_call",
     }
+
+
+@pytest.mark.parametrize("writer", [logs.gateway, logs.chained_responses], ids=lambda one: one.__name__)
+def test_a_record_that_was_shipped_twice_counts_once_and_is_told(tmp_path, writer):
+    said = []
+    [(_, _, trace)], rejected = imported(
+        tmp_path, [one for one in writer("t", RUN) if "id" in one["response"] for _ in "12"], warn=said.append
+    )
+    assert (as_imported(trace), rejected) == (RUN, []) and "left out 4 records" in said[0]
+
+
+@pytest.mark.parametrize("total", [{}, {"totalTokenCount": 13}])
+def test_geminis_thinking_is_counted_once(tmp_path, total):
+    [record] = logs.gemini("t", [Turn("Hi.", (), (7, 2))])
+    record["response"]["usageMetadata"] |= {"thoughtsTokenCount": 4} | total
+    usage = imported(tmp_path, record)[0][0][0].score.usage
+    assert (usage.input, usage.output, usage.reasoning) == (7, 6, 4)
+
+
+@pytest.mark.parametrize("count", [None, "n/a", -1])
+def test_an_inspect_count_that_is_no_number_is_unknown(tmp_path, count):
+    file = log(
+        tmp_path / "a.json", samples__0__model_usage={"m": {"input_tokens": count, "output_tokens": 3}}
+    )
+    results, _ = import_results([file], tmp_path / "eval.db", rewards=["match"])
+    [usage] = [run.score.usage for run in results.runs if run.passed is not None]
+    assert (usage.uncounted, usage.output, usage.cost_usd) == (True, 3, None)
+
+
+def test_one_object_over_the_limit_is_refused_without_being_read_whole(monkeypatch):
+    monkeypatch.setattr(records, "MAX_RECORD", 1000)
+    monkeypatch.setattr(records, "_CHUNK", 100)
+    items, problems = [{"messages": [ASK]}] * 1000, []
+    stream = io.StringIO("{}\n" + json.dumps({"data": items}))
+    assert list(records.split_records(stream, "f", problems.append)) == [(1, {})]
+    assert [(one.line, "over the limit" in one.message) for one in problems] == [(2, True)]
+    assert stream.tell() < 1300
+    assert len(list(records.split_records(io.StringIO(json.dumps(items)), "f", pytest.fail))) == 1000

@@ -17,6 +17,7 @@ _COUNTS = {
     **dict.fromkeys(("candidatesTokenCount", "candidates_token_count", "eval_count"), "completion_tokens"),
     **dict.fromkeys(("totalTokenCount", "total_token_count"), "total_tokens"),
     **dict.fromkeys(("cachedContentTokenCount", "cached_content_token_count"), "cached_tokens"),
+    **dict.fromkeys(("thoughtsTokenCount", "thoughts_token_count"), "thoughts"),
     "cost": "cost_usd",  # OpenRouter's
     "inputTokens": "input_tokens",
     "outputTokens": "output_tokens",
@@ -32,9 +33,18 @@ def usage_in(record: Json) -> Any:
         counts = extra["response"].get("usage") if isinstance(extra.get("response"), dict) else None
     if counts is None and "eval_count" in record:
         counts = {name: record.get(name) for name in ("prompt_eval_count", "eval_count")}
-    return (
-        {_COUNTS.get(name, name): one for name, one in counts.items()} if isinstance(counts, dict) else counts
-    )
+    if not isinstance(counts, dict):
+        return counts
+    named = {_COUNTS.get(name, name): one for name, one in counts.items()}
+    thoughts, said = named.pop("thoughts", None), named.get("completion_tokens", 0)
+    if isinstance(thoughts, int) and isinstance(
+        said, int
+    ):  # Gemini counts its thinking apart from its output.
+        named |= {
+            "completion_tokens": said + thoughts,
+            "completion_tokens_details": {"reasoning_tokens": thoughts},
+        }
+    return named
 
 
 def plain_messages(messages: list[Json]) -> list[Json]:

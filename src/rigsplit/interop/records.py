@@ -15,7 +15,9 @@ from rigsplit.util.text import brief
 
 Reject = Callable[[Problem], None]  # is told of each record that cannot be read
 Records = Iterator[tuple[int, Any]]
-MAX_BYTES = 1 << 30  # of one JSON document
+MAX_BYTES = 1 << 30  # of one file
+MAX_RECORD = 128 << 20  # of one JSON value that is read whole, which takes several times that in memory
+_SPLIT_IT = "write one record a line, as `jq -c '.data[]'` does; for Inspect, `inspect log convert --to eval`"
 _CHUNK = 1 << 20
 _LOOK_BEHIND = 500  # characters; enough for a record's indentation
 _EDGE = 12  # characters; the longest token that is no string or number, an escaped emoji
@@ -24,6 +26,10 @@ _SEPARATORS = re.compile(r"[\s,]*")
 _SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
 _MOST_BROKEN = 1000  # in one file
 _DECODER = json.JSONDecoder()
+
+
+class _TooLarge(Exception):
+    pass
 
 
 class BadField(ValueError):
@@ -57,8 +63,10 @@ def reading_as(what: str, file: Path) -> Iterator[None]:
 
 
 def check_size(size: int, file: Path) -> None:
-    if size > MAX_BYTES:
-        raise InputError(Problem(f"holds {size:,} bytes of JSON in one piece; the limit is 1 GB", str(file)))
+    if size > MAX_RECORD:
+        raise InputError(
+            Problem(f"holds {size:,} bytes of JSON in one piece; the limit is 128 MB", str(file))
+        )
 
 
 def parse_json(data: bytes) -> Any:
@@ -93,7 +101,8 @@ def check_text(stream: BinaryIO, file: Path) -> None:
 
 
 def read_records(file: Path, reject: Reject) -> Records:
-    check_size(file.stat().st_size, file)
+    if (size := file.stat().st_size) > MAX_BYTES:
+        raise InputError(Problem(f"holds {size:,} bytes; the limit is 1 GB", str(file), fix="split the file"))
     try:
         with file.open("rb") as data:
             check_text(data, file)
@@ -115,7 +124,9 @@ class _Window:
 
     def grow(self) -> bool:
         """Read on, and drop what lies behind. Return False at the end of the stream."""
-        if not (more := self._stream.read(max(_CHUNK, len(self.text) - self.place))):
+        if (held := len(self.text) - self.place) > MAX_RECORD:
+            raise _TooLarge
+        if not (more := self._stream.read(max(_CHUNK, min(held, MAX_RECORD - held)))):
             return False
         drop = max(0, self.place - _LOOK_BEHIND)
         self._cut_from_line = self._column(drop) - 1
@@ -171,9 +182,18 @@ class _Window:
 
 def split_records(stream: TextIO, file: str, reject: Reject) -> Records:
     """Yield the items of a text that is one JSON array, and otherwise each of its JSON values."""
-    in_array, broken = _is_one_array(stream), 0
+    in_array = _is_one_array(stream)
     stream.seek(0)
     window = _Window(stream)
+    try:
+        yield from _records(window, in_array, file, reject)
+    except _TooLarge:
+        message = "this record is over the limit of 128 MB, so neither it nor any after it was read"
+        reject(Problem(message, file, window.line, _SPLIT_IT))
+
+
+def _records(window: _Window, in_array: bool, file: str, reject: Reject) -> Records:
+    broken = 0
     if in_array:
         window.skip(_SPACE)
         window.move_to(window.place + 1)

@@ -12,7 +12,7 @@ from rigsplit.interop.formats.base import Format, Source, logged_trial
 from rigsplit.interop.records import BadField
 from rigsplit.interop.transcript import read_messages, read_tools, read_usage
 from rigsplit.interop.trials import Trial
-from rigsplit.util.text import brief
+from rigsplit.util.text import brief, plural
 from rigsplit.wire import reply_message
 from rigsplit.wire.reading import first_of, is_message, parts_of
 
@@ -125,6 +125,8 @@ class ChatLog(Format):
         # The records that came before the response which they name, by its id.
         self._early: dict[str, list[tuple[int, Callable[[], Json]]]] = defaultdict(list)
         self._ids: set[str] = set()  # of the responses so far
+        self._logged: set[str] = set()  # a hash of each response that has an id, with its request
+        self._copies = 0
         self._loose: list[Json] = []  # the records that are single messages
         self._loose_line = 0
 
@@ -145,6 +147,11 @@ class ChatLog(Format):
                     ready += self._early.pop(self._add(early(), line) or "", [])
 
     def finish(self) -> Iterator[Trial]:
+        if self._copies:
+            copies = plural(self._copies, "record")
+            self.source.warn(
+                f"{self.source.path}: left out {copies} with a request and a response id that came before"
+            )
         for line, _ in (one for records in self._early.values() for one in records):
             with self.reading(line):
                 raise BadField("its previous_response_id names no response that was read from this file")
@@ -164,6 +171,9 @@ class ChatLog(Format):
             return None
         asked, answered, fields = _asked(request, bool(link)), _answered(response), request | record
         body = _body(response) if isinstance(response, dict) else {}
+        response_id = body["id"] if answered and isinstance(body.get("id"), str) else None
+        if response_id and self._is_copy(digest([fields.get(name) for name in _OWNERS], request, body)):
+            return None
         fields = {"model": first_of(body, "model", "modelVersion")} | fields
         if request is not record:
             # Its headers may hold a key, which must be found in order to be removed.
@@ -183,12 +193,18 @@ class ChatLog(Format):
         kept = _without_content(fields) | ({"tools": tools} if (tools := _tools(fields)) else {})
         conversation.exchanges.append(self.put_aside(Exchange(news, answered, kept)))
         conversation.replies += len(answered)
-        response_id = body["id"] if answered and isinstance(body.get("id"), str) else None
         if response_id:
             self._ids.add(response_id)
         for sign in (*signs, *filter(None, [response_id])):
             self._open[sign].append((conversation, conversation.replies))
         return response_id
+
+    def _is_copy(self, exchange: str) -> bool:
+        """A program that ships logs may write a record twice. A real repeat has a response id of its own."""
+        is_copy = exchange in self._logged
+        self._logged.add(exchange)
+        self._copies += is_copy
+        return is_copy
 
     def _carried_on(self, signs: list[str]) -> Conversation | None:
         """Return the conversation that has had no reply since it showed one of these signs."""

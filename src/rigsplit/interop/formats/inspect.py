@@ -15,7 +15,7 @@ from rigsplit.core.phrase import NOTHING, Phrase
 from rigsplit.core.trace import Call, Step
 from rigsplit.interop.formats.base import Format
 from rigsplit.interop.records import check_size, parse_json, reading_as
-from rigsplit.interop.transcript import Transcript, assistant_message, read_tools, text_of
+from rigsplit.interop.transcript import Transcript, assistant_message, read_tools, read_usage, text_of
 from rigsplit.interop.trials import Trial, Variant, split_settings
 from rigsplit.interop.variants import flatten
 from rigsplit.tools.foreign import answered
@@ -227,19 +227,21 @@ def _rewards(scores: Json) -> Iterator[tuple[str, Any]]:
 
 def _usage(used: Json) -> Usage:
     """Inspect counts cached tokens apart from the other input."""
-    read, written = used.get("input_tokens_cache_read") or 0, used.get("input_tokens_cache_write") or 0
-    output = used.get("output_tokens") or 0
-    given = (used.get("input_tokens") or 0) + read + written
-    if read and used.get("total_tokens") == given - read + output:
-        given -= read  # for some providers, older logs count cached tokens twice
-    return Usage(
-        input=given,
-        output=output,
-        cached=read,
-        cache_write=written,
-        reasoning=used.get("reasoning_tokens") or 0,
-        cost_usd=used.get("total_cost"),
+    if not used:
+        return read_usage(None)
+    usage = read_usage(
+        {
+            "input_tokens": used.get("input_tokens"),
+            "output_tokens": used.get("output_tokens"),
+            "cache_read_input_tokens": used.get("input_tokens_cache_read"),
+            "cache_creation_input_tokens": used.get("input_tokens_cache_write"),
+            "output_tokens_details": {"reasoning_tokens": used.get("reasoning_tokens")},
+            "cost_usd": used.get("total_cost"),
+        }
     )
+    if used.get("total_tokens") == usage.tokens - usage.cached:
+        return usage.but(input=usage.input - usage.cached)  # For some providers, older logs count them twice.
+    return usage
 
 
 def _tools(sample: Json) -> tuple[ToolSpec, ...]:
