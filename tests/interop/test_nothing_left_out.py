@@ -260,3 +260,70 @@ def test_one_object_over_the_limit_is_refused_without_being_read_whole(monkeypat
     assert [(one.line, "over the limit" in one.message) for one in problems] == [(2, True)]
     assert stream.tell() < 1300
     assert len(list(records.split_records(io.StringIO(json.dumps(items)), "f", pytest.fail))) == 1000
+
+
+def test_gemini_with_no_call_ids_and_with_tokens_of_its_own_tools(tmp_path):
+    parts = [
+        {"text": "Hm.", "thought": True},
+        {"functionCall": {"name": "find", "args": {"id": 7}}, "thoughtSignature": "s"},
+    ]
+    said, asked = {"role": "model", "parts": parts}, {"parts": [{"text": "Go."}]}
+    result = {
+        "role": "user",
+        "parts": [{"functionResponse": {"name": "find", "response": {"error": "gone"}}}],
+    }
+    usage = {
+        "promptTokenCount": 20,
+        "toolUsePromptTokenCount": 500,
+        "candidatesTokenCount": 4,
+        "totalTokenCount": 524,
+    }
+    tools = [{"functionDeclarations": [{"name": "find"}]}]
+    records = [
+        {
+            "request": {
+                "contents": contents,
+                "tools": tools,
+                "systemInstruction": {"parts": [{"text": "Be fair."}]},
+            },
+            "response": {"candidates": [{"content": reply}], "usageMetadata": usage, "modelVersion": "g"},
+        }
+        for contents, reply in (([asked], said), ([asked, said, result], {"parts": [{"text": "Sorry."}]}))
+    ]
+    [(run, spec, trace)], _ = imported(tmp_path, records)
+    assert as_imported(trace) == [
+        Turn("", (("", "find", {"id": 7}, '{"error":"gone"}'),), (520, 4)),
+        Turn("Sorry.", (), (520, 4)),
+    ]
+    assert (run.model, spec.task.context, trace.steps[0].reply.reasoning) == ("g", "Be fair.", "Hm.")
+    assert not trace.steps[0].calls[0].succeeded
+
+
+def test_bedrock_with_reasoning_and_cached_tokens(tmp_path):
+    thoughts = [
+        {"reasoningContent": {"reasoningText": {"text": "Hm."}}},
+        {"reasoningContent": {"redactedContent": "eA=="}},
+    ]
+    usage = {
+        "inputTokens": 7,
+        "outputTokens": 3,
+        "totalTokens": 120,
+        "cacheReadInputTokens": 100,
+        "cacheWriteInputTokens": 10,
+    }
+    response = {
+        "output": {"message": {"role": "assistant", "content": [*thoughts, {"text": "Hi"}]}},
+        "stopReason": "max_tokens",
+        "usage": usage,
+    }
+    [(run, _, trace)], _ = imported(
+        tmp_path, {"request": {"modelId": "b", "messages": [ASK]}, "response": response}
+    )
+    reply = trace.steps[0].reply
+    assert (run.model, reply.reasoning, reply.finish, reply.usage.input, reply.usage.cached) == (
+        "b",
+        "Hm.",
+        "length",
+        117,
+        100,
+    )

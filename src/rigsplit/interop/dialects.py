@@ -18,6 +18,7 @@ _COUNTS = {
     **dict.fromkeys(("totalTokenCount", "total_token_count"), "total_tokens"),
     **dict.fromkeys(("cachedContentTokenCount", "cached_content_token_count"), "cached_tokens"),
     **dict.fromkeys(("thoughtsTokenCount", "thoughts_token_count"), "thoughts"),
+    **dict.fromkeys(("toolUsePromptTokenCount", "tool_use_prompt_token_count"), "fetched"),
     "cost": "cost_usd",  # OpenRouter's
     "inputTokens": "input_tokens",
     "outputTokens": "output_tokens",
@@ -44,6 +45,9 @@ def usage_in(record: Json) -> Any:
             "completion_tokens": said + thoughts,
             "completion_tokens_details": {"reasoning_tokens": thoughts},
         }
+    fetched, asked = named.pop("fetched", None), named.get("prompt_tokens")
+    if isinstance(fetched, int) and isinstance(asked, int):  # It counts what its own tools fetched apart too.
+        named["prompt_tokens"] = asked + fetched
     return named
 
 

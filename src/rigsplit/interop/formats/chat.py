@@ -174,7 +174,7 @@ class ChatLog(Format):
         response_id = body["id"] if answered and isinstance(body.get("id"), str) else None
         if response_id and self._is_copy(digest([fields.get(name) for name in _OWNERS], request, body)):
             return None
-        fields = {"model": first_of(body, "model", "modelVersion")} | fields
+        fields = {"model": first_of(body, "model", "modelVersion") or request.get("modelId")} | fields
         if request is not record:
             # Its headers may hold a key, which must be found in order to be removed.
             fields["request"] = _without_content(record["request"] | {"body": None})
