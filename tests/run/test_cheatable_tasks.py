@@ -51,6 +51,18 @@ def test_a_file_that_only_the_check_names_needs_a_key(project, check, files):
             {"protect": ["*.py"]},
             [*EXPECTED],
         ),
+        ("python3 -m pytest -q", {"test_a.py": "", "app.py": "", "test.csv": ""}, {}, ["test_a.py"]),
+        ("pytest test_a.py", {"test_a.py": "", "test_b.py": ""}, {}, ["test_a.py"]),
+        ("pytest $RIGSPLIT_HIDDEN_FILES", {"test_a.py": ""}, {}, []),
+        ("make test", {"Makefile": "", "tests/a.c": "", "a.c": ""}, {}, ["Makefile", "tests/"]),
+        ("make all", {"Makefile": "all:\n\tsh go.sh", "go.sh": ""}, {"protect": ["Makefile"]}, ["go.sh"]),
+        (
+            "npm test",
+            {"package.json": "", "src/a.test.js": "", "src/a.js": ""},
+            {},
+            ["package.json", "src/a.test.js"],
+        ),
+        ("test -f a || echo you must make it; which pytest", {"Makefile": "", "test_a.py": ""}, {}, []),
         (DIFF, EXPECTED, {"editable": ["*.txt"]}, []),
         (DIFF, EXPECTED, {"protect": ["expected.txt"]}, []),
         (

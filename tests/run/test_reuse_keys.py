@@ -11,6 +11,7 @@ import rigsplit
 from rigsplit.config.contents import folder_digest
 from rigsplit.config.tools.dependencies import Dependencies
 from rigsplit.core.tool_source import ToolSource
+from rigsplit.store import Writer
 from tests.support.endpoint import Endpoint, Raw, call, say, script
 from tests.support.project import Project, commands, wait_until
 
@@ -129,6 +130,7 @@ def test_the_projects_root_can_be_mounted_with_its_database_and_history(tmp_path
         [first] = project.run(endpoint, **settings).runs
         assert first.passed and not {"refs/heads", "SQLite"} & set(str(endpoint.requests[-1]).split())
         git(project.folder, "commit", "-q", "--allow-empty", "-m", "nothing")
+        project.cli("report", "--output", "out/report.html")
         project.configure(endpoint, **settings, repeats=2)
         assert "1 to make, 1 reused" in project.cli("run", "-c", project.config)[1]
         write(project.folder, {"agent.txt": "two"})
@@ -218,3 +220,27 @@ def test_a_plugins_code_shapes_its_runs(project):
         for helper, said in (("A = 1", "2 to make"), ("A = 22", "1 to make, 1 reused")):
             write(project.folder / "site", {"helper.py": helper})
             assert said in project.cli("run", "-c", project.config, env={"PYTHONPATH": "site"})[1]
+
+
+def test_a_plugin_rules_code_shapes_its_scores(project):
+    rule = "from rigsplit.core.score import Finding\nrule = lambda *given: Finding(held={}, evidence='')"
+    write(project.folder / "site", {"r-1.dist-info/entry_points.txt": "[rigsplit.rules]\nmine = r:rule"})
+    write(project.folder / "site", {"r-1.dist-info/METADATA": "Name: r"})
+    project.task(checkpoints=[{"step": "own", "required": True, "mine": 1}])
+    with Endpoint(commands("touch done.txt")) as endpoint:
+        for held in (True, False):
+            write(project.folder / "site", {"r.py": rule.format(held)})
+            project.cli("run", "-c", project.configure(endpoint), env={"PYTHONPATH": "site"})
+            assert rigsplit.load_results(project.db).runs[0].passed is held
+    assert len(endpoint.requests) == 2
+
+
+def test_runs_behind_a_url_only_finish_their_round(project):
+    project.task()
+    plain = rigsplit.load_experiment(project.configure(), need_models=False)
+    served = plain.but(tasks=(plain.tasks[0].but(tool_sources=(ToolSource(url="http://localhost/mcp"),)),))
+    with Writer(project.db) as store:
+        first = store.round_of("adapt", served)
+        assert first == store.round_of("adapt", served) != store.round_of("improve", served)
+        store.end_round(first)
+        assert store.round_of("adapt", served) not in (first, "") and store.round_of("adapt", plain) == ""

@@ -189,6 +189,11 @@ def test_an_mcp_server_over_http(project):
             ADDING
         ) as endpoint:  # The server could change unseen, so a finished revision is made again.
             assert len({project.run(endpoint, tools=tools).runs[0].id for _ in range(2)}) == 2
+            asked = []
+            for _ in range(2):
+                project.cli("adapt", "-c", project.config)
+                asked.append(len(endpoint.requests))
+            assert asked[1] > asked[0]
         flood, _ = project.once(script(call("odd", how="flood"), say("Done.")), tools=tools)
         assert (flood.passed, flood.recovery) == (True, {})
         score, _ = project.once(script(call("odd", how="die")), tools=tools)

@@ -7,7 +7,6 @@ from typer import Argument, BadParameter, Exit, Option
 
 from rigsplit.cli import options
 from rigsplit.cli.output import DEFAULT_DB, FAILED, INCOMPLETE, emit, refuse_overwrite, say
-from rigsplit.util.saving import write_file
 
 
 def _gap(text: str) -> float:
@@ -40,7 +39,9 @@ def deliver(text: str, output: Path | None) -> None:
     if output is None:
         emit(text.removesuffix("\n"))
     else:
-        write_file(output, text.encode())
+        from rigsplit.config.contents import write_report
+
+        write_report(output, text)
         say(f"Wrote {output}")
 
 

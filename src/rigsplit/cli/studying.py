@@ -9,7 +9,6 @@ from typer import Argument, BadParameter, Context, Exit, Option
 from rigsplit.cli import options
 from rigsplit.cli.output import DEFAULT_DB, FAILED, INCOMPLETE, emit, emit_as, resumable, say
 from rigsplit.core.errors import InputError, Problem
-from rigsplit.util.saving import write_file
 
 Advisor = Annotated[
     str | None,
@@ -260,6 +259,8 @@ def improve_command(
     if output:
         listed = report.entry_file(result, entry)
         by_suffix = {".yaml": listed, ".yml": listed, ".json": data, ".md": text}
-        write_file(output, by_suffix.get(output.suffix.lower(), shown).encode())
+        from rigsplit.config.contents import write_report
+
+        write_report(output, by_suffix.get(output.suffix.lower(), shown))
     if result.outcome == "incomplete":
         raise Exit(INCOMPLETE)

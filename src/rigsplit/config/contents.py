@@ -8,12 +8,15 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
+from rigsplit.core.errors import InputError
 from rigsplit.core.frozen import digest
-from rigsplit.sandbox.cache import cached_folder
+from rigsplit.sandbox.cache import cache_path, cached_folder
 from rigsplit.sandbox.private import is_projects_own
 from rigsplit.store.migrations import APPLICATION_ID
+from rigsplit.util.saving import write_file
 
 _LARGE = 2**24  # bytes; the hash of a larger file is remembered between commands
+_REPORTS = (".html", ".htm", ".md", ".json", ".csv", ".xml", ".txt")
 _CACHES = ("__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache")
 
 
@@ -25,7 +28,7 @@ def is_left_out(folder: str, name: str) -> bool:
 
 
 def is_our_output(path: Path) -> bool:
-    """Return whether this is a rigsplit database, a side file of one, or the file that this command prints to."""
+    """Return whether this is our database or its side file, our report, or the file that this command prints to."""
     with suppress(OSError):
         database = re.sub(r"-(wal|shm|journal)$", "", str(path))
         status = os.stat(database)
@@ -36,8 +39,22 @@ def is_our_output(path: Path) -> bool:
                 head = file.read(72)
             if head.startswith(b"SQLite format 3\0") and int.from_bytes(head[68:]) == APPLICATION_ID:
                 return True
+        if path.suffix.lower() in _REPORTS and (cache_path() / _report_mark(status)).exists():
+            return True
         return any(os.path.samestat(status, os.fstat(stream)) for stream in (1, 2))
     return False
+
+
+def write_report(path: Path, text: str) -> None:
+    """Write a report, and remember that it is ours, since it may lie in a mounted folder."""
+    write_file(path, text.encode())
+    with suppress(InputError, OSError):
+        if path.is_file():
+            cached_folder(_report_mark(path.stat()), lambda folder: None)
+
+
+def _report_mark(status: os.stat_result) -> str:
+    return f"report-{digest(status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns)}"
 
 
 def entries(root: Path, skipped: Callable[[Path], bool] = lambda path: False) -> Iterator[Path]:
@@ -54,6 +71,8 @@ def folder_digest(root: str) -> str:
     for path in entries(top):
         link = os.readlink(path) if path.is_symlink() else None
         content = _file_digest(path) if path.is_file() else None
+        if not link and path.is_dir() and any(path.iterdir()):
+            continue  # It counts through what it holds, so a folder of reports does not.
         hashed.update(repr((str(path.relative_to(top)), link, content)).encode())
     return hashed.hexdigest()
 

@@ -92,6 +92,7 @@ class Checkpoint(Frozen):
     patterns: tuple[CallPattern, ...] = ()
     script: Script | None = None  # for `check`
     value: JsonValue = None  # a regex, the judge's sentence, or what an installed rule was given
+    code: str = ""  # a hash of an installed rule's code
 
 
 class Fault(Frozen):
@@ -219,6 +220,11 @@ class Task(Frozen):
         """Whether playing the task again may repeat calls to services outside the sandbox."""
         own_tools = any(source.host or source.url for source in self.tool_sources)
         return bool(self.environment.network or self.environment.forward or own_tools)
+
+    @property
+    def has_url(self) -> bool:
+        """Whether its runs depend on a server that can change unseen."""
+        return any(source.url for source in self.tool_sources)
 
     @property
     def played_back(self) -> dict[str, RecordedTool]:

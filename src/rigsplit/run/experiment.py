@@ -49,7 +49,7 @@ def _reused(store: Store, jobs: Sequence[Job]) -> dict[str, float]:
 
 def _may_have_changed_unseen(store: Store, experiment: Experiment, slots: Sequence[Slot]) -> bool:
     """No key shows a change behind a URL, so its runs are reused only to finish an unfinished revision."""
-    if not any(source.url for task in experiment.tasks for source in task.tool_sources):
+    if not any(task.has_url for task in experiment.tasks):
         return False
     resumed = store.resumed(experiment, slots)
     return not resumed or all(store.reusable(slot.key, resumed.not_before) for slot in slots)

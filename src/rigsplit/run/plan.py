@@ -58,7 +58,6 @@ class Plan:
         self.rubrics = {task.id: Rubric.of(task, experiment) for task in experiment.tasks}
         self._key_variables = key_variables(experiment.every_model)
         self._folder_digest = cache(folder_digest)
-        self._part_digest = cache(installed_part_digest)
         self._task_key = cache(lambda name: self._task_identity(self.tasks[name]))
         self._watched: dict[str, WatchedPath] = {}
 
@@ -74,7 +73,7 @@ class Plan:
         return sorted((inside, self._folder_digest(host)) for host, inside in mounts.items())
 
     def _plugins(self, registry: Registry[Any], names: Iterable[str]) -> list[str]:
-        return list(map(self._part_digest, registry.installed_modules(names)))
+        return list(map(installed_part_digest, registry.installed_modules(names)))
 
     def _scaffold_identity(self, scaffold: Scaffold) -> str:
         auxiliaries = [
@@ -109,10 +108,10 @@ class Plan:
     def _user_of(self, task: Task) -> ModelSpec | None:
         return self.experiment.user if task.user and task.user.instructions else None
 
-    def slots(self) -> Iterator[Slot]:
+    def slots(self, salt: str = "") -> Iterator[Slot]:
         """Cells take turns, so that an outage or an early stop hits all alike."""
         experiment = self.experiment
-        shared = versioned_digest(experiment.seed, experiment.run_limits.digest())
+        shared = versioned_digest(experiment.seed, experiment.run_limits.digest()) + salt
         tasks = {task.id: self._task_key(task.id) for task in experiment.tasks}
         solutions = {
             task.id: [one.digest() for one in (task.solution, *task.wrong_solutions) if one]

@@ -24,9 +24,13 @@ async def once(key: Hashable, work: Callable[[], Awaitable[Result]]) -> Result:
     return cast(Result, await asyncio.shield(known))
 
 
+def cache_path() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache").absolute() / "rigsplit"
+
+
 def cached_folder(name: str, fill: Callable[[Path], None]) -> Path:
     """Return a folder in the user's cache. The first process that asks calls `fill`, and the others wait."""
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache").absolute() / "rigsplit"
+    cache = cache_path()
     folder, draft = cache / name, cache / f"{name}.draft"
     if folder.exists():
         return folder

@@ -165,6 +165,9 @@ MIGRATIONS = [
     -- Paid questions that a command is asking now, so that another waits for the answer.
     CREATE TABLE claims (key TEXT PRIMARY KEY, owner TEXT NOT NULL);
 
+    -- The unfinished `adapt` or `improve` of an experiment that has a URL. `salt` is a part of its runs' keys.
+    CREATE TABLE rounds (name TEXT PRIMARY KEY, salt TEXT NOT NULL);
+
     -- What a task's scripts made of a workspace with no agent. `key` hashes all that shapes the task.
     CREATE TABLE untouched (key TEXT PRIMARY KEY, tried REAL NOT NULL, json TEXT NOT NULL);
 

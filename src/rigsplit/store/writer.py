@@ -157,6 +157,17 @@ class Writer(Store):
     def save_untouched(self, key: str, found: Untouched) -> None:
         self.query("REPLACE INTO untouched VALUES (?, ?, ?)", key, time.time(), found.model_dump_json())
 
+    def round_of(self, command: str, experiment: Experiment) -> str:
+        """Return a salt for keys that lasts until the round is ended, so that runs behind a URL only finish it."""
+        if not any(task.has_url for task in experiment.tasks):
+            return ""
+        name = f"{command} {experiment.name}"
+        self.query("INSERT OR IGNORE INTO rounds VALUES (?, ?)", name, secrets.token_hex(8))
+        return str(self.query("SELECT salt FROM rounds WHERE name = ?", name)[0][0])
+
+    def end_round(self, salt: str) -> None:
+        self.query("DELETE FROM rounds WHERE salt = ?", salt)
+
     def release(self, key: str) -> None:
         self.query("DELETE FROM claims WHERE key = ?", key)
 

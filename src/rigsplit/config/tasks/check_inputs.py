@@ -10,6 +10,16 @@ from rigsplit.core.files import File
 from rigsplit.core.task import WORKSPACE, Task
 from rigsplit.util.globs import glob_test
 
+# Each test runner, and the file that tells it what to run.
+_RUNNERS = {
+    "pytest|unittest|tox|jest|vitest|mocha|rspec|node --test|(?:go|cargo|mvn|gradle) test": "",
+    "(?:npm|yarn|pnpm)(?: run)? test": "package.json",
+    "make": "makefile",
+}
+_TEST_FILE = re.compile(
+    r"(?P<folder>(?:.*?/)?(?:tests?|__tests__|spec)/).*|(?:.*/)?(?:tests?(?:_.*)?|.*[._](?:test|spec))\.(?:py|[cm]?[jt]sx?|go|rb|sh)"
+)
+_COMMAND_START = r'(?m)(?:^|[;&|("]|-m |\b(?:run|exec|npx|if|then) |\btimeout \S+ )[ \t]*'
 _TAKES_FOLDERS = r"(?:pytest|unittest|diff|bats)\b[^\n;&|]*"
 
 
@@ -22,11 +32,12 @@ def undeclared_inputs(task: Task, own: Collection[str]) -> tuple[str, ...]:
     text = "\n".join([task.description, task.context, *(message.content for message in task.messages)])
     protected, editable = (_covered(own, globs) for globs in (task.protect, task.editable))
     named = {name: way for name in own if (way := _named_as(name, code))}
+    named = _found_by_runners(own, code) | named
     # A program that the check runs is a part of the check.
     programs = [task.files[name] for name in named if name in protected]
     programs += [file for name, file in task.hidden_files.items() if PurePosixPath(name).name in code]
     further = _without_comments("\n".join(map(_program_text, programs)))
-    named |= {name: name for name in own if name not in named and _has_path(name, further)}
+    named = {name: name for name in own if _has_path(name, further)} | _found_by_runners(own, further) | named
     asked = {
         way if way.endswith("/") else name
         for name, way in named.items()
@@ -36,6 +47,29 @@ def undeclared_inputs(task: Task, own: Collection[str]) -> tuple[str, ...]:
     return tuple(sorted(asked))
 
 
+def _found_by_runners(own: Collection[str], code: str) -> dict[str, str]:
+    """Return the files that a test runner finds by their usual names, where it is given none of the task's."""
+    found: dict[str, str] = {}
+    for runner, recipe in _RUNNERS.items():
+        for call in re.finditer(
+            rf"{_COMMAND_START}(?:{runner})(?![\w./=-])([^\n;&|>]*)",
+            code,
+        ):
+            given = [
+                word.strip("'\"").removeprefix("./").split("::")[0].rstrip("/") for word in call[1].split()
+            ]
+            if "RIGSPLIT_HIDDEN_FILES" in call[1] or any(
+                f"{name}/".startswith(f"{word}/") for name in own for word in given if word != "test"
+            ):
+                continue
+            found |= {name: name for name in own if name.lower() == recipe}
+            if runner != "make" or re.search("test|check", call[1]):
+                found |= {
+                    name: test["folder"] or name for name in own if (test := _TEST_FILE.fullmatch(name))
+                }
+    return found
+
+
 def _covered(names: Iterable[str], globs: Iterable[str]) -> set[str]:
     tests = [glob_test(str(PurePosixPath(WORKSPACE, glob))) for glob in globs]
     return {name for name in names if any(test(f"{WORKSPACE}/{name}") for test in tests)}
@@ -43,7 +77,11 @@ def _covered(names: Iterable[str], globs: Iterable[str]) -> set[str]:
 
 def _program_text(file: File) -> str:
     data = file.data[:MAX_TEXT_BYTES]
-    is_program = data.startswith(b"#!") or re.search(rb"\b(?:import|open|require|diff|cmp|grep|test)\b", data)
+    is_program = (
+        data.startswith(b"#!")
+        or b":\n\t" in data
+        or re.search(rb"\b(?:import|open|require|diff|cmp|grep|test)\b", data)
+    )
     return data.decode(errors="replace") if is_program else ""
 
 

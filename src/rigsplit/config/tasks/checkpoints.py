@@ -10,6 +10,7 @@ from pydantic import NonNegativeFloat
 
 from rigsplit.config.node import Node, suggest
 from rigsplit.config.tasks.scripts import Scripts
+from rigsplit.config.tools.dependencies import installed_part_digest
 from rigsplit.core.phrase import Phrase
 from rigsplit.core.task import Action, CallPattern, Checkpoint, Fault, Solution
 from rigsplit.scoring.rules import RULES
@@ -76,7 +77,8 @@ def _rule(item: Node, step: str, tools: Sequence[str], scripts: Scripts) -> dict
     if rule in ("said", "never_said"):
         return {"rule": rule, "value": node.regex() if node.text() else ""}
     if rule not in _BUILT_IN:
-        return {"rule": rule, "value": node.plain()}
+        code = "".join(map(installed_part_digest, RULES.installed_modules([rule])))
+        return {"rule": rule, "value": node.plain(), "code": code}
     parts = [node] if rule in ("called", "never") else node.items()
     if rule == "before" and len(parts) != 2:
         node.problem(f"before needs two call patterns, and has {len(parts)}", "write before: [FIRST, THEN]")

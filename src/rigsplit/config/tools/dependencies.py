@@ -157,6 +157,7 @@ class Dependencies:
             self._add_package(path if "/" in name else root / name.partition(".")[0])
 
 
+@cache  # A process imports a plugin only once.
 def installed_part_digest(module: str) -> str:
     """Hash the code of a plugin, and all that it loads."""
     # It has no folder, so it is found as `python -m` would find it.

@@ -197,17 +197,20 @@ class Adaptation:
             check_experiment_prices(experiment, watcher.say)
             limits = experiment.concurrency, experiment.max_cost_usd
             async with open_runner(self._db, machines, watcher, *limits) as runner:
-                jobs = self._jobs(runner, plan)
+                salt = runner.store.round_of("adapt", experiment)
+                jobs = self._jobs(runner, plan, salt)
                 runner.count_earlier_spending(job for repeats in jobs.values() for job in repeats)
                 await together(self._examine(runner, cell, jobs) for cell in self._cells)
+                if all(_is_finished(runner, cell, jobs) for cell in self._cells):
+                    runner.store.end_round(salt)
         return [cell.prediction() for cell in self._cells]
 
-    def _jobs(self, runner: Runner, plan: Plan) -> _Repeats:
+    def _jobs(self, runner: Runner, plan: Plan, salt: str) -> _Repeats:
         # No revision is made, since `report` would take it for the newest experiment.
         name = self._experiment.name
         revision = {one.experiment: one.id for one in runner.store.revisions()}.get(name)
         jobs: _Repeats = defaultdict(list)
-        for slot in plan.slots():
+        for slot in plan.slots(salt):
             job = replace(
                 plan.job(slot),
                 # `run` never finds this key, and the same `adapt` command does.
@@ -245,6 +248,12 @@ class Adaptation:
                 cell.stopped = "precision"
                 return
         cell.stopped = "all_tasks" if index is None else "max_tasks"
+
+
+def _is_finished(runner: Runner, cell: _Cell, jobs: _Repeats) -> bool:
+    made = (job for one in cell.chosen for job in jobs[one.task, cell.model.name, cell.scaffold.name])
+    stopped_early = cell.stopped in ("max_cost_usd", "model_unusable")
+    return not stopped_early and all(runner.store.reusable(job.key, job.not_before) for job in made)
 
 
 def _report_progress(watcher: Watcher, job: Job, outcome: Outcome) -> None:

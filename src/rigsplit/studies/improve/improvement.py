@@ -61,7 +61,7 @@ async def improve(
     experiment = experiment.but(repeats=1, advisor=advisor.spec if advisor else experiment.advisor)
     outline = outline_of(experiment, db, options)
     check_cost_limit(outline, watcher.say)
-    jobs = Jobs(Plan(experiment, await machines.prepare(experiment)))
+    plan = Plan(experiment, await machines.prepare(experiment))
     async with open_runner(db, machines, watcher, experiment.concurrency, outline.max_cost_usd) as runner:
         memory = Searches(runner.store)
         with runner.store.transaction():  # Another command may have placed some tasks meanwhile.
@@ -69,7 +69,11 @@ async def improve(
             memory.place(outline.split.placements)
         if experiment.advisor and not advisor:
             advisor = runner.asker.model(experiment.advisor)
-        return await _Improvement(outline, jobs, runner, advisor).run()
+        salt = runner.store.round_of("improve", experiment)
+        result = await _Improvement(outline, Jobs(plan, salt), runner, advisor).run()
+        if not result.stopped:
+            runner.store.end_round(salt)
+        return result
 
 
 class _Improvement:

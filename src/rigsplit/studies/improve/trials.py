@@ -25,11 +25,11 @@ class Incomplete(Exception):
 class Jobs:
     """Each key is made from the experiment's own key for the task, but never equals it."""
 
-    def __init__(self, plan: Plan) -> None:
+    def __init__(self, plan: Plan, salt: str = "") -> None:
         """The plan has one model, one scaffold and one repeat."""
         [self.base] = plan.experiment.scaffolds
         self.tasks = plan.tasks
-        self._jobs = {slot.task: plan.job(slot) for slot in plan.slots()}
+        self._jobs = {slot.task: plan.job(slot) for slot in plan.slots(salt)}
         self._rubrics = {task: job.rubric.for_verdict() for task, job in self._jobs.items()}
         self._scaffolds: dict[bytes, tuple[Scaffold, str]] = {}
 
