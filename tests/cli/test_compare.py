@@ -5,7 +5,8 @@ from pathlib import Path
 import pytest
 
 from rigsplit.core.messages import Usage
-from rigsplit.core.task import Task
+from rigsplit.core.task import Script, Task
+from rigsplit.store import Store
 from tests.support.endpoint import Endpoint
 from tests.support.project import Project, commands
 from tests.support.results import results, rigsplit, save, score
@@ -148,6 +149,38 @@ def test_a_changed_task_needs_the_baseline_run_again(tmp_path, weakened):
         assert rigsplit(*shlex.split(gate["command"])[1:])[0] == 0
     status, output, _ = rigsplit("compare", "main", "my pr", "--max-drop", "100", "--format", "json")
     assert (status, json.loads(output)["changed"], json.loads(output)["tasks"]) == (0, [], 1)
+
+
+@pytest.mark.parametrize(
+    ("edited", "changed"), [("expected.txt", ["job"]), ("variable", ["job"]), ("other.txt", [])]
+)
+def test_what_a_check_reads_from_its_environment_is_part_of_the_task(tmp_path, edited, changed):
+    with Endpoint(commands("echo 1 > done.txt")) as endpoint:
+        for name in ("main", "pr"):
+            values = {"expected.txt": "1", "other.txt": "1", "variable": "1"} | (
+                {edited: "."} if name == "pr" else {}
+            )
+            project = Project(tmp_path / name)
+            project.task(check='grep -qf /data/expected.txt done.txt && grep -q "$WANTED" done.txt')
+            (project.folder / "data").mkdir()
+            for file in ("expected.txt", "other.txt"):
+                (project.folder / "data" / file).write_text(values[file])
+            environment = {"mounts": {"data": "/data"}, "env": {"WANTED": values["variable"]}}
+            config = project.configure(endpoint, scaffolds=["full"], environment=environment)
+            assert rigsplit("run", "--config", config, "--name", name)[0] == 0
+    status, output, _ = rigsplit("compare", "main", "pr", "--format", "json")
+    assert (status, json.loads(output)["changed"]) == (3 if changed else 0, changed)
+
+
+def test_runs_of_different_harness_versions_are_not_compared():
+    tasks = [Task(id=f"t{n}", description="", check=Script(name="check.sh", text="true")) for n in range(15)]
+    save("eval.db", results({"m/full": ALL_PASS}, name="a", tasks=tasks))
+    with Store("eval.db") as store:
+        store.query("UPDATE attempts SET harness_version = 2")
+    save("eval.db", results({"m/full": ALL_PASS}, name="b", tasks=tasks))
+    status, output, _ = rigsplit("compare", "a", "b", "--max-drop", "50", "--format", "json")
+    assert (status, json.loads(output)["outcome"]) == (3, "inconclusive")
+    assert json.loads(output)["command"].startswith("rigsplit run --name a")
 
 
 def test_a_measure_is_not_gated_across_edited_checkpoints():

@@ -65,7 +65,7 @@ def test_its_runs_are_made_again_once_and_stay_as_they_were(db, project):
     assert sum("another version of rigsplit" in line for line in said) == 1
     assert rigsplit.load_results(db, "旧实验@2") == before
     sides = [f"旧实验@{number}#sim-perfect/bare" for number in (2, 3)]
-    assert "Different versions of rigsplit" in project.cli("compare", *sides)[0]
+    assert "Different versions of rigsplit" in project.cli("compare", *sides, expect=3)[0]
 
 
 def test_its_turns_are_model_calls_and_replayed_steps_are_not(db):

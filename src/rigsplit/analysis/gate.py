@@ -20,6 +20,7 @@ from rigsplit.core.frozen import digest
 from rigsplit.core.phrase import NOTHING, Phrase
 from rigsplit.core.score import Results, RunResult, Score
 from rigsplit.core.task import Task
+from rigsplit.core.version import HARNESS_VERSION
 from rigsplit.stats.estimates import ALPHA, Estimate, holm
 from rigsplit.stats.gate import Decision, GateOutcome, Pair, Shift, decide, outcome_of, shift
 from rigsplit.stats.unscored import passes_against
@@ -123,7 +124,7 @@ class Gate:
     must_pass_failed: list[str]
     missing: list[str]  # tasks that lack a scored run on either side
     changed: list[str]  # tasks that ask or check something else on each side, and so are not compared
-    command: str | None  # runs the baseline on the candidate's tasks, if some have changed
+    command: str | None  # runs the baseline on the candidate's tasks, where that is needed
     pass_rate_outcome: GateOutcome  # what `outcome` would be with no limit on another measure
     measures: dict[str, MeasureChange]
 
@@ -210,6 +211,8 @@ def gate(
         id for id in _changed_tasks(baseline.experiment, candidate.experiment) if id in before and id in after
     ]
     alike = {id: (before[id], after[id]) for id in before if id in after and id not in changed}
+    if other_versions := _made_by_different_versions(baseline, candidate):
+        changed, alike = [], {}
     missing = [
         id
         for id in before | after
@@ -267,7 +270,9 @@ def gate(
         must_pass_failed=broken,
         missing=missing,
         changed=changed,
-        command=_baseline_on_new_tasks(baseline, candidate, database) if changed else None,
+        command=_baseline_on_new_tasks(baseline, candidate, database)
+        if changed or (other_versions and HARNESS_VERSION not in baseline.harness_versions)
+        else None,
         pass_rate_outcome=outcome,
         measures=measures,
     )
@@ -312,6 +317,14 @@ def _decide(tasks: list[Runs], counts: list[TaskChange], max_drop: float) -> Dec
     return Decision(outcome, difference, p, kind.p_within, harsh.largest_drop)
 
 
+def _made_by_different_versions(baseline: Results, candidate: Results) -> bool:
+    """The verdict of an imported run is its log's, whichever version read it."""
+    were_run = any(
+        one.kind != "imported" for side in (baseline, candidate) for one in side.experiment.scaffolds
+    )
+    return were_run and len(baseline.harness_versions | candidate.harness_versions) > 1
+
+
 def _stops_when_solved(side: Results) -> bool:
     return any(one.stop_when_solved for one in side.experiment.scaffolds if one.name == side.runs[0].scaffold)
 
@@ -322,7 +335,7 @@ def _changed_tasks(old: Experiment, new: Experiment) -> list[str]:
 
 
 def _what_is_asked(task: Task, experiment: Experiment) -> str:
-    """Hash all that could make a task easier. Its tools and environment are part of what a change is tested on."""
+    """Hash all that could make a task easier. Its tools and most of its environment are what a change is about."""
     tested = ("tools", "tool_sources", "environment")
     labels = ("source", "tags", "category", "difficulty", "requires", "exclusive", "wrong_solutions")
     scoring = ("checkpoints", "expected_turns", "expected_tokens")
@@ -334,6 +347,7 @@ def _what_is_asked(task: Task, experiment: Experiment) -> str:
         task.without_packs().digest(*tested, *labels, *scoring, *unused),
         [one.digest("step", "weight") for one in required],
         [model and model.identity() for model in (judge, user)],
+        experiment.check_inputs.get(task.id),
     )
 
 
@@ -397,7 +411,7 @@ def _comparability_warnings(baseline: Results, candidate: Results) -> Iterator[P
         yield Phrase("gate_checkpoints_changed", tasks=edited)
     if baseline.experiment.false_success_below != candidate.experiment.false_success_below:
         yield Phrase("gate_threshold_changed")
-    if len(baseline.harness_versions | candidate.harness_versions) > 1:
+    if _made_by_different_versions(baseline, candidate):
         yield Phrase("gate_versions_differ")
     if reused := {run.id for run in baseline.runs if run.id} & {run.id for run in candidate.runs}:
         yield Phrase("gate_runs_shared", count=len(reused))

@@ -122,6 +122,9 @@ class Experiment(Frozen):
     allow_outside: bool = False  # a solution or a replay may call host tools, URLs and forwarded services
     ablation_of: str | None = None  # the whole scaffold, of which the others each lack one module
     source: str = ""  # the config file
+    check_inputs: dict[str, str] = Field(
+        default={}
+    )  # by task: a hash of the mounted files that its scripts name
     skipped: tuple[Skip, ...] = ()
     notes: tuple[Phrase, ...] = ()  # on what was ignored in the tasks' files
 

@@ -9,6 +9,7 @@ from rigsplit.core.experiment import Experiment
 from rigsplit.core.phrase import Phrase
 from rigsplit.core.score import Results
 from rigsplit.run.budget import check_experiment_prices
+from rigsplit.run.check_inputs import with_check_inputs
 from rigsplit.run.jobs import Job, OtherVersions, Outcome
 from rigsplit.run.machines import open_machines
 from rigsplit.run.plan import Plan
@@ -119,6 +120,7 @@ async def run_experiment(
     watcher = watcher or Watcher()
     if cluster is None:
         experiment = await with_images(experiment, watcher.say)
+    experiment = with_check_inputs(experiment)
     async with open_machines(cluster, watcher) as machines:
         plan = Plan(experiment, await machines.prepare(experiment))
         check_experiment_prices(experiment, watcher.say)

@@ -6,7 +6,7 @@ from math import log2
 import numpy as np
 from scipy.special import stdtr, stdtrit
 
-from rigsplit.stats.estimates import ALPHA, FEWEST_TASKS, Array, holm
+from rigsplit.stats.estimates import ALPHA, FEWEST_TASKS, Array, holm, sign_test
 
 
 @dataclass(frozen=True)
@@ -56,6 +56,8 @@ def p_values(gaps: Gaps) -> Array:
     """Return the two-sided p-value of each pair, as `paired` gives it."""
     p = 2 * stdtr(np.maximum(gaps.tasks - 1, 1), -np.abs(gaps.mean) / _standard_error(gaps, 1))
     least = np.where(gaps.tasks < FEWEST_TASKS, 2.0 ** (1 - gaps.tasks), 0)
+    all_flip = np.isclose(gaps.squares + gaps.tasks * gaps.mean**2, gaps.tasks, rtol=0, atol=1e-6)
+    least[all_flip] = np.maximum(least[all_flip], sign_test(gaps.tasks[all_flip], gaps.mean[all_flip]))
     return np.asarray(np.clip(np.maximum(p, least), 0, 1))
 
 

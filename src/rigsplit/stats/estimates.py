@@ -6,7 +6,7 @@ from math import sqrt
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import betaincinv, stdtr, stdtrit
+from scipy.special import bdtr, betaincinv, stdtr, stdtrit
 
 Array = NDArray[np.float64]
 ALPHA = 0.05
@@ -62,9 +62,21 @@ def paired(differences: Array, limit: float = 1) -> tuple[Estimate, float]:
     margin = t_quantile(n) * error
     p = 2 * float(stdtr(n - 1, -abs(mean) / error))
     low, high = max(-limit, mean - margin), min(limit, mean + margin)
+    if limit == 1:
+        # This share of all tasks can go undrawn, and might go as far the other way as the drawn ones go this way.
+        reversed_mean = mean * (1 - 2 * (1 - (ALPHA / 2) ** (1 / n)))
+        low, high = min(low, reversed_mean), max(high, reversed_mean)
+    if limit == 1 and (abs(differences) == 1).all():
+        p = max(p, float(sign_test(np.array(n), np.array(mean))))
     if n < FEWEST_TASKS:
-        return Estimate(mean, min(low, 0.0), max(high, 0.0)), max(p, 2.0 ** (1 - n))
-    return Estimate(mean, low, high), p
+        p = max(p, 2.0 ** (1 - n))
+    return (Estimate(mean, low, high) if p < ALPHA else Estimate(mean, min(low, 0.0), max(high, 0.0))), p
+
+
+def sign_test(tasks: Array, mean: Array) -> Array:
+    """Return the exact two-sided p where every task flips. The t test is too bold there."""
+    fewer = np.rint(tasks * (1 - abs(mean)) / 2)
+    return np.asarray(np.minimum(1, 2 * bdtr(fewer, tasks.astype(int), 0.5)))
 
 
 def holm(p_values: Sequence[float]) -> list[float]:
