@@ -63,6 +63,8 @@ def test_a_file_that_only_the_check_names_needs_a_key(project, check, files):
             ["package.json", "src/a.test.js"],
         ),
         ("test -f a || echo you must make it; which pytest", {"Makefile": "", "test_a.py": ""}, {}, []),
+        ("python3 -c \"open(join('data', 'want.txt'))\"", {"data/want.txt": ""}, {}, ["data/want.txt"]),
+        ('F=expected; diff out.txt "$F.txt"', EXPECTED, {}, ["expected.txt"]),
         (DIFF, EXPECTED, {"editable": ["*.txt"]}, []),
         (DIFF, EXPECTED, {"protect": ["expected.txt"]}, []),
         (

@@ -75,6 +75,7 @@ def test_breaking_a_package_that_a_host_tool_imports_makes_new_runs(project):
         ),
         ({"command": ["python", "s/m.py"]}, {"s/m.py": "import p", "s/p/a.py": "import b", "s/b.py": ""}, []),
         ({}, {"t.py": "import p", **{f"p/m{number}.py": "import p" for number in range(400)}}, []),
+        ({}, {"t.py": "Path(__file__).parent.glob('*.num')", "a.num": ""}, ["b.txt"]),
         ({"command": ["npm", "start"]}, {"package.json": '{"start": "node m.js"}', "m.js": ""}, ["n.js"]),
         (
             {"command": ["uv", "--directory", "s", "run", "-m", "p.m"]},

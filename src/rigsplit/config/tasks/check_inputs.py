@@ -112,6 +112,15 @@ def _named_as(name: str, code: str) -> str | None:
         and path.parent.name
     ):
         return name
+    # Its path may be put together, from quoted parts or with a variable for its stem.
+    if path.parent.name and all(f'"{part}"' in code or f"'{part}'" in code for part in path.parts):
+        return name
+    if (
+        path.suffix
+        and _has_word(path.stem, code)
+        and re.search(rf"[${{]\w+}}?{re.escape(path.suffix)}\b", code)
+    ):
+        return name
     module = ".".join(path.with_suffix("").parts)
     if (
         path.suffix == ".py"

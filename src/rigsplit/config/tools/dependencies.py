@@ -144,6 +144,11 @@ class Dependencies:
     def _add_named(self, name: str, beside: Path, *, as_data: bool) -> None:
         """Add what a string may stand for: a module, a file, or the folder in front of a placeholder."""
         name = re.sub(r"^.*?[})]/", "", name) if re.match(r"\$?[{(]", name) else name
+        if as_data and re.fullmatch(r"\*\.\w+", name):
+            found = (path for root in {beside, self._folder} for path in root.glob(name))
+            self.data |= {
+                Path(os.path.abspath(path)) for path in found if path.is_file() and not _is_output(path)
+            }
         name = re.split(r"[{*$%\0]", name)[0]
         if not name.strip("./") or name.startswith("/") or (name, beside, as_data) in self._tried:
             return
