@@ -20,9 +20,11 @@ def test_what_a_check_can_say(project, check, passed, stop):
     assert (score.passed, score.stop_reason) == (passed, stop)
 
 
-def test_a_missing_program_that_the_agent_may_have_had_to_supply_makes_the_check_suspect(project):
-    project.task(goal="Install no-such-grader.", check="no-such-grader")
-    assert "no-such-grader: command not found" in project.once(commands())[0].suspect_check
+@pytest.mark.parametrize(("goal", "suspect"), [("Write run.sh.", True), ("Install no-such-grader.", False)])
+def test_a_missing_program_makes_the_check_suspect_unless_the_task_asks_for_it(project, goal, suspect):
+    project.task(goal=goal, check="bash run.sh")
+    score, _ = project.once(commands("echo no-such-grader > run.sh"))
+    assert score.passed is False and ("no-such-grader: command" in (score.suspect_check or "")) == suspect
 
 
 def test_a_failed_setup_calls_no_model_and_is_torn_down(project):

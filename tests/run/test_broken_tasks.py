@@ -15,6 +15,7 @@ SOLVES = {"solution.sh": "touch done.txt"}
     [
         {"check": TWO_LINES},
         {"check": "# to do"},
+        {"check": None, "checkpoints": [{"step": "spoke", "said": r"\w", "required": True}]},
         {"check": "test -f done.txt | tee log"},
         {"check": '[ -z "$(no-such-linter 2>/dev/null)" ]'},
         {"check": TWO_LINES, "scripts": SOLVES},

@@ -66,6 +66,14 @@ def test_an_agent_that_works_around_a_limit_passes(project):
     assert (score.passed, score.stop_reason) == (True, "done")
 
 
+def test_a_full_disk_is_named_though_the_command_cleans_up_and_succeeds(project):
+    project.task()
+    score, _ = project.once(
+        commands("head -c 30M /dev/zero > big && touch done.txt; rm big"), environment=SMALL
+    )
+    assert score.stop_reason == "resource_limit" and "disk_mb" in str(score.detail)
+
+
 def test_a_log_that_tells_of_a_full_disk_is_no_limit(project):
     project.task(scripts={"app.log": "ERROR No space left on device\n"})
     score, _ = project.once(commands("cat app.log"))

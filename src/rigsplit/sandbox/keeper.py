@@ -45,6 +45,7 @@ _NO_ROOM = (
     "] File too large",
     "disk is full",
 )
+_PROGRAM_FOUND_NO_ROOM = re.compile(r"(?m)^(?:[a-z/][\w./+-]{0,60}|OSError): .{0,300}No space left")
 _NO_PROCESS = ("fork: retry", "fork: Resource temporarily", "Cannot fork", "can't start new thread")
 
 
@@ -225,10 +226,11 @@ class KeeperSandbox(Sandbox):
         return False
 
     def _noting_limits(self, output: Output) -> Output:
-        """A command that succeeded may only have shown a log, unless the disk bears it out."""
+        """A command that succeeded may only have shown a log, unless the disk or a program's name bears it out."""
         failed = output.exit_code != 0
         if output.exit_code == 128 + signal.SIGXFSZ or (
-            any(words in output.text for words in _NO_ROOM) and (failed or self.disk_was_tight())
+            any(words in output.text for words in _NO_ROOM)
+            and (failed or self.disk_was_tight() or _PROGRAM_FOUND_NO_ROOM.search(output.text))
         ):
             self.met.add("disk_mb")
         if failed and self.isolates and any(words in output.text for words in _NO_PROCESS):

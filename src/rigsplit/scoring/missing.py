@@ -36,11 +36,17 @@ def missing_from_check(check: Output | None, task: Task, changed: Iterable[str] 
         return None
     hidden = task.hidden_files | (task.verifier.files if task.verifier else {})
     own = [task.check.text, *(file.data.decode(errors="replace") for file in hidden.values())]
+    used = (name for name in names if _is_named(name, own))
+    return next((name for name in used if not is_asked_for(name, task, changed)), None)
+
+
+def is_asked_for(name: str, task: Task, changed: Iterable[str] = ()) -> bool:
+    """Return whether the agent may have had to supply it, or has removed it."""
     told = [task.description, task.context, *(message.content for message in task.messages)]
     told += [task.user.instructions, *task.user.script] if task.user else []
     told += [*task.files, *(file.data.decode(errors="replace") for file in task.files.values()), *changed]
-    for name in names:
-        word = re.compile(rf"(?<![\w.-]){re.escape(name)}(?![\w-])", re.ASCII)
-        if any(map(word.search, own)) and (name in _ALWAYS_THE_CHECKS or not any(map(word.search, told))):
-            return name
-    return None
+    return name not in _ALWAYS_THE_CHECKS and _is_named(name, told)
+
+
+def _is_named(name: str, texts: Iterable[str]) -> bool:
+    return any(map(re.compile(rf"(?<![\w.-]){re.escape(name)}(?![\w-])", re.ASCII).search, texts))

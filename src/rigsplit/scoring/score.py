@@ -17,6 +17,7 @@ from rigsplit.core.version import versioned_digest
 from rigsplit.scoring.diagnosis import diagnose
 from rigsplit.scoring.diagnosis.kinds.questions import UNANSWERED_QUESTION
 from rigsplit.scoring.diagnosis.symptom import clauses
+from rigsplit.scoring.missing import is_asked_for, missing_names
 from rigsplit.scoring.rules import RULES
 from rigsplit.scoring.verdict import decided, excused, is_unrecorded, without_free_pass
 from rigsplit.tools.calls import reactions
@@ -102,6 +103,8 @@ def _efficiency(task: Task, turns: int, tokens: int) -> float:
 def suspect_line(check: Output | None, task: Task) -> str | None:
     """Return the line of a failed check that says a program or module is missing. The check may be broken."""
     if not check or check_passed(check):
+        return None
+    if (names := missing_names(check)) and all(is_asked_for(name, task.but(files={})) for name in names):
         return None
     missing = _MISSING.search(check.text[-20_000:])
     if task.verifier and not missing and not _TESTS_RAN.search(check.text):  # It installs its own tools.

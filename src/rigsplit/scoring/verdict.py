@@ -3,10 +3,11 @@
 from collections.abc import Sequence
 
 from rigsplit.core.errors import OutsideStop
+from rigsplit.core.messages import Message, Reply
 from rigsplit.core.phrase import Phrase
 from rigsplit.core.score import CheckpointResult
 from rigsplit.core.task import Checkpoint, Task
-from rigsplit.core.trace import Call, Ending, Output, Trace
+from rigsplit.core.trace import Call, Ending, Output, Step, Trace, UserTurn
 from rigsplit.scoring.rules import RULES
 from rigsplit.util.text import brief
 
@@ -39,7 +40,10 @@ def without_free_pass(ending: Ending, task: Task) -> Ending:
     idle = ending.untouched
     if not idle or not idle.passed or task.idle_is_right:
         return ending
-    nothing = Trace(steps=(), ending=Ending(stop_reason="done", had_user=task.user is not None))
+    # An agent that does nothing still says something.
+    reply, told = Reply(message=Message(role="assistant", content="Hm.")), UserTurn(told="Hm.")
+    step = Step(number=1, reply=reply, user_turns=(told,) if task.user else ())
+    nothing = Trace(steps=(step,), ending=Ending(stop_reason="done", had_user=task.user is not None))
 
     def holds(rule: Checkpoint) -> bool:
         if rule.script:
