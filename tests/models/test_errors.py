@@ -97,6 +97,7 @@ CASES = {
         (400, "Content Exists Risk"),
         (400, "System detected potentially unsafe or sensitive content in input or generation.", "1301"),
         (413, "Request Entity Too Large"),
+        (413, "Too large. Check the plan of your auth token."),
         (413, "Failed to buffer the request body: length limit exceeded"),
         (422, "?"),
         (429, "Request too large for gpt-x on tokens per min"),

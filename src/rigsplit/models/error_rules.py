@@ -141,7 +141,12 @@ RULES = (
     # Waiting cannot help a request that is larger than a whole minute's allowance.
     Rule("413|429", "request too large for", "provider_error", "Aider-AI/aider#1880"),
     # A limit on bytes is that of a gateway or a server, and says nothing of the model's context.
-    Rule("413", "^(?!.*(token|context))", "provider_error", _HTTP),
+    Rule(
+        "413",
+        r"^(?!.*(\btokens\b|token (limit|count)|context.(length|window|size)))",
+        "provider_error",
+        _HTTP,
+    ),
     # Waiting for a daily quota would take hours.
     Rule("429", "per.?day|daily|每日|今日", "unusable", "langgenius/dify#19838", _DAILY),
     # These only sound like an overflow.

@@ -67,7 +67,7 @@ class KeyHider:
         return text
 
     def record(self, record: Record) -> Record:
-        written = to_json(record).decode()
+        written = record.model_dump_json(exclude_defaults=True)
         return record if self.text(written) == written else _changed(record, self.text)
 
 

@@ -303,24 +303,24 @@ def results_of(calls: Sequence[ToolCall], later: Iterable[Message]) -> list[Mess
     return results
 
 
+def _counts_by_path(counts: Json, most: float, path: str = "") -> Iterator[tuple[str, int]]:
+    for name, value in counts.items():
+        if isinstance(value, dict) and not path:
+            yield from _counts_by_path(value, most, f"{name}.")
+        value = int(value) if isinstance(value, str) and value.isdecimal() else value
+        if type(value) in (int, float) and 0 <= value <= most:
+            yield path + name, int(value)
+
+
 def read_usage(counts: Any, most: float = _MOST_TOKENS) -> Usage:
     """Read the token counts of any API. One that is no number from 0 to `most` is unknown."""
     if not (counts and isinstance(counts, dict)):
         return Usage()
 
-    def given(*paths: str) -> int | None:
-        numbers = []
-        for path in paths:
-            value: Any = counts
-            for key in path.split("."):
-                value = value.get(key) if isinstance(value, dict) else None
-            value = int(value) if isinstance(value, str) and value.isdecimal() else value
-            if type(value) in (int, float) and 0 <= value <= most:
-                numbers.append(int(value))
-        return max(numbers, default=None)
+    known = dict(_counts_by_path(counts, most))
 
     def count(*paths: str) -> int:
-        return given(*paths) or 0
+        return max([known[path] for path in paths if path in known], default=0)
 
     def details(name: str) -> tuple[str, str]:
         return f"prompt_tokens_details.{name}", f"input_tokens_details.{name}"
@@ -341,6 +341,8 @@ def read_usage(counts: Any, most: float = _MOST_TOKENS) -> Usage:
     # Anthropic lists a compaction, or a second model's advice, only among the iterations.
     iterations = [one for one in counts.get("iterations") or () if isinstance(one, dict)]
     kinds = {one.get("type") for one in iterations}
+    has_input = "prompt_tokens" in known or "input_tokens" in known
+    has_output = "completion_tokens" in known or "output_tokens" in known
     usage = Usage(
         input=input,
         output=output + unlisted,
@@ -348,8 +350,7 @@ def read_usage(counts: Any, most: float = _MOST_TOKENS) -> Usage:
         cache_write=max(written or count(*details("cache_write_tokens")), for_an_hour),
         cache_write_1h=for_an_hour,
         reasoning=reasoning or unlisted,
-        uncounted=None
-        in (given("prompt_tokens", "input_tokens"), given("completion_tokens", "output_tokens")),
+        uncounted=not (has_input and has_output),
         other_rates=bool(kinds - {"message", "compaction"} or count("server_tool_use.web_search_requests")),
     )
     apart = [one for one in iterations if one.get("type") not in ("message", "fallback_message")]
