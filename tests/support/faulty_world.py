@@ -51,7 +51,7 @@ _SCAFFOLDS = {
 }
 # A command is a real process that can be killed. It is forked, since importing takes longer than most commands.
 _PROCESSES = multiprocessing.get_context("forkserver")
-_PROCESSES.set_forkserver_preload(["rigsplit.api", "rigsplit.cli", "aiohttp.web", "scipy.special"])
+_PROCESSES.set_forkserver_preload(["tests.support.preloaded"])
 
 
 @dataclass(frozen=True)
@@ -143,7 +143,9 @@ class World:
         if body["model"] == "advisor":
             return say(json.dumps({"edits": [{"instructions": EDIT}]}))
         text = json.dumps(body["messages"])
-        model, task = body["model"], int(re.search(r"for job (\d+)", text)[1])
+        if not (job := re.search(r"for job (\d+)", text)):
+            return say("So far, so good.")  # A module has asked for a summary.
+        model, task = body["model"], int(job[1])
         tokens = list(dict.fromkeys(_TOKEN.findall(text)))
         for step, token in enumerate(tokens):
             self.drew[model, f"t{task}"].add(tokens[0])
@@ -201,7 +203,7 @@ def _command(folder, arguments, room, prepare):
 
     os.chdir(folder)
     for stream, name in (1, "stdout"), (2, "stderr"):
-        os.dup2(os.open(name, os.O_WRONLY | os.O_CREAT | os.O_TRUNC), stream)
+        os.dup2(os.open(name, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), stream)
     if room:  # A write past this size fails, as it does on a full disk.
         resource.setrlimit(resource.RLIMIT_FSIZE, (room, room))
     if prepare:
