@@ -327,3 +327,15 @@ def test_bedrock_with_reasoning_and_cached_tokens(tmp_path):
         117,
         100,
     )
+
+
+def test_a_cached_response_in_runs_with_other_outcomes_is_no_copy(tmp_path):
+    record = logs.gateway("t", RUN[-1:])[-1]
+    runs, _ = imported(tmp_path, [record | {"passed": passed} for passed in (True, False)])
+    assert sorted(run.passed for run, _, _ in runs) == [False, True]
+
+
+@pytest.mark.parametrize("response", [[{"type": "text", "text": "data: none"}], "data: none"])
+def test_a_response_that_only_looks_like_a_stream_is_read(tmp_path, response):
+    [(_, _, trace)], _ = imported(tmp_path, {"request": {"messages": [ASK]}, "response": response})
+    assert trace.steps[0].reply.message.content == "data: none"

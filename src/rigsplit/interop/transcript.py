@@ -26,11 +26,11 @@ from rigsplit.wire.reading import read_usage as read_counts
 from rigsplit.wire.tools import OfferedTools
 
 _MOST_TOKENS = 10**12
-_CALL_LIKE = re.compile(r"(?i)call|tool|function|action")
+_CALL_LIKE = re.compile(r"(?i)call|tool|function")
 # A provider runs these within one reply. As in a live run, they are named in a notice and are no steps.
 _PROVIDERS_OWN = re.compile(
     r"(web_search|file_search|code_interpreter|image_generation|tool_search)_(call|output)|server_tool_use"
-    r"|\w+_tool_result|mcp_list_tools|tool_reference|compaction\w*"
+    r"|\w+_tool_result|mcp_list_tools|tool_reference"
 )
 
 

@@ -24,7 +24,7 @@ from rigsplit.interop.trials import UNKNOWN, Trial, Variant, Warn
 from rigsplit.util.spool import Spool
 from rigsplit.util.text import brief
 
-_OUTCOME_FIELDS = ("passed", "success", "resolved", "is_resolved", "reward", "outcome", "score")
+OUTCOME_FIELDS = ("passed", "success", "resolved", "is_resolved", "reward", "outcome", "score")
 _OUTCOME_WORDS = OUTCOMES | {"success": True, "resolved": True, "failure": False, "unresolved": False}
 _LONGEST_NAME = 100
 _LONGEST_DESCRIPTION = 2000
@@ -180,7 +180,7 @@ def _name(fields: Json, *names: str) -> str:
 
 
 def _rewards(fields: Json, wanted: Sequence[str]) -> dict[str, float]:
-    for name in wanted or _OUTCOME_FIELDS:
+    for name in wanted or OUTCOME_FIELDS:
         if (value := _number(fields.get(name.lower()))) is not None:
             return {name if wanted else "reward": value}
         # Only `outcome` may hold other words, such as "escalated", which are neither a pass nor a fail.

@@ -8,7 +8,7 @@ from typing import Any
 from rigsplit.core.frozen import digest
 from rigsplit.core.messages import Json
 from rigsplit.interop.dialects import usage_in
-from rigsplit.interop.formats.base import Format, Source, logged_trial
+from rigsplit.interop.formats.base import OUTCOME_FIELDS, Format, Source, logged_trial
 from rigsplit.interop.records import BadField
 from rigsplit.interop.transcript import read_messages, read_tools, read_usage
 from rigsplit.interop.trials import Trial
@@ -21,10 +21,16 @@ _SYSTEM = ("system", "instructions", "system_prompt", "systemInstruction", "syst
 _REPLIES = ("response", "output", "choices", "candidates")
 _CONTENT = (*_MESSAGES, *_SYSTEM, *_REPLIES, "tools", "functions", "toolConfig")
 _FAILURE_KEYS = {"error", "errors", "detail", "message", "promptFeedback"}
-OTHER_CHOICES = {
-    "type": "other choices"
-}  # stands for the replies after the first, so that a notice names them
+# This part stands for the replies after the first, so that a notice names them.
+OTHER_CHOICES = {"type": "other choices"}
 _OWNERS = ("conversation_id", "session_id", "task_id", "task", "model")
+_RUN_FIELDS = (
+    *_OWNERS,
+    *OUTCOME_FIELDS,
+    "repeat",
+    "trial",
+    "metadata",
+)  # Records that differ in one are no copies.
 
 
 @dataclass
@@ -78,7 +84,7 @@ def _system(request: Json) -> list[Json]:
 
 def _answered(response: Any) -> list[Json]:
     """Return the reply in a response of any API. A response that is an error has none."""
-    if isinstance(response, list) or (isinstance(response, str) and response.startswith(("data:", "event:"))):
+    if _is_stream(response):
         raise BadField("its response is a stream of chunks; log the whole response")
     if not isinstance(response, dict):
         return [{"role": "assistant", "content": response}] if response else []
@@ -105,6 +111,13 @@ def _answered(response: Any) -> list[Json]:
             {"role": "assistant", "content": [*parts_of(message), OTHER_CHOICES], "usage": message["usage"]}
         ]
     return [message]
+
+
+def _is_stream(response: Any) -> bool:
+    if isinstance(response, list):
+        chunks = (one for one in response if isinstance(one, dict))
+        return any(one.keys() & {"choices", "candidates", "delta", "contentBlockDelta"} for one in chunks)
+    return isinstance(response, str) and response.startswith(("data: {", "data:{", "event: "))
 
 
 def _is_failure(status: Any) -> bool:
@@ -172,7 +185,7 @@ class ChatLog(Format):
         asked, answered, fields = _asked(request, bool(link)), _answered(response), request | record
         body = _body(response) if isinstance(response, dict) else {}
         response_id = body["id"] if answered and isinstance(body.get("id"), str) else None
-        if response_id and self._is_copy(digest([fields.get(name) for name in _OWNERS], request, body)):
+        if response_id and self._is_copy(digest([fields.get(name) for name in _RUN_FIELDS], request, body)):
             return None
         fields = {"model": first_of(body, "model", "modelVersion") or request.get("modelId")} | fields
         if request is not record:
