@@ -1,6 +1,8 @@
 import pytest
 
 import rigsplit
+from tests.support.endpoint import Endpoint
+from tests.support.project import commands
 from tests.support.results import rigsplit as command
 
 LABEL = "get_order is called before refund"
@@ -61,10 +63,12 @@ def test_the_bundled_tasks_get_no_note(project):
     assert not rigsplit.load_experiment(project.configure(tasks=["builtin"]), need_models=False).task_warnings
 
 
-@pytest.mark.parametrize(("words", "times"), [(["validate"], 1), (["run", "--model", "sim-perfect"], 2)])
-def test_both_commands_give_one_note_for_all_tasks(project, words, times):
+@pytest.mark.parametrize(("words", "times"), [(["validate"], 1), (["run"], 2)])
+def test_both_commands_give_one_note_for_all_tasks(project, monkeypatch, words, times):
     """`run` gives its warnings before the runs, and again with the verdict."""
     for name in ("a", "b"):
         project.task(name, checkpoints=[{"step": LABEL, "weight": 1}])
-    _, _, errors = command(*words, "--config", str(project.configure()))
+    monkeypatch.chdir(project.folder)
+    with Endpoint(commands("touch done.txt")) as endpoint:
+        _, _, errors = command(*words, "--config", str(project.configure(endpoint)))
     assert errors.count("question for the judge") == times

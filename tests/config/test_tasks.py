@@ -4,10 +4,9 @@ import sys
 
 import pytest
 
-from rigsplit.config import tasks
 from rigsplit.config.experiment import load_experiment
 from rigsplit.config.files import MAX_BYTES
-from rigsplit.config.tasks import load_tasks
+from rigsplit.config.tasks import finding, load_tasks
 from rigsplit.core.files import File
 from rigsplit.core.task import Action, CallPattern, Script
 
@@ -275,7 +274,7 @@ def suite(write, monkeypatch, tmp_path):
     ):
         settings = f"{{category: {category}, difficulty: {difficulty}, tags: [{tags}]}}"
         write({f"s/{name}/task.md": "x", f"s/{name}/check.sh": "false", f"s/{name}/task.yaml": settings})
-    monkeypatch.setattr(tasks, "SUITE", tmp_path / "s")
+    monkeypatch.setattr(finding, "SUITE", tmp_path / "s")
 
 
 @pytest.mark.parametrize(

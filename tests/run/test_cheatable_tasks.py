@@ -55,7 +55,12 @@ def test_a_file_that_only_the_check_names_needs_a_key(project, check, files):
         ("pytest test_a.py", {"test_a.py": "", "test_b.py": ""}, {}, ["test_a.py"]),
         ("pytest $RIGSPLIT_HIDDEN_FILES", {"test_a.py": ""}, {}, []),
         ("make test", {"Makefile": "", "tests/a.c": "", "a.c": ""}, {}, ["Makefile", "tests/"]),
-        ("make all", {"Makefile": "all:\n\tsh go.sh", "go.sh": ""}, {"protect": ["Makefile"]}, ["go.sh"]),
+        (
+            "make -s check",
+            {"Makefile": "check:\n\tsh go.sh", "go.sh": ""},
+            {"protect": ["Makefile"]},
+            ["go.sh"],
+        ),
         (
             "npm test",
             {"package.json": "", "src/a.test.js": "", "src/a.js": ""},
@@ -65,6 +70,7 @@ def test_a_file_that_only_the_check_names_needs_a_key(project, check, files):
         ("test -f a || echo you must make it; which pytest", {"Makefile": "", "test_a.py": ""}, {}, []),
         ("python3 -c \"open(join('data', 'want.txt'))\"", {"data/want.txt": ""}, {}, ["data/want.txt"]),
         ('F=expected; diff out.txt "$F.txt"', EXPECTED, {}, ["expected.txt"]),
+        ('make && ./a || echo "pytest failed"', {"Makefile": "", "test_a.py": ""}, {}, []),
         (DIFF, EXPECTED, {"editable": ["*.txt"]}, []),
         (DIFF, EXPECTED, {"protect": ["expected.txt"]}, []),
         (

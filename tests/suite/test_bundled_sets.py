@@ -22,7 +22,7 @@ def suite(tmp_path, monkeypatch):
     for name, text in files.items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text)
-    monkeypatch.setattr("rigsplit.config.tasks.SUITE", tmp_path)
+    monkeypatch.setattr("rigsplit.config.tasks.finding.SUITE", tmp_path)
 
 
 @pytest.mark.parametrize(

@@ -29,7 +29,7 @@ from rigsplit.config.refusals import refuse_misfits, refuse_undecidable
 from rigsplit.config.scaffolds import FLAT_SETTINGS, ScaffoldReader
 from rigsplit.config.tasks import SUITE, read_tasks
 from rigsplit.config.tasks.repo import without_own_release
-from rigsplit.config.tools import equip, read_tool_sources
+from rigsplit.config.tools.sources import equip, read_tool_sources
 from rigsplit.core.experiment import Experiment, ModelSpec
 from rigsplit.core.task import Task
 from rigsplit.core.tool_source import ToolSource

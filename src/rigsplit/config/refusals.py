@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from rigsplit.config.node import Node
-from rigsplit.config.tools import refuse_forgeable
+from rigsplit.config.tools.sources import refuse_forgeable
 from rigsplit.core.errors import Problem
 from rigsplit.core.experiment import Scaffold
 from rigsplit.core.task import Task

@@ -16,7 +16,7 @@ from rigsplit.core.trace import Call, Ending, SolutionEffects, Step
 from rigsplit.run.attempt import Attempt, run_attempt
 from rigsplit.run.secrets import key_hider_for, redactor_for
 from rigsplit.run.solutions import actions_of, follow, spec_without_model, task_for
-from rigsplit.run.state.comparison import TOOL_FOLDER, EndState, Expected, States
+from rigsplit.run.state.comparison import TOOL_FOLDER, EndState, States
 from rigsplit.sandbox import isolates
 from rigsplit.util.text import brief
 
@@ -26,7 +26,7 @@ _MAX_CALL_BYTES = 50_000  # of all the calls together
 
 
 class _Reference(NamedTuple):
-    expected: Expected | Stop  # Only a task with `same_as_solution` has the state.
+    expected: EndState | Stop  # Only a task with `same_as_solution` has the state.
     start_state: str = ""
     effects: SolutionEffects | None = None  # A solution that does not pass is no guide.
     changed: tuple[str, ...] = ()  # paths, from the workspace
@@ -40,7 +40,7 @@ class _Reference(NamedTuple):
 _played = WeakKeyDictionary[asyncio.AbstractEventLoop, dict[str, _Reference | asyncio.Lock]]()
 
 
-async def solution_state(run: RunSpec) -> Expected:
+async def solution_state(run: RunSpec) -> EndState:
     """Raise Stop, with a reason that leaves the run unscored, if the solution cannot run."""
     found = (await _reference(run)).expected
     if isinstance(found, Stop):
@@ -122,7 +122,7 @@ async def _play(run: RunSpec) -> _Reference:
     except Stop as stop:
         return _Reference(stop)
     calls: list[Call] = []
-    expected: Expected | None = None
+    expected: EndState | None = None
     workspace, seen = "", dict[str, bool]()
 
     async def solve(attempt: Attempt) -> None:
@@ -135,7 +135,7 @@ async def _play(run: RunSpec) -> _Reference:
             _require_sound(task, calls)
             await attempt.files.before_check(final=True)
             end = states.end()
-            expected = Expected(end, blind=False)
+            expected = end
             seen.update(_seen_at_work(task, attempt.meter.steps, end))
 
     ending = await run_attempt(spec, [solve], check=_is_sealed(run))

@@ -16,9 +16,9 @@ from rigsplit.core.task import Task
 from rigsplit.core.trace import Ending, Event, ModelCall, Step, Trace
 from rigsplit.run.asker import POLL_SECONDS, Asker
 from rigsplit.run.budget import Budget
+from rigsplit.run.cheatable import refuse_cheatable
 from rigsplit.run.jobs import Job, OtherVersions, Outcome
 from rigsplit.run.machines import Machines
-from rigsplit.run.refusals import refuse_cheatable
 from rigsplit.run.replay import resumed
 from rigsplit.run.scorer import Scorer
 from rigsplit.run.solutions import SolutionCache

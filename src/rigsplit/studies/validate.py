@@ -22,8 +22,8 @@ from rigsplit.core.task import DRAFT_TAG, Action, Checkpoint, Solution
 from rigsplit.core.trace import Ending, Event, Step, Trace
 from rigsplit.parsing.speech import told_user
 from rigsplit.run.attempt import Actor, Attempt, run_attempt
+from rigsplit.run.cheatable import refuse_cheatable
 from rigsplit.run.reference import solution_state
-from rigsplit.run.refusals import refuse_cheatable
 from rigsplit.run.solutions import actions_of, follow, spec_without_model, task_for
 from rigsplit.run.state.handover import reads_transcript
 from rigsplit.run.watcher import NO_ISOLATION_WARNING

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from rigsplit.config.document import read_document
 from rigsplit.config.node import Loading, Node
-from rigsplit.config.tools import equip, read_tool_sources
+from rigsplit.config.tools.sources import equip, read_tool_sources
 from rigsplit.core.task import Task
 
 

@@ -14,12 +14,12 @@ from rigsplit.util.globs import glob_test
 _RUNNERS = {
     "pytest|unittest|tox|jest|vitest|mocha|rspec|node --test|(?:go|cargo|mvn|gradle) test": "",
     "(?:npm|yarn|pnpm)(?: run)? test": "package.json",
-    "make": "makefile",
+    "make(?: -\\S+)* (?:tests?|check)": "makefile",
 }
 _TEST_FILE = re.compile(
     r"(?P<folder>(?:.*?/)?(?:tests?|__tests__|spec)/).*|(?:.*/)?(?:tests?(?:_.*)?|.*[._](?:test|spec))\.(?:py|[cm]?[jt]sx?|go|rb|sh)"
 )
-_COMMAND_START = r'(?m)(?:^|[;&|("]|-m |\b(?:run|exec|npx|if|then) |\btimeout \S+ )[ \t]*'
+_COMMAND_START = r'(?m)(?:^|[;&|(]|(?:: |\[|-c )"|-m |\b(?:run|exec|npx|if|then) |\btimeout \S+ )[ \t]*'
 _TAKES_FOLDERS = r"(?:pytest|unittest|diff|bats)\b[^\n;&|]*"
 
 
@@ -63,10 +63,7 @@ def _found_by_runners(own: Collection[str], code: str) -> dict[str, str]:
             ):
                 continue
             found |= {name: name for name in own if name.lower() == recipe}
-            if runner != "make" or re.search("test|check", call[1]):
-                found |= {
-                    name: test["folder"] or name for name in own if (test := _TEST_FILE.fullmatch(name))
-                }
+            found |= {name: test["folder"] or name for name in own if (test := _TEST_FILE.fullmatch(name))}
     return found
 
 

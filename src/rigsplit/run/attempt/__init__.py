@@ -13,7 +13,7 @@ from rigsplit.run.attempt.attempt import Attempt
 from rigsplit.run.attempt.clock import CutOff, open_clock
 from rigsplit.run.replay import continued, with_drift
 from rigsplit.run.secrets import key_hider_for, redactor_for
-from rigsplit.run.state.comparison import Expected
+from rigsplit.run.state.comparison import EndState
 from rigsplit.run.state.handover import open_handover
 from rigsplit.sandbox import choose_backend
 
@@ -31,7 +31,7 @@ async def run_attempt(
     emit: Callable[[Event], None] = lambda event: None,
     *,
     check: bool = True,
-    reference: Callable[[RunSpec], Awaitable[Expected]] | None = None,
+    reference: Callable[[RunSpec], Awaitable[EndState]] | None = None,
     live: bool = False,
     may_replay: bool = True,
 ) -> Ending:
@@ -73,7 +73,7 @@ async def _in_new_sandbox(
     actors: Sequence[Actor],
     emit: Callable[[Event], None],
     check: bool,
-    expected: Expected | None,
+    expected: EndState | None,
     cut_off: CutOff,
 ) -> tuple[Stop, Ending, Trace]:
     """The ending is redacted. The trace is as the agent had it, and is only for going on from."""
@@ -106,7 +106,7 @@ async def _in_new_sandbox(
 
 
 async def _set_up_act_and_check(
-    attempt: Attempt, actors: Sequence[Actor], check: bool, expected: Expected | None
+    attempt: Attempt, actors: Sequence[Actor], check: bool, expected: EndState | None
 ) -> Stop:
     stop = await _stop_of(attempt.set_up(expected))
     for actor in actors:

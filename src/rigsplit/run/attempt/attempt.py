@@ -19,7 +19,7 @@ from rigsplit.parsing.speech import transcript
 from rigsplit.run.attempt.check import Check
 from rigsplit.run.attempt.clock import Clock, TimedToolbox
 from rigsplit.run.state.checkout import checkout
-from rigsplit.run.state.comparison import Comparison, Expected, States
+from rigsplit.run.state.comparison import Comparison, EndState, States
 from rigsplit.run.state.files import Files
 from rigsplit.run.state.handover import (
     HIDDEN_FILES_VARIABLE,
@@ -69,7 +69,7 @@ class Attempt:
         self.setup_output: Output | None = None
         self._teardown_output: Output | None = None
 
-    async def set_up(self, expected: Expected | None) -> None:
+    async def set_up(self, expected: EndState | None) -> None:
         """`expected` is the solution's end state, if the check compares with it."""
         try:
             await self._install_repo()
@@ -89,7 +89,7 @@ class Attempt:
         if expected:
             states = States(self.files, self.toolbox, self.task.normalize)
             own = {normpath(join(self.sandbox.workspace, path)) for path in self.spec.scaffold.files}
-            self.check.comparison = Comparison(expected.end, states, own, self.redactor)
+            self.check.comparison = Comparison(expected, states, own, self.redactor)
             if expected.blind:
                 self.notices.append(Phrase("solution_changed_nothing_seen"))
 

@@ -33,11 +33,6 @@ class EndState(NamedTuple):
     start_text: str  # empty unless the task has `normalize`, which must spare the ids found there
 
 
-class Expected(NamedTuple):
-    end: EndState
-    blind: bool  # the solution seems to work on something that cannot be compared
-
-
 class States:
     """Reads the state of one sandbox. Make it before anyone acts there."""
 
