@@ -90,8 +90,6 @@ class Attempt:
             states = States(self.files, self.toolbox, self.task.normalize)
             own = {normpath(join(self.sandbox.workspace, path)) for path in self.spec.scaffold.files}
             self.check.comparison = Comparison(expected, states, own, self.redactor)
-            if expected.blind:
-                self.notices.append(Phrase("solution_changed_nothing_seen"))
 
     async def _install_repo(self) -> None:
         if self.task.repo:
