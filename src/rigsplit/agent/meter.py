@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from functools import partial
 
 from rigsplit.agent.playback import Playback, place_of
+from rigsplit.agent.server_wait import Ask, ServerWait
 from rigsplit.core.changes import FileChange, bounded_files
 from rigsplit.core.errors import ModelUnusable, Stop
 from rigsplit.core.messages import Message, Reply, ToolSpec, Usage
@@ -20,15 +21,10 @@ from rigsplit.util.key_shapes import with_real_keys
 _SHORTEST_REQUEST = 30  # seconds
 _SLOW_CALL = 1  # seconds
 _NOTABLE_SHARE = 0.1  # of the run's time; a shorter wait at a server is not worth a request
-_NO_QUEUE_ABOVE = 2 / 3  # A request that takes this share of its earlier time when alone had not waited.
-_SURE_OF_NO_QUEUE = 3  # Timing a request alone holds all runs up, so it ends after this many such results.
 
 
 # Returns what has changed in files since it was last asked. It is given the calls since then, if they are known.
 FileLook = Callable[[Sequence[Call] | None], Awaitable[tuple[FileChange, ...] | None]]
-
-
-Ask = Callable[[], Awaitable[Reply]]
 
 
 async def _no_look(calls: Sequence[Call] | None) -> None:
@@ -37,11 +33,6 @@ async def _no_look(calls: Sequence[Call] | None) -> None:
 
 def _charged(reply: Reply) -> float:
     return max(0, reply.seconds - (reply.overlap or 0))
-
-
-def _seconds_alone(reply: Reply, timed: Reply) -> tuple[float, float]:
-    """Return a reply's time if every reply takes as long as the timed one, and if every token does."""
-    return timed.seconds, timed.seconds * max(1, reply.usage.output) / max(1, timed.usage.output)
 
 
 class Meter:
@@ -66,8 +57,7 @@ class Meter:
         self._reply_seconds = 0.0  # what replies have added to `seconds`
         self._open_calls = self._calls_begun = 0
         self._in_order = asyncio.Lock()  # Replies become steps in the order in which they are counted.
-        self._shared: list[tuple[Reply, Model, Ask]] = []  # replies that may have waited in a server's queue
-        self._alone: Reply | None = None  # one that was timed alone, if that showed a queue
+        self._server = ServerWait()
 
     @property
     def seconds_left(self) -> float:
@@ -104,14 +94,13 @@ class Meter:
         else:
             raise Stop("done", Phrase("recording_ran_out"))
         if role in ("agent", "summary"):
-            reply = self._without_wait(reply)
-            if reply.seconds_unshared is not None:
-                self._shared.append((reply.but(seconds=_charged(reply)), model, ask))
+            reply = self._server.without_wait(reply)
+            self._server.note(reply.but(seconds=_charged(reply)), model, ask)
         self.count(role, reply)
         if self.seconds_left <= 0:
             async with self._in_order:
                 await self.refund_server_queue()
-        return self._without_wait(reply) if role == "agent" else reply, api
+        return self._server.without_wait(reply) if role == "agent" else reply, api
 
     def seen_recording(self) -> Recording:
         """Return the recording, with each key that this attempt has met in the place of its stand-in."""
@@ -154,46 +143,22 @@ class Meter:
             self._reply_seconds += _charged(reply)
 
     async def refund_server_queue(self) -> float:
-        """Time a request alone, and give back what the run waited behind our other requests. Return that.
-
-        The slowest request that shared the server is sent again. If it is much faster, the server has a queue.
-        """
-        shared = list(self._shared)
-        in_doubt = sum(reply.seconds for reply, _, _ in shared)
+        """Give back what the run waited behind our other requests, and return that."""
+        in_doubt = self._server.seconds_in_doubt
         if in_doubt <= _NOTABLE_SHARE * self._spec.seconds or self._spec.recording.then != "go_on":
             return 0
-        slowest, model, ask_again = max(shared, key=lambda one: one[0].seconds)
-        if model.times_without_queue >= _SURE_OF_NO_QUEUE:
-            return 0
-        self._shared.clear()
         self.seconds -= in_doubt  # Nothing may end the run for this time while it is being measured.
         try:
-            async with model.alone():
-                alone = await self._call("timing", model, (), ask_again)
+            refund = await self._server.measure(lambda model, ask: self._call("timing", model, (), ask))
         except Stop as stop:
             raise Stop("provider_error", Phrase("request_not_timed_alone", why=stop.detail)) from None
         finally:
             self.seconds += in_doubt
-        if max(_seconds_alone(slowest, alone)) > _NO_QUEUE_ABOVE * slowest.seconds:
-            model.times_without_queue += 1
-            return 0
-        model.times_without_queue -= 1
-        self._alone = alone
-        refund = sum(reply.seconds - self._without_wait(reply).seconds for reply, _, _ in shared)
-        self.seconds -= refund
-        for step in self.steps:
-            self.record(step.but(reply=self._without_wait(step.reply)))
+        if refund:
+            self.seconds -= refund
+            for step in self.steps:
+                self.record(step.but(reply=self._server.without_wait(step.reply)))
         return refund
-
-    def _without_wait(self, reply: Reply) -> Reply:
-        """A server that answers in turn worked on the reply for its unshared seconds. Others only bound them."""
-        if self._alone is None or reply.seconds_unshared is None:
-            return reply
-        least, most = sorted(_seconds_alone(reply, self._alone))
-        seconds = min(max(least, reply.seconds_unshared), most, reply.seconds)
-        return reply.but(
-            seconds=seconds, waited=reply.waited + reply.seconds - seconds, seconds_unshared=None
-        )
 
     def _record_call(self, call: ModelCall) -> None:
         call = call.but(step=self._step_of(call.role))
@@ -265,9 +230,8 @@ class Meter:
             return
         if not all(step.calls or step.user_turns for step in recent):
             return
-        if any(
-            step.reply.overlap is not None for step in recent
-        ):  # These are the steps of several subagents.
+        # Steps that overlap are those of several subagents.
+        if any(step.reply.overlap is not None for step in recent):
             return
         # A task may plant an error that passes only after more tries than a loop is long.
         must_retry = any(length <= fault.times < task.max_turns for fault in task.faults)
