@@ -64,6 +64,18 @@ def test_both_sides_of_a_gate_get_one_price(tmp_path):
     assert cost_gate(tmp_path, sides[1], (cheap, priced(Usage(input=1800), cheap))) == (1, pytest.approx(2))
 
 
+def test_a_move_to_a_dearer_host_is_a_real_rise(tmp_path):
+    hosts = {"https://a.example/v1": 1, "https://b.example/v1": 5}
+    models = [
+        ModelSpec(name="m", model="m", base_url=url, price={"input": usd, "output": 0})
+        for url, usd in hosts.items()
+    ]
+    assert cost_gate(tmp_path, *((one, priced(Usage(input=900), one)) for one in models)) == (
+        1,
+        pytest.approx(5),
+    )
+
+
 def test_the_hour_of_the_runs_moves_no_gate(tmp_path):
     model = ModelSpec(name="m", model="deepseek-flash", base_url="https://api.deepseek.com")
     hours = (datetime(2027, 1, 4, hour, tzinfo=UTC) for hour in range(24))

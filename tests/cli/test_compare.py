@@ -127,6 +127,13 @@ def test_runs_that_both_sides_share_are_no_evidence():
     assert "nothing was tested" in Path("pr.md").read_text(encoding="utf-8")
 
 
+def test_a_side_that_only_adds_runs_is_not_unchanged():
+    save("eval.db", results({"m/full": "1"}))
+    save("eval.db", results({"m/full": "1000"}))
+    status, output, _ = rigsplit("compare", "trial@1", "trial@2")
+    assert (status, output.startswith("Outcome: inconclusive.")) == (3, True)
+
+
 REQUIRED = [{"step": "said", "weight": 1, "required": True, "said": "Done"}]
 
 

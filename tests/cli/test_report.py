@@ -15,7 +15,7 @@ def stored(tmp_path, monkeypatch):
 def test_the_newest_experiment_goes_to_standard_output():
     status, output, _ = rigsplit("report")
     assert status == 0
-    assert output.startswith("# new, revision 1\n\n**`m/full` passes 100% of the time.")
+    assert output.startswith("# new, revision 1\n\n**`m/full` passes 67% to 100% of the time.")
     assert (
         json.loads(rigsplit("report", "--experiment", "old@1", "--format", "json")[1])["experiment"] == "old"
     )

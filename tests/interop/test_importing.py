@@ -7,7 +7,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from rigsplit.analysis.gate import gate, load_sides
+from rigsplit.analysis.gate import gate
+from rigsplit.analysis.sides import load_sides
 from rigsplit.analysis.summary import summarize
 from rigsplit.core.errors import InputError
 from rigsplit.interop.formats import inspect as inspect_log

@@ -1,35 +1,37 @@
 """The verdict of `rigsplit compare`: whether a candidate is worse than a baseline, in pass rate or otherwise."""
 
-import shlex
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from datetime import UTC, datetime
 from pathlib import Path
 from statistics import fmean
 
 import numpy as np
 
 from rigsplit.analysis.costs import cost_of
-from rigsplit.analysis.grid import Grid, broken_tasks
-from rigsplit.analysis.prices import repriced
+from rigsplit.analysis.sides import (
+    Runs,
+    baseline_on_new_tasks,
+    by_task,
+    changed_tasks,
+    comparability_warnings,
+    edited_checkpoints,
+    made_by_different_versions,
+    stops_when_solved,
+    without_shared_runs,
+)
 from rigsplit.analysis.summary import SCHEMA_VERSION, summarize
-from rigsplit.analysis.types import Cell, CellName
+from rigsplit.analysis.types import Cell
 from rigsplit.core.errors import InputError, Problem
-from rigsplit.core.experiment import Experiment
-from rigsplit.core.frozen import digest
 from rigsplit.core.phrase import NOTHING, Phrase
 from rigsplit.core.score import Results, RunResult, Score
-from rigsplit.core.task import Task
 from rigsplit.core.version import HARNESS_VERSION
 from rigsplit.stats.estimates import ALPHA, Estimate, holm
 from rigsplit.stats.gate import Decision, GateOutcome, Pair, Shift, decide, outcome_of, shift
 from rigsplit.stats.unscored import passes_against
-from rigsplit.store import Store
-from rigsplit.util.text import brief, plural
+from rigsplit.util.text import brief
 
 _GRAVEST_FIRST: tuple[GateOutcome, ...] = ("regression", "inconclusive", "within_margin", "unchanged")
 STRAY_SHARE = 0.05  # A side with more of its runs unscored than this has had an outage, and never passes.
-Runs = tuple[list[RunResult], list[RunResult]]  # one task's: the baseline's and the candidate's
 
 
 @dataclass(frozen=True)
@@ -146,53 +148,6 @@ class Gate:
         return [name for name in moved if not (name == "score" and alike and score.outcome != "regression")]
 
 
-def database_of(side: str, default: Path) -> Path:
-    file = side.partition("#")[0].rpartition(":")[0]
-    return Path(file) if file else default
-
-
-def load_sides(baseline: str, candidate: str, db: Path) -> tuple[Results, Results]:
-    """Load two sides, written as `[DB:]NAME[@REVISION][#MODEL/SCAFFOLD]`, and narrow each to one cell."""
-    loaded = []
-    for text in (baseline, candidate):
-        place, _, cell = text.partition("#")
-        with Store(database_of(text, db)) as store:
-            results = store.results(place.rpartition(":")[2] or None)
-        loaded.append((text, results, cell, {str(cell): cell for cell in Grid(results).cells}))
-    # A side with several cells and no choice follows the other side.
-    settled = [cell or next(iter(cells)) for _, _, cell, cells in loaded if cell or len(cells) == 1]
-    sides = []
-    for text, results, cell, cells in loaded:
-        wanted = cell or next((name for name in (cells if len(cells) == 1 else settled) if name in cells), "")
-        if wanted not in cells:
-            trouble = f"has no system {cell}" if cell else f"has {plural(len(cells), 'system')}"
-            choices = ", ".join(f"#{name}" for name in cells)
-            raise InputError(
-                Problem(f"{text.partition('#')[0]} {trouble}", fix=f"end it with one of {choices}")
-            )
-        sides.append(_narrow(results, cells[wanted]))
-    return _at_one_price(sides, [database_of(text, db) for text in (baseline, candidate)])
-
-
-def _at_one_price(sides: list[Results], databases: list[Path]) -> tuple[Results, Results]:
-    """A change of price, or of the hour, is no change in the agent. The candidate's `price` comes first."""
-    given = {(one.api, one.model): one.price for side in sides for one in side.experiment.models if one.price}
-    midnight, done = datetime.now(UTC).replace(hour=0, minute=0, second=0, microsecond=0), []
-    for side, database in zip(sides, databases, strict=True):
-        models = tuple(one.but(price=given.get((one.api, one.model))) for one in side.experiment.models)
-        with Store(database) as store:
-            done.append(
-                repriced(store, replace(side, experiment=side.experiment.but(models=models)), midnight)
-            )
-    return done[0], done[1]
-
-
-def _narrow(results: Results, cell: CellName) -> Results:
-    models = tuple(model for model in results.experiment.models if model.name == cell.model)
-    runs = [run for run in results.runs if (run.model, run.scaffold) == (cell.model, cell.scaffold)]
-    return replace(results, experiment=results.experiment.but(models=models), runs=runs)
-
-
 def gate(
     baseline: Results,
     candidate: Results,
@@ -206,12 +161,12 @@ def gate(
     `limits` says, for any of `MEASURES`, how much worse it may get. `database` is the baseline's.
     """
     reports = summarize(baseline), summarize(candidate)
-    before, after = _by_task(baseline), _by_task(candidate)
+    before, after = by_task(baseline), by_task(candidate)
     changed = [
-        id for id in _changed_tasks(baseline.experiment, candidate.experiment) if id in before and id in after
+        id for id in changed_tasks(baseline.experiment, candidate.experiment) if id in before and id in after
     ]
     alike = {id: (before[id], after[id]) for id in before if id in after and id not in changed}
-    if other_versions := _made_by_different_versions(baseline, candidate):
+    if other_versions := made_by_different_versions(baseline, candidate):
         changed, alike = [], {}
     missing = [
         id
@@ -220,18 +175,19 @@ def gate(
             id in side and all(run.first_draw is not None for run in side[id]) for side in (before, after)
         )
     ]
-    evidence = _without_shared_runs(alike)
-    is_unchanged = bool(alike) and not (evidence or changed or missing)
+    evidence = without_shared_runs(alike)
+    old_ids, new_ids = ({run.id for runs in side.values() for run in runs} for side in (before, after))
+    is_unchanged = bool(alike) and old_ids == new_ids and not (evidence or changed or missing)
     compared = alike if is_unchanged else evidence
     counts = [TaskChange(id, _count(old), _count(new)) for id, (old, new) in compared.items()]
     counts = sorted((one for one in counts if one.baseline[1] and one.candidate[1]), key=_rate_change)
     decision = _decide(list(compared.values()), counts, max_drop) if counts else None
 
     guarded = _tagged(must_pass, baseline, candidate)
-    broken = [id for id, runs in after.items() if id in guarded and any(run.passed is False for run in runs)]
-    outcome: GateOutcome = "regression" if broken else decision.outcome if decision else "inconclusive"
+    failed = [id for id, runs in after.items() if id in guarded and any(run.passed is False for run in runs)]
+    outcome: GateOutcome = "regression" if failed else decision.outcome if decision else "inconclusive"
     measures = _compare_measures(baseline, candidate, list(compared.values()), limits or {})
-    if is_unchanged and not broken:
+    if is_unchanged and not failed:
         outcome = "unchanged"
         measures = {name: replace(one, outcome=one.outcome and outcome) for name, one in measures.items()}
     outcomes = {outcome, *(one.outcome for one in measures.values())}
@@ -240,17 +196,18 @@ def gate(
     cells = [report.cells[0] for report in reports]
     has_outage = any(cell.planned - cell.scored + cell.redrawn > STRAY_SHARE * cell.planned for cell in cells)
     unproved = any(run.first_draw is None for id in guarded for run in after.get(id, ()))
-    sees_check = _stops_when_solved(candidate) and not _stops_when_solved(baseline)
+    sees_check = stops_when_solved(candidate) and not stops_when_solved(baseline)
     needs_runs = bool(changed or before.keys() != after.keys() or has_outage or unproved or sees_check)
-    needs_runs = needs_runs or not alike or (bool(missing) and "inconclusive" in outcomes)
+    needs_runs = needs_runs or not compared or (bool(missing) and "inconclusive" in outcomes)
     if needs_runs and outcome != "regression":
         outcome = "inconclusive"
     warnings = [
         *([Phrase("gate_sees_check")] if sees_check else []),
-        *_comparability_warnings(baseline, candidate),
+        *comparability_warnings(baseline, candidate),
         *(Phrase("of_baseline", warning=warning) for warning in reports[0].warnings),
         *(Phrase("of_candidate", warning=warning) for warning in reports[1].warnings),
     ]
+    is_outdated = changed or (other_versions and HARNESS_VERSION not in baseline.harness_versions)
     return Gate(
         SCHEMA_VERSION,
         next(one for one in _GRAVEST_FIRST if one in {outcome, *outcomes}),
@@ -267,35 +224,13 @@ def gate(
         p_within=decision.p_within if decision else None,
         worse=[change for change in counts if _rate_change(change) < 0],
         better=[change for change in reversed(counts) if _rate_change(change) > 0],
-        must_pass_failed=broken,
+        must_pass_failed=failed,
         missing=missing,
         changed=changed,
-        command=_baseline_on_new_tasks(baseline, candidate, database)
-        if changed or (other_versions and HARNESS_VERSION not in baseline.harness_versions)
-        else None,
+        command=baseline_on_new_tasks(baseline, candidate, database) if is_outdated else None,
         pass_rate_outcome=outcome,
         measures=measures,
     )
-
-
-def _by_task(results: Results) -> dict[str, list[RunResult]]:
-    runs: dict[str, list[RunResult]] = {}
-    broken = broken_tasks(results)
-    for run in results.runs:
-        if run.task not in broken:
-            runs.setdefault(run.task, []).append(run)
-    return runs
-
-
-def _without_shared_runs(tasks: Mapping[str, Runs]) -> dict[str, Runs]:
-    """A run that stands on both sides always agrees with itself, so it is no evidence."""
-    own = {}
-    for id, (old, new) in tasks.items():
-        shared = {run.id for run in old if run.id and run.passed is not None} & {run.id for run in new}
-        old, new = ([run for run in side if run.id not in shared] for side in (old, new))
-        if old and new:
-            own[id] = old, new
-    return own
 
 
 def _count(runs: list[RunResult]) -> tuple[int, int]:
@@ -315,53 +250,6 @@ def _decide(tasks: list[Runs], counts: list[TaskChange], max_drop: float) -> Dec
     difference = Estimate(seen, min(seen, harsh.difference.low), max(seen, kind.difference.high))
     p = kind.p if kind.difference.value < 0 else harsh.p if harsh.difference.value > 0 else 1
     return Decision(outcome, difference, p, kind.p_within, harsh.largest_drop)
-
-
-def _made_by_different_versions(baseline: Results, candidate: Results) -> bool:
-    """The verdict of an imported run is its log's, whichever version read it."""
-    were_run = any(
-        one.kind != "imported" for side in (baseline, candidate) for one in side.experiment.scaffolds
-    )
-    return were_run and len(baseline.harness_versions | candidate.harness_versions) > 1
-
-
-def _stops_when_solved(side: Results) -> bool:
-    return any(one.stop_when_solved for one in side.experiment.scaffolds if one.name == side.runs[0].scaffold)
-
-
-def _changed_tasks(old: Experiment, new: Experiment) -> list[str]:
-    before = {task.id: _what_is_asked(task, old) for task in old.tasks}
-    return [task.id for task in new.tasks if before.get(task.id) not in (None, _what_is_asked(task, new))]
-
-
-def _what_is_asked(task: Task, experiment: Experiment) -> str:
-    """Hash all that could make a task easier. Its tools and most of its environment are what a change is about."""
-    tested = ("tools", "tool_sources", "environment")
-    labels = ("source", "tags", "category", "difficulty", "requires", "exclusive", "wrong_solutions")
-    scoring = ("checkpoints", "expected_turns", "expected_tokens")
-    unused = () if task.same_as_solution else ("solution",)
-    required = [one for one in task.checkpoints if one.required]
-    judge = experiment.judge if any(one.rule == "judge" for one in required) else None
-    user = experiment.user if task.user and task.user.instructions else None
-    return digest(
-        task.without_packs().digest(*tested, *labels, *scoring, *unused),
-        [one.digest("step", "weight") for one in required],
-        [model and model.identity() for model in (judge, user)],
-        experiment.check_inputs.get(task.id),
-    )
-
-
-def _baseline_on_new_tasks(baseline: Results, candidate: Results, database: Path | None) -> str | None:
-    old, tasks = baseline.experiment, candidate.experiment.tasks
-    if not all(task.runnable for task in (*old.tasks, *tasks)):
-        return None
-    words = ["rigsplit", "run", *(["--config", old.source] if old.source else []), "--name", old.name]
-    if not old.source:
-        words += ["--model", baseline.runs[0].model, "--scaffold", baseline.runs[0].scaffold]
-    for source in dict.fromkeys(f"builtin:{t.id}" if t.source == "builtin" else t.source for t in tasks):
-        words += ["--tasks", source]
-    words += ["--repeats", str(old.repeats), *(["--db", str(database)] if database else [])]
-    return shlex.join(words)
 
 
 def _side(results: Results, cell: Cell) -> Side:
@@ -396,27 +284,6 @@ def _tagged(tags: Sequence[str], *sides: Results) -> set[str]:
     return {task.id for task in tasks if set(task.tags) & set(tags)}
 
 
-def _edited_checkpoints(baseline: Results, candidate: Results) -> tuple[str, ...]:
-    def rules(task: Task) -> object:
-        return task.checkpoints, task.expected_turns, task.expected_tokens
-
-    old = {task.id: rules(task) for task in baseline.experiment.tasks}
-    return tuple(
-        task.id for task in candidate.experiment.tasks if old.get(task.id) not in (None, rules(task))
-    )
-
-
-def _comparability_warnings(baseline: Results, candidate: Results) -> Iterator[Phrase]:
-    if edited := _edited_checkpoints(baseline, candidate):
-        yield Phrase("gate_checkpoints_changed", tasks=edited)
-    if baseline.experiment.false_success_below != candidate.experiment.false_success_below:
-        yield Phrase("gate_threshold_changed")
-    if _made_by_different_versions(baseline, candidate):
-        yield Phrase("gate_versions_differ")
-    if reused := {run.id for run in baseline.runs if run.id} & {run.id for run in candidate.runs}:
-        yield Phrase("gate_runs_shared", count=len(reused))
-
-
 def _compare_measures(
     baseline: Results, candidate: Results, tasks: list[Runs], limits: Mapping[str, float]
 ) -> dict[str, MeasureChange]:
@@ -428,7 +295,7 @@ def _compare_measures(
     else:
         changes = {name: _compare(measure, tasks) for name, measure in MEASURES.items()}
     thresholds = {side.experiment.false_success_below for side in (baseline, candidate)}
-    if len(thresholds) > 1 or _edited_checkpoints(baseline, candidate):
+    if len(thresholds) > 1 or edited_checkpoints(baseline, candidate):
         for name in filter(lambda name: MEASURES[name].rests_on_checkpoints, limits):
             changes[name] = MeasureChange(unknown=Phrase("gate_rules_differ"))
     either_way = holm([2 * min(one.p_worse or 1, one.p_better or 1) for one in changes.values()])

@@ -160,7 +160,8 @@ def compare_command(
 
     Exits with 1 on a regression, and otherwise with 3 if further runs are needed or a gated measure is unknown.
     """
-    from rigsplit.analysis.gate import database_of, gate, load_sides
+    from rigsplit.analysis.gate import gate
+    from rigsplit.analysis.sides import database_of, load_sides
     from rigsplit.report.data import as_json
     from rigsplit.report.text.gate import as_markdown, as_summary, headline
 

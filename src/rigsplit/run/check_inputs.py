@@ -10,6 +10,8 @@ from rigsplit.core.experiment import Experiment
 from rigsplit.core.frozen import digest
 from rigsplit.core.task import Task
 
+_LONGEST_READ = 1_000_000  # bytes of each hidden file; a longer one is data and not a script
+
 
 def with_check_inputs(experiment: Experiment) -> Experiment:
     """Note a hash of them for each task, so that the gate can tell if they were edited."""
@@ -24,13 +26,17 @@ def _inputs(task: Task, digest_of: Callable[[str], str]) -> str:
         return ""
     scripts = filter(None, [task.check, task.setup, *task.checkpoint_scripts])
     text = "\n".join(part for script in scripts for part in (script.text, *script.args))
-    text += "".join(f"\n{file.data.decode(errors='replace')}" for file in task.hidden_files.values())
+    text += "".join(
+        f"\n{file.data[:_LONGEST_READ].decode(errors='replace')}" for file in task.hidden_files.values()
+    )
     words = set(re.findall(r"\w+", text))
     variables = {name: value for name, value in environment.env.items() if name in words}
     text = "\n".join([text, *variables.values()])
     files = {}
     for host, inside in environment.mounts.items():
-        for rest in set(re.findall(rf"{re.escape(inside.rstrip('/'))}((?:/[\w.-]+)*)(?![\w.-])", text)):
+        for rest in set(
+            re.findall(rf"(?<![\w.-]){re.escape(inside.rstrip('/'))}((?:/[\w.-]+)*)(?![\w.-])", text)
+        ):
             # A name that is partly made at run time stands for the whole folder that holds it.
             named = Path(host + rest) if ".." not in rest else Path(host)
             found = next((path for path in (named, *named.parents) if path.exists()), named)
