@@ -84,7 +84,7 @@ def test_what_each_side_sees_and_the_last_turn(project):
 
 @pytest.mark.parametrize(
     ("answers", "stop"),
-    [(["a", "b", "c"], "max_turns"), (["a", "Thanks! ###STOP###"], "done"), (["a"], "done")],
+    [(["a", "b", "c"], "max_turns"), (["a", "Thanks! ###STOP###"], "done"), (["a"], "unanswered_question")],
 )
 def test_max_turns_counts_speech_but_a_goodbye_is_no_cut_off(project, answers, stop):
     project.task(user={"script": answers}, max_turns=2)

@@ -164,7 +164,7 @@ def test_an_earlier_goodbye_does_not_excuse_running_out_of_turns(run):
     assert score.stop_reason == "max_turns"
 
 
-@pytest.mark.parametrize(("answers", "reason", "kept"), [(9, "max_turns", 4), (1, "done", 2)])
+@pytest.mark.parametrize(("answers", "reason", "kept"), [(9, "max_turns", 4), (1, "unanswered_question", 2)])
 def test_an_agent_that_keeps_posting_is_stopped(run, answers, reason, kept):
     code = 'assert "error" in tell(None)\nwhile True: tell("Hello?")'
     score, trace = run(code, task={"max_turns": 2, "user": {"script": ["Yes?"] * answers}})

@@ -97,9 +97,8 @@ class SimulatedUser:
             turn = await self._ask_model(told, earlier)
             if owes_answer and not turn.answer:
                 try:
-                    return (await self._ask_model(told, earlier, self._wording.reminder)).but(
-                        asked_again=True
-                    )
+                    again = await self._ask_model(told, earlier, self._wording.reminder)
+                    return again.but(asked_again=True)
                 except Stop as stop:
                     if stop.reason != "done":  # The recording of an older release has no second reply.
                         raise

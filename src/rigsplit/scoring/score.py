@@ -151,9 +151,8 @@ def score_run(
     if passed is not None:
         score = earned if passed else 0.0
     diagnosis = None if passed else diagnose(trace, rubric.task, scaffold, checkpoints, suspect)
-    if (
-        diagnosis and diagnosis.kind == UNANSWERED_QUESTION.name
-    ):  # Only the diagnosis knows that work is undone.
+    # Only the diagnosis knows that work is undone.
+    if diagnosis and diagnosis.kind == UNANSWERED_QUESTION.name:
         ending = ending.but(stop_reason="unanswered_question", detail=diagnosis.evidence)
     return Score(
         passed=passed,

@@ -94,9 +94,8 @@ class _Cell:
         self.known = np.asarray(~np.isnan(self.history).all(axis=0))
         self.labels = np.array([task.difficulty for task in experiment.tasks], dtype=float)
         self.test = AdaptiveTest(banks(self.history, self.labels), experiment.seed)
-        self._extremes = [
-            self.test
-        ]  # Once a run is unscored: the tests in which all such runs fail, and pass.
+        # Once a run is unscored, these are the tests in which all such runs fail, and in which they all pass.
+        self._extremes: list[AdaptiveTest] = []
         self.chosen: list[Chosen] = []
         self.stopped: Stopped = "max_tasks"
 
@@ -107,11 +106,11 @@ class _Cell:
         return f"{model}/{self.scaffold.name}"
 
     def record(self, task: int, verdicts: Verdicts) -> None:
-        if None in verdicts and len(self._extremes) == 1:
+        if None in verdicts and not self._extremes:
             self._extremes = [deepcopy(self.test), deepcopy(self.test)]
         scored = [one for one in verdicts if one is not None]
         self.test.record(task, fmean(scored) if scored else None)
-        if len(self._extremes) > 1:
+        if self._extremes:
             for test, passes in zip(self._extremes, passes_against(verdicts, verdicts), strict=True):
                 test.record(task, passes / len(verdicts) if verdicts else None)
 

@@ -31,9 +31,8 @@ class Verdict(Frozen):
     tasks: int  # those that count
     pairs: int
     pairs_left_out: int  # of tasks that are broken with no agent
-    unscored: int = (
-        0  # Each of these runs counts against the gain: in its value, its test and both pass rates.
-    )
+    # Each of these runs counts against the gain: in its value, its test and both pass rates.
+    unscored: int = 0
     unchanged: SideTotals
     candidate: SideTotals
 
