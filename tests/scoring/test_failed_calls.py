@@ -3,7 +3,7 @@
 import pytest
 
 from rigsplit.scoring.score import Rubric, score_run
-from rigsplit.tools.foreign import looks_failed
+from rigsplit.tools.failures import looks_failed
 from tests.scoring.test_diagnosis import BARE, call, refund, shell, task, trace
 from tests.support import endpoint
 
@@ -14,6 +14,8 @@ from tests.support import endpoint
         {"code": 500, "msg": "服务器内部错误"},
         {"code": "404", "message": "no such order", "order_id": "A7"},
         {"code": 500},
+        {"code": 500, "msg": "the refund could not be made successfully"},
+        {"code": 7, "msg": "退款无法完成"},
         {"statusCode": 403, "detail": "forbidden"},
         {"status": 503, "message": "try later"},
         {"errcode": 40001, "errmsg": "invalid credential"},

@@ -32,7 +32,7 @@ from rigsplit.sandbox.snapshot import Snapshot, changes_between, without_caches
 from rigsplit.scoring.rules import check
 from rigsplit.scoring.score import Rubric, score_run
 from rigsplit.scoring.verdict import decided
-from rigsplit.tools.foreign import looks_failed
+from rigsplit.tools.failures import looks_failed
 from rigsplit.util.concurrency import together
 from rigsplit.util.text import brief
 

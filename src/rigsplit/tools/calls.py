@@ -23,7 +23,7 @@ _SEARCHING = frozenset({"grep", "test", "diff", "cmp", "ps", "pgrep", "ss", "lso
 _ID_NAME = re.compile(r"(?:^|_)(?i:id|key|number|path|url)$|[a-z]I[dD]$")
 _INTERPRETERS = frozenset({"python", "bash", "sh", "node", "perl", "ruby"})
 # With one of these, a program does not do its work.
-_ONLY_ASKING = frozenset({"--version", "--help", "--dry-run", "--collect-only", "--check", "-V"})
+_ONLY_ASKING = frozenset({"--version", "--help", "--dry-run", "--collect-only", "--check"})
 _NARROWING = re.compile(r"--(?:co$|ignore|deselect|exclude|skip)")
 _PATH_LIKE = re.compile(r"[\w-]*[./][\w./-]*\w")
 
@@ -40,7 +40,8 @@ def only_looks(call: Call) -> bool:
 
 def _acting(found: Sequence[Command]) -> list[Command]:
     idle = _FILLER | _LOOKING | _SEARCHING
-    return [one for one in found if not (one.wraps or one.program in idle or _ONLY_ASKING & {*one.args})]
+    working = (one for one in found if not (_ONLY_ASKING & {*one.args} or one.args == ("-V",)))
+    return [one for one in working if not (one.wraps or one.program in idle)]
 
 
 def target_name(args: dict[str, Any]) -> str | None:

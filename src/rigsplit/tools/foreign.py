@@ -10,6 +10,7 @@ from rigsplit.core.messages import ToolSpec
 from rigsplit.core.trace import Call, ToolResult
 from rigsplit.parsing.exact import is_prose
 from rigsplit.parsing.speech import spoken
+from rigsplit.tools.failures import looks_failed
 from rigsplit.wire.reading import json_object
 
 SCRIPT_TOOL = "exec"  # With free text, this is Codex's tool that runs JavaScript.
@@ -40,61 +41,7 @@ _AT_END = re.compile(
 _REST_OF_HEADER = re.compile(r"\A(?:(?:Wall time|Original token count|Total output lines): .*\n)+Output:\n?")
 _OUTPUT = re.compile(r"(?s)<output>\n?(.*)</output>")
 _EXCEPTION = re.compile(r"(?s)\s*<exception>(.*?)</exception>")
-# Only the start counts, since a result that went well may quote an error further on.
-_FAILURE = re.compile(
-    r"""\s*(?:
-        (?:Error|ERROR)\b(?![-_./]\w|\ (?:[Rr]ate|[Cc]ount|[Ll]og)s?\b) | error\s*: | \[(?i:error)\]
-      | (?:[\w.]*(?:Error|Exception))[:(] | Traceback\ \(most\ recent\ call\ last\)
-      | An\ error\ occurred\ while\ (?:running|parsing)  # openai-agents
-      | <tool_use_error> | MCP\ error\ -?\d  # Claude Code, and MCP clients
-      | apply_patch\ verification\ failed | failed\ to\ parse\ function\ arguments  # Codex
-      | unsupported\ (?:custom\ tool\ )?call: | Script\ failed\b
-      | (?:错误|出错)\s*[:：] | \w{0,8}失败\s*(?:[:：，。！]|$) | Failed\ to\ \w | HTTP\ (?:Error\ )?[45]\d\d\b
-    )""",
-    re.VERBOSE,
-)
-# The keys of a result's envelope, in lower case and without underscores.
-_STATUS_KEYS = (
-    "code",
-    "status",
-    "statuscode",
-    "httpstatus",
-    "errcode",
-    "errorcode",
-    "errno",
-    "ret",
-    "retcode",
-)
-_MESSAGE_KEYS = (
-    "msg",
-    "message",
-    "errmsg",
-    "errormsg",
-    "errormessage",
-    "detail",
-    "reason",
-    "retmsg",
-    "statusmsg",
-)
-_ENVELOPE = {
-    *_STATUS_KEYS,
-    *_MESSAGE_KEYS,
-    "data",
-    "result",
-    "error",
-    "errors",
-    "requestid",
-    "traceid",
-    "timestamp",
-    "response",
-    "body",
-    "headers",
-}
-_SAYS_SUCCESS = re.compile(
-    r"(?i)^\W*(?:ok|done|success\w*)\W*$|(?<!not )\bsuccessfully\b|(?<![不未没有能法])(?:成功|完成)\W*$"
-)
 _ERROR_MARKS = ("is_error", "isError", "tool_result_is_error")
-_RETRY_PROMPT = "Fix the errors and try again."  # pydantic-ai ends each failure with this.
 _SCRIPT_SHELL_CALL = re.compile(r"\btools\W{1,2}(?:exec_command|shell_command|shell)\b")
 _STRING = r""""(?:[^"\\]|\\.)*+"|'(?:[^'\\]|\\.)*+'|`(?:[^`\\]|\\.)*+`"""
 # The second branch skips other strings, so that a patch which quotes a command is not taken for one.
@@ -201,62 +148,6 @@ def _unescaped(text: str) -> str:
 def command_outcome(script_output: str) -> ToolResult | None:
     """Return how a script's only command went, if the script printed its exit code."""
     return shell_outcome(_SCRIPT_HEADER.sub("", script_output))
-
-
-def looks_failed(result: Any) -> bool:
-    """Return whether a tool's result, as a text or as a JSON value, reports a failure."""
-    fields = json_object(result) if isinstance(result, str) else result
-    if isinstance(fields, list) and len(fields) == 1 and isinstance(fields[0], dict) and "error" in fields[0]:
-        fields = fields[0] if len(fields[0]) == 1 else None
-    if not fields or not isinstance(fields, dict):
-        text = result if isinstance(result, str) else ""
-        return bool(_FAILURE.match(text[:300])) or text[-200:].rstrip().endswith(_RETRY_PROMPT)
-    fields = {str(key).lower().replace("_", ""): value for key, value in fields.items()}
-    flags = {key: str(fields.get(key)).lower() for key in ("success", "ok", "iserror")}
-    if (
-        fields.keys() <= {"success", *_ENVELOPE} and fields.get("success") == 0
-    ):  # Elsewhere it may be a count.
-        return True
-    if said := [
-        (flag == "true") == (key == "iserror") for key, flag in flags.items() if flag in ("true", "false")
-    ]:
-        return any(said)
-    if (
-        str(fields.get("error") or "").lower() not in ("", "0", "none", "null", "false", "ok")
-        or fields.get("status") == "error"
-    ):
-        return True
-    # In a record, these are as likely to describe the order or the job that was looked up.
-    only_envelope = fields.keys() <= _ENVELOPE
-    if only_envelope and not fields.get("data") and (fields.get("errors") or _says_failed(fields)):
-        return True
-    inner = [fields.get("baseresp"), *(fields.get(key) for key in ("result", "response") if only_envelope)]
-    return _has_failing_code(fields, only_envelope) or any(
-        isinstance(one, dict) and looks_failed(one) for one in inner
-    )
-
-
-def _says_failed(fields: Mapping[str, Any]) -> bool:
-    words = (str(fields.get(key)).lower() for key in ("status", "result", "code"))
-    return any(word in ("error", "fail", "failed", "failure", "失败") for word in words)
-
-
-def _has_failing_code(fields: Mapping[str, Any], only_envelope: bool) -> bool:
-    """Many APIs answer every request with `{"code": ..., "msg": ...}`, and each has its own codes."""
-    message = next((fields[key] for key in _MESSAGE_KEYS if key in fields), None)
-    if (message is None and not only_envelope) or _SAYS_SUCCESS.search(str(message)[:200]):
-        return False
-    for key in _STATUS_KEYS:
-        code = str(fields.get(key))
-        if re.fullmatch(r"[45]\d\d|-\d+", code):
-            return True
-        # Some use 1 or 10000 for a success, which then comes with its data.
-        other_code = re.fullmatch(r"\d+|\w+[._][\w.]+|\w*(?:Error|Exception)", code) and not re.fullmatch(
-            r"(?i)0+|2\d\d|none|ok|success\w*", code
-        )
-        if other_code and key != "status" and message and only_envelope and not fields.get("data"):
-            return True
-    return False
 
 
 def answered(call: Call, text: str, marks: Mapping[str, Any], pattern: str | None = None) -> Call:

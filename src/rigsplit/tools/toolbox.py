@@ -15,7 +15,7 @@ from rigsplit.core.trace import Call, ToolResult
 from rigsplit.sandbox.base import Sandbox
 from rigsplit.tools import TOOLS
 from rigsplit.tools.arguments import find_invalid
-from rigsplit.tools.foreign import looks_failed
+from rigsplit.tools.failures import looks_failed
 from rigsplit.tools.normalise import Normaliser
 from rigsplit.tools.own_tools import OwnTools
 from rigsplit.tools.recorded import RecordedTools
