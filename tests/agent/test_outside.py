@@ -92,7 +92,7 @@ def test_steps_are_rebuilt_and_scored(project, mine, mode, monkeypatch):
     goal = "写 done.txt: it's $HOME `x`"
     project.task(goal=goal, checkpoints=[rule("called", "touch", 0.5), rule("never", "rm ", 0.3), other])
     write = shell if mode == "native" else lambda line: say(f"Now:\n```bash\n{line}\n```")
-    lines = ["touch a/b", "mkdir a && touch a/b done.txt", "rm -rf a; env"]
+    lines = ["touch a/b", "mkdir a && touch done.txt && touch a/b", "rm -rf a; env"]
     score, trace = project.once(
         script(*map(write, lines), say("Done.")), mine(mode), environment={"secrets": ["OPS_TOKEN"]}
     )

@@ -7,6 +7,9 @@ import aiohttp
 import pytest
 
 import rigsplit
+from rigsplit.agent.playback import Playback, place_of
+from rigsplit.core.messages import Message, Reply
+from rigsplit.core.recording import RecordedAnswer
 from tests.agent.test_outside_conversations import PRELUDE
 from tests.agent.test_proxy import proxied
 from tests.support.endpoint import Endpoint, Raw, error, raw_call, say, script, turn
@@ -66,6 +69,22 @@ def test_turns_that_are_with_the_model_count_toward_the_limit(project):
     project.task(check=ALL_PARTS, max_turns=5)
     score, _ = project.once(subagents_model(asyncio.sleep), MINE)
     assert (score.stop_reason, score.turns, len(project.requests)) == ("max_turns", 5, 5)
+
+
+def test_a_request_that_got_no_answer_takes_no_other_subagents():
+    def place(name, *replies):
+        said = [Message(role="assistant", content=one) for one in replies]
+        return place_of([Message(role="user", content=name), *said])
+
+    def answer(*request):
+        reply = Reply(message=Message(role="assistant"), place=place(*request), overlap=0)
+        return RecordedAnswer(role="agent", model="m", reply=reply)
+
+    answers = [answer("a"), answer("b"), answer("b", "Same.")]
+    playback = Playback(answers)
+    requests = [("c",), ("b",), ("a",), ("a", "Same."), ("b", "Same.")]
+    got = [playback.claim("agent", "m", place(*one), may_ask=True) for one in requests]
+    assert got == [None, answers[1], answers[0], None, answers[2]]
 
 
 def test_a_resume_gives_each_subagent_its_own_replies(project):

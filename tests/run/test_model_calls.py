@@ -108,7 +108,9 @@ def test_a_key_that_this_run_does_not_use_is_redacted_too(project, monkeypatch, 
 
 def test_a_key_in_a_file_of_the_task_reaches_neither_the_sandbox_nor_the_database(project, monkeypatch):
     monkeypatch.setenv("DEEPSEEK_API_KEY", "sk-0123456789abcdef")
-    project.task(scripts={".env": "KEY=sk-0123456789abcdef"}, check="grep -qxF 'KEY=[redacted]' .env")
+    project.task(
+        scripts={".env": "KEY=sk-0123456789abcdef"}, check="grep -qxF 'KEY=[redacted]' .env", protect=[".env"]
+    )
     with Endpoint(commands("true")) as endpoint:
         results = project.run(endpoint)
     assert results.runs[0].passed and ".env of the task job holds a model's key" in str(

@@ -159,19 +159,15 @@ class Proxy:
             )
         if path.startswith("models/") and http.method == "GET":
             return web.json_response({"id": path.removeprefix("models/"), "object": "model"})
-        routes = [
-            *_ROUTES,
-            *(_SIDE_ROUTES if self._spec.model.api in CODECS else ()),
-        ]  # A plugin has no server.
+        has_server = self._spec.model.api in CODECS
+        routes = [*_ROUTES, *(_SIDE_ROUTES if has_server else ())]
         if path not in (*routes, *_TOKEN_COUNTS) or http.method != "POST":
             served = tuple(f"/v1/{one}" for one in routes)
             self.bad_request = Phrase(
                 "route_not_served", route=f"{http.method} /{brief(path)}", served=served
             )
-            if path not in ("", "v1") and http.method not in (
-                "HEAD",
-                "OPTIONS",
-            ):  # Those only look for a server.
+            only_looks_for_server = path in ("", "v1") or http.method in ("HEAD", "OPTIONS")
+            if not only_looks_for_server:
                 self.not_served = self.not_served or self.bad_request
             return _error(404, "not_found", str(self.bad_request))
         try:
