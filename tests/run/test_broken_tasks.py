@@ -134,6 +134,12 @@ def test_a_program_that_only_finished_work_shows_to_be_missing_is_no_fail(projec
     assert (score.passed, score.stop_reason) == (None, "checker_error") and "no-such-jq" in str(score.detail)
 
 
+@pytest.mark.parametrize(("check", "passed"), [("bash run.sh", False), ("test -f run.sh && exit 99", None)])
+def test_the_agents_own_exit_99_is_a_fail_and_the_checks_is_not(project, check, passed):
+    project.task(goal="Write run.sh.", check=check)
+    assert project.once(commands("echo exit 99 > run.sh"))[0].passed is passed
+
+
 IMPORTS = "python3 -c 'import tally'"
 
 

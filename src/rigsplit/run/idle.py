@@ -1,12 +1,13 @@
 """Tries a task with no agent, so that a broken one costs nothing and gives no pass or fail."""
 
 import asyncio
+import re
 from collections import defaultdict
 from collections.abc import Awaitable, Callable
 from functools import partial
 
 from rigsplit.core.frozen import digest
-from rigsplit.core.phrase import Phrase
+from rigsplit.core.phrase import NOTHING, Phrase
 from rigsplit.core.run_spec import RunSpec
 from rigsplit.core.task import Task
 from rigsplit.core.trace import Ending, Event, Step, Untouched, check_passed
@@ -18,6 +19,7 @@ from rigsplit.scoring.missing import missing_from_check, missing_names
 from rigsplit.scoring.verdict import as_broken, without_free_pass
 
 _SCRIPT_ERRORS = ("setup_error", "checker_error")
+_EXITS_99 = re.compile(rb"(?i)(?:exit|return)[ (]{1,3}99\b")
 Run = Callable[[RunSpec, Callable[[Event], None]], Awaitable[Ending]]
 
 
@@ -37,8 +39,11 @@ class IdleTries:
             acted |= isinstance(event, Step) and bool(event.calls)
             emit(event)
 
-        if spec.untouched or _is_tried_first(task) or _key(spec) in self._found:
-            ending = _in_view_of(spec.untouched or await self._tried(spec), task, Ending(stop_reason="done"))
+        known, blank = spec.untouched, Ending(stop_reason="done")
+        if known and _in_view_of(known, task, blank).broken_task:
+            known = None  # The cause may have been a program that the machine now has.
+        if known or _is_tried_first(task) or _key(spec) in self._found:
+            ending = _in_view_of(known or await self._tried(spec), task, blank)
             if ending.stop_reason != "done":
                 return ending
             ending = (await run(spec, watch)).but(untouched=ending.untouched)
@@ -48,20 +53,17 @@ class IdleTries:
             # This run was a try with no agent too, and a slower one: a job that setup left may have done the work.
             self._found[_key(spec)] = found = _untouched(ending)
             return _in_view_of(found, task, ending)
-        return await _with_checks_faults(spec, ending)
+        return await _with_checks_faults(spec, _without_borrowed_error(task, ending))
 
     async def _tried(self, spec: RunSpec) -> Untouched | Ending:
         async with self._locks[key := _key(spec)]:
             if key not in self._found:
                 found = await _try(spec)
-                if (
-                    isinstance(found, Ending) and found.broken_task
-                ):  # One mishap must not cost the whole task.
+                # One mishap must not cost the whole task.
+                if isinstance(found, Ending) and found.broken_task:
                     found = await _try(spec)
-                if (
-                    isinstance(found, Ending) and not found.broken_task
-                ):  # The machine failed, and not the task.
-                    return found
+                if isinstance(found, Ending) and not found.broken_task:
+                    return found  # The machine failed, so the next run tries again.
                 self._found[key] = found
             return self._found[key]
 
@@ -137,6 +139,20 @@ def _fault(task: Task, idle: Ending, missing: str | None, is_proven: bool) -> Ph
     if idle.check.timed_out:
         return Phrase("check_times_out_untouched", seconds=task.script_timeout_seconds) if is_proven else None
     return idle.detail if idle.stop_reason == "checker_error" else None
+
+
+def _without_borrowed_error(task: Task, ending: Ending) -> Ending:
+    """A check that works with no agent, and never itself says that it is broken, has passed on the agent's status."""
+    if ending.stop_reason != "checker_error" or ending.broken_task or not (ending.untouched and task.check):
+        return ending
+    if task.verifier:  # Its tests may fail to install their tools, if they use the network.
+        is_own = task.reaches_outside
+    else:
+        files = (task.files | task.hidden_files).values()
+        is_own = bool(re.search(r"\b99\b", task.check.text)) or any(
+            _EXITS_99.search(one.data) for one in files
+        )
+    return ending if is_own else ending.but(stop_reason="done", detail=NOTHING)
 
 
 async def _with_checks_faults(spec: RunSpec, ending: Ending) -> Ending:

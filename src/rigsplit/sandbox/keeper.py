@@ -18,14 +18,13 @@ from abc import abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Literal
 
 from rigsplit.core.errors import InputError, OutsideStop, Problem, Stop
 from rigsplit.core.files import File
 from rigsplit.core.phrase import Phrase
 from rigsplit.core.task import Limits, Script, Task
 from rigsplit.core.trace import Output, check_passed
-from rigsplit.sandbox import environment, host_limits, network, programs
+from rigsplit.sandbox import environment, limits, network, programs
 from rigsplit.sandbox.base import MORE_FOR_CHECKS, Sandbox, archive
 from rigsplit.sandbox.cache import once
 from rigsplit.sandbox.private import keep_private
@@ -35,27 +34,6 @@ from rigsplit.util.text import brief
 
 STEP_SECONDS = 120  # seconds for the harness's own steps, on a busy machine
 _RESTARTED = "[The shell exited. A new one has the same folder and variables.]"
-
-LimitKey = Literal["memory_mb", "disk_mb", "processes"]
-# The kernel keeps no count of these refusals, so they are known only by what programs print.
-_NO_ROOM = (
-    "No space left on device",
-    "File size limit exceeded",
-    ": File too large",
-    "] File too large",
-    "disk is full",
-)
-_PROGRAM_FOUND_NO_ROOM = re.compile(r"(?m)^(?:[a-z/][\w./+-]{0,60}|OSError): .{0,300}No space left")
-_NO_PROCESS = ("fork: retry", "fork: Resource temporarily", "Cannot fork", "can't start new thread")
-
-
-def limit_met(key: LimitKey, limits: Limits) -> Phrase:
-    sizes = {
-        "memory_mb": Phrase("size_of_memory", megabytes=limits.memory_mb),
-        "disk_mb": Phrase("size_of_disk", megabytes=limits.disk_mb),
-        "processes": Phrase("number_of_processes", count=limits.processes),
-    }
-    return Phrase("met_limit", size=sizes[key], key=key)
 
 
 @lru_cache(maxsize=1)
@@ -98,7 +76,7 @@ class KeeperSandbox(Sandbox):
         self.cleanup = contextlib.ExitStack()
         self.agent_has_acted = False
         self.limits = task.environment.limits
-        self.met: set[LimitKey] = set()
+        self.met: set[limits.LimitKey] = set()
         self.limit_message: Phrase | None = None  # why the sandbox was closed
         self._processes: list[Process] = []
         self._shell = Shell()
@@ -153,9 +131,9 @@ class KeeperSandbox(Sandbox):
             return (await self._call(programs.missing(self.task.requires), self.agent_env)).text.split()
 
     async def start(self) -> None:
-        host_limits.raise_soft_limits()
+        limits.raise_soft_limits()
         if self.runs_on_host:
-            host_limits.require_room(self.task)
+            limits.require_room(self.task)
         try:
             async with (
                 _start_slots(asyncio.get_running_loop()) if self.runs_on_host else contextlib.nullcontext()
@@ -223,22 +201,15 @@ class KeeperSandbox(Sandbox):
         self.keeper.send(b"", last=True)
 
     def disk_was_tight(self) -> bool:
+        """Return whether half of the disk has been in use at some time."""
         return False
 
     def _noting_limits(self, output: Output) -> Output:
-        """A command that succeeded may only have shown a log, unless the disk or a program's name bears it out."""
-        failed = output.exit_code != 0
-        if output.exit_code == 128 + signal.SIGXFSZ or (
-            any(words in output.text for words in _NO_ROOM)
-            and (failed or self.disk_was_tight() or _PROGRAM_FOUND_NO_ROOM.search(output.text))
-        ):
-            self.met.add("disk_mb")
-        if failed and self.isolates and any(words in output.text for words in _NO_PROCESS):
-            self.met.add("processes")
+        self.met |= limits.shown_by(output, self.disk_was_tight, self.isolates)
         return self.to_task_paths(output)
 
     async def limits_met(self) -> tuple[Phrase, ...]:
-        return tuple(limit_met(key, self.task.environment.limits) for key in sorted(self.met))
+        return tuple(limits.limit_met(key, self.task.environment.limits) for key in sorted(self.met))
 
     async def raise_limits(self) -> bool:
         if self.limits != self.task.environment.limits:
@@ -289,7 +260,7 @@ class KeeperSandbox(Sandbox):
 
         process = self.spawn([*(enter_argv or self.bash_argv(guarded)), *programs.BOOT], receive)
         inner = InnerProcess(process, next(self.marks))
-        lift = host_limits.LIFT_SOFT_LIMITS if self.runs_on_host else ""
+        lift = limits.LIFT_SOFT_LIMITS if self.runs_on_host else ""
         # One line, so that the line numbers in errors are the command's own.
         start = (
             f"printf '\\1'; {lift} {self.limits_code(guarded)} {{ ulimit -S -x {inner.mark}; "

@@ -21,10 +21,10 @@ from rigsplit.sandbox.cache import once
 from rigsplit.sandbox.containers import images, walk
 from rigsplit.sandbox.containers.engine import Engine
 from rigsplit.sandbox.containers.images import AGENT, Image
-from rigsplit.sandbox.host_limits import SPARE_PROCESSES
 from rigsplit.sandbox.inside.relay import Relay
-from rigsplit.sandbox.keeper import STEP_SECONDS, KeeperSandbox, limit_met
+from rigsplit.sandbox.keeper import STEP_SECONDS, KeeperSandbox
 from rigsplit.sandbox.kit import INSIDE
+from rigsplit.sandbox.limits import SPARE_PROCESSES, limit_met
 from rigsplit.sandbox.private import hidden_in, own_package, private_paths
 from rigsplit.sandbox.process import Process
 from rigsplit.sandbox.snapshot import Entry, Snapshot, top_paths

@@ -2,7 +2,7 @@
 
 import os
 
-from rigsplit.sandbox.namespaces import KEEPER, SHM_MB, NamespaceSandbox, program
+from rigsplit.sandbox.namespaces.base import KEEPER, SHM_MB, NamespaceSandbox, program
 from rigsplit.sandbox.namespaces.layout import Mount
 
 

@@ -6,7 +6,7 @@ import struct
 from pathlib import Path
 
 from rigsplit.sandbox.kit import PYTHON
-from rigsplit.sandbox.namespaces import KEEPER, SHM_MB, NamespaceSandbox, program
+from rigsplit.sandbox.namespaces.base import KEEPER, SHM_MB, NamespaceSandbox, program
 from rigsplit.sandbox.namespaces.layout import Mount
 
 _STAGE = "/sys"  # a folder that every host has and no mount needs, covered in the new namespace only
