@@ -10,9 +10,9 @@ from rigsplit.core.frozen import digest
 from rigsplit.core.phrase import NOTHING, Phrase
 from rigsplit.core.run_spec import RunSpec
 from rigsplit.core.task import Task
-from rigsplit.core.trace import Ending, Event, Step, Untouched, check_passed
+from rigsplit.core.trace import Ending, Event, Output, Step, Untouched, check_passed
 from rigsplit.run.attempt import run_attempt
-from rigsplit.run.reference import solution_passes, solution_state
+from rigsplit.run.reference import solution_check, solution_state
 from rigsplit.run.solutions import follow, spec_without_model
 from rigsplit.run.state.handover import reads_transcript
 from rigsplit.scoring.missing import missing_from_check, missing_names
@@ -117,11 +117,9 @@ async def _try(run: RunSpec) -> Untouched | Ending:
     if not check:
         return as_broken(ending, ending.detail) if ending.stop_reason in _SCRIPT_ERRORS else ending
     # Such a check may be sound: it can wait for the agent's server, or need the module that the agent writes.
-    if ending.stop_reason == "checker_error" or check.timed_out or missing_names(check):
-        solved = await solution_passes(run)
-        name = missing_from_check(check, task) if solved is None else next(iter(missing_names(check)), None)
-        if not solved and (why := _fault(task, ending, name, is_proven=solved is False)):
-            return as_broken(ending, why)
+    looks_broken = ending.stop_reason == "checker_error" or check.timed_out or missing_names(check)
+    if looks_broken and (why := _fault(task, ending, await solution_check(run))):
+        return as_broken(ending, why)
     return _untouched(ending)
 
 
@@ -131,13 +129,16 @@ def _untouched(ending: Ending) -> Untouched:
     return Untouched(passed=bool(ending.passed), timed_out=ending.check.timed_out, scripts_passed=scripts)
 
 
-def _fault(task: Task, idle: Ending, missing: str | None, is_proven: bool) -> Phrase | None:
-    """`is_proven` says that the solution does not pass either."""
+def _fault(task: Task, idle: Ending, solved: Output | None) -> Phrase | None:
+    """`solved` is what the check made of the solution."""
     assert idle.check
-    if missing:
-        return Phrase("check_lacks", name=missing)
-    if idle.check.timed_out:
-        return Phrase("check_times_out_untouched", seconds=task.script_timeout_seconds) if is_proven else None
+    if solved and check_passed(solved):
+        return None
+    lacked_by_both = [name for name in missing_names(idle.check) if name in missing_names(solved)]
+    if name := missing_from_check(idle.check, task) or next(iter(lacked_by_both), None):
+        return Phrase("check_lacks", name=name)
+    if idle.check.timed_out and solved and solved.timed_out:
+        return Phrase("check_times_out_untouched", seconds=task.script_timeout_seconds)
     return idle.detail if idle.stop_reason == "checker_error" else None
 
 
@@ -165,4 +166,5 @@ async def _with_checks_faults(spec: RunSpec, ending: Ending) -> Ending:
         why = Phrase("check_times_out_untouched", seconds=spec.task.script_timeout_seconds)
     else:
         return ending
-    return ending if await solution_passes(spec) else ending.but(stop_reason="checker_error", detail=why)
+    solved = await solution_check(spec)
+    return ending if solved and check_passed(solved) else ending.but(stop_reason="checker_error", detail=why)

@@ -12,7 +12,7 @@ from rigsplit.core.frozen import digest
 from rigsplit.core.phrase import Phrase
 from rigsplit.core.run_spec import RunSpec
 from rigsplit.core.task import Task
-from rigsplit.core.trace import Call, Ending, SolutionEffects, Step
+from rigsplit.core.trace import Call, Ending, Output, SolutionEffects, Step
 from rigsplit.run.attempt import Attempt, run_attempt
 from rigsplit.run.secrets import key_hider_for, redactor_for
 from rigsplit.run.solutions import actions_of, follow, spec_without_model, task_for
@@ -33,7 +33,7 @@ class _Reference(NamedTuple):
     seen_at_work: tuple[
         tuple[str, bool], ...
     ] = ()  # each tool that it called, and whether that changed a file
-    passed: bool | None = None  # None if the machine failed
+    check: Output | None = None
 
 
 # A command, or a cluster's worker, has one event loop. It plays a solution once for each task and seed.
@@ -83,11 +83,11 @@ async def tools_seen_at_work(run: RunSpec) -> dict[str, bool] | None:
     return None if isinstance(reference.expected, Stop) else dict(reference.seen_at_work)
 
 
-async def solution_passes(run: RunSpec) -> bool | None:
-    """Return None if there is no solution, or it may not be played."""
+async def solution_check(run: RunSpec) -> Output | None:
+    """Return what the check made of the solution, or None if there is none, or it may not or cannot be played."""
     if not run.task.solution or not _is_sealed(run):
         return None
-    return (await _reference(run)).passed
+    return (await _reference(run)).check
 
 
 def _is_sealed(run: RunSpec) -> bool:
@@ -140,9 +140,8 @@ async def _play(run: RunSpec) -> _Reference:
 
     ending = await run_attempt(spec, [solve], check=_is_sealed(run))
     state = expected or Stop(ending.stop_reason, ending.detail)
-    passed = None if ending.stop_reason == "sandbox_error" else bool(ending.passed)
     changed = tuple(path.removeprefix(f"{workspace}/") for path in ending.changed)
-    played = _Reference(state, changed=changed, seen_at_work=tuple(seen.items()), passed=passed)
+    played = _Reference(state, changed=changed, seen_at_work=tuple(seen.items()), check=ending.check)
     if not ending.passed or ending.stop_reason != "done" or ending.file_changes is None:
         return played
     worked = tuple(Call(tool=one.tool, args=one.real_args or one.args) for one in calls if one.succeeded)
