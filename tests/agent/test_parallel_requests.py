@@ -101,6 +101,7 @@ def test_a_resume_gives_each_subagent_its_own_replies(project):
         answered, before = len(rigsplit.load_trace(cut.id, project.db).steps), len(endpoint.requests)
         down.clear()
         [run] = project.run(endpoint, scaffolds=[MINE]).runs
+    assert rigsplit.load_trace(run.id, project.db).ending.drifted_at is None
     assert (cut.passed, run.first_draw, len(endpoint.requests) - before) == (None, True, 24 - answered)
 
 

@@ -80,11 +80,22 @@ def with_drift(ending: Ending, spec: RunSpec, steps: Sequence[Step]) -> Ending:
     if recording.lost:
         return ending.but(redrawn=True, notices=(*ending.notices, Phrase("drawn_again")))
     if ending.passed and recording.start_before_error:
-        pairs = zip(recording.steps, steps, strict=False)
-        other_files = any(old.file_changes not in (None, new.file_changes) for old, new in pairs)
+        other_files = _other_files(recording.steps, steps)
         if ending.drifted_at or other_files or ending.start_state != recording.start_before_error:
             return ending.but(redrawn=True, notices=(*ending.notices, Phrase("passed_in_other_sandbox")))
     return ending
+
+
+def _other_files(recorded: Sequence[Step], now: Sequence[Step]) -> bool:
+    if all(step.reply.overlap is None for step in recorded):
+        pairs = zip(recorded, now, strict=False)
+        return any(old.file_changes not in (None, new.file_changes) for old, new in pairs)
+
+    # Among subagents that work at once, chance decides at which step, and how far written, a file is first seen.
+    def paths(steps: Sequence[Step]) -> set[str]:
+        return {change.path for step in steps for change in step.file_changes or ()}
+
+    return not paths(recorded) <= paths(now)
 
 
 def rewound(
