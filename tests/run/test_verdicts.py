@@ -254,7 +254,7 @@ def test_an_edited_solution_is_an_edited_check(project):
     ],
 )
 def test_validate_proves_conversations(project, keys, status, words):
-    shop(project, user={"script": ["Thanks."]}, **keys)
+    shop(project, user={"script": ["Thanks."]}, passes_untouched=False, **keys)
     project.configure(tools=TOOLS)
     assert words in project.cli("validate", "-c", "config.json", expect=status)[0]
 
