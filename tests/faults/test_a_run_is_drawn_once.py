@@ -4,6 +4,7 @@ import pytest
 
 import rigsplit
 from tests.support.faulty_world import Conditions, World
+from tests.support.project import sql
 
 
 def check_one_draw_each(folder, seed, conditions, prepare=None):
@@ -28,6 +29,9 @@ def test_each_run_is_drawn_once(tmp_path, seed):
 def test_a_run_goes_on_after_each_mishap(tmp_path, agent, mishap):
     conditions = Conditions(tasks=8, agent=agent, troubles=("error",), mishaps=(mishap, mishap, None))
     check_one_draw_each(tmp_path, 0, conditions)
+    assert sql(tmp_path / "eval.db", "SELECT 1 FROM attempts WHERE finished IS NULL"), (
+        "nothing was interrupted"
+    )
 
 
 def forget_the_recording():

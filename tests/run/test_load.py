@@ -62,7 +62,7 @@ def crowd(project, handler, scaffold="bare", runs=CROWD):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("heavy", ["command", "timeout module", "check", "setup"])
-def test_heavy_work_passes_in_a_crowd_and_no_reply_is_asked_for_twice(project, heavy):
+def test_heavy_work_passes_in_a_crowd_and_no_reply_is_asked_for_twice(project, heavy, monkeypatch):
     command, scaffold = f"{BURN} && touch done.txt", "bare"
     if heavy == "command":
         project.task(timeout_seconds=2)
@@ -71,7 +71,10 @@ def test_heavy_work_passes_in_a_crowd_and_no_reply_is_asked_for_twice(project, h
         scaffold = {"name": "short", "timeout": {"seconds": 1.5}}
     else:
         command = "touch done.txt"
-        project.task(scripts={f"{heavy}.sh": f"{BURN} && echo PASS"}, script_timeout_seconds=1.5)
+        work = f"{BURN} && test -f done.txt" if heavy == "check" else BURN
+        project.task(scripts={f"{heavy}.sh": work}, script_timeout_seconds=1.5)
+        # If the try with no agent met load, the crowd would be held back from the start, and need no replay.
+        monkeypatch.setattr("rigsplit.run.idle._is_tried_first", lambda task: False)
     results, requests = crowd(project, commands(command), scaffold)
     assert [(run.passed, str(run.score.detail)) for run in results.runs] == [(True, "")] * CROWD
     assert requests == 2 * CROWD == sql(project.db, "SELECT count(*) FROM model_calls")[0][0]

@@ -204,8 +204,10 @@ def _command(folder, arguments, room, prepare):
     os.chdir(folder)
     for stream, name in (1, "stdout"), (2, "stderr"):
         os.dup2(os.open(name, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), stream)
-    if room:  # A write past this size fails, as it does on a full disk.
-        resource.setrlimit(resource.RLIMIT_FSIZE, (room, room))
+    if (
+        room
+    ):  # A write past this size fails, as it does on a full disk. Sandboxes must be able to lift the limit.
+        resource.setrlimit(resource.RLIMIT_FSIZE, (room, resource.RLIM_INFINITY))
     if prepare:
         prepare()
     sys.argv = ["rigsplit", *map(str, arguments)]
