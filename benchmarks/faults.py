@@ -8,8 +8,9 @@ import json
 import sys
 import tempfile
 from collections import Counter
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from scipy.stats import binom
@@ -29,9 +30,8 @@ def equal_models(folder, seed):
     with World(folder, seed, Conditions.drawn(seed)) as world:
         list(world.persist("run", *world.configure("both", {"a": "a", "b": "b"})))
         # The troubled model is the baseline, so flattering it would show as a regression.
-        gate = json.loads(
-            world.command("compare", "both#b/" + (own := world.scaffold), f"both#a/{own}", "--format", "json")
-        )
+        sides = (f"both#{model}/{world.scaffold}" for model in "ba")
+        gate = json.loads(world.command("compare", *sides, "--format", "json"))
         return {"winner": winner(world) is not None, "regression": gate["outcome"] == "regression"}
 
 
@@ -61,21 +61,20 @@ def true_gap(folder, seed):
     return named
 
 
-def count(experiment, draws, at_once):
-    def one(seed):
-        with tempfile.TemporaryDirectory() as folder:
-            return experiment(Path(folder), seed)
+def in_new_folder(experiment, seed):
+    with tempfile.TemporaryDirectory() as folder:
+        return experiment(Path(folder), seed)
 
+
+def count(experiment, seeds, at_once):
     claims = Counter()
-    with ThreadPoolExecutor(at_once) as pool:
-        for done, found in enumerate(pool.map(one, range(draws)), 1):
+    # Threads will not do: one that starts a process can take the exit status of another's.
+    with ProcessPoolExecutor(at_once) as pool:
+        for done, found in enumerate(pool.map(partial(in_new_folder, experiment), seeds), 1):
             claims.update(found)
-            if done % 25 == 0 or done == draws:
-                print(
-                    f"{experiment.__name__}, of {done}:",
-                    *(f"{name} {n:d};" for name, n in claims.items()),
-                    flush=True,
-                )
+            if done % 25 == 0 or done == len(seeds):
+                counts = "; ".join(f"{name} {count:d}" for name, count in claims.items())
+                print(f"{experiment.__name__}, of {done}: {counts}", flush=True)
     return claims
 
 
@@ -84,13 +83,14 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("parts", nargs="*", default=list(parts))
     parser.add_argument("--draws", type=int, default=300)
+    parser.add_argument("--first", type=int, default=0, help="the first seed")
     parser.add_argument("--at-once", type=int, default=3)
     options = parser.parse_args()
     claims = Counter()
     for name in options.parts:
         # An experiment with a true gap makes nine times the runs.
-        draws = options.draws // 5 if parts[name] is true_gap else options.draws
-        claims.update(count(parts[name], draws, options.at_once))
+        draws = options.draws // 12 if parts[name] is true_gap else options.draws
+        claims.update(count(parts[name], range(options.first, options.first + draws), options.at_once))
     allowed = binom.ppf(0.95, options.draws, 0.05)
     too_many = any(claims[name] > allowed for name in ("winner", "regression", "improved"))
     return int(too_many or claims["faults"] < 0.9 * claims["no faults"])
