@@ -13,19 +13,9 @@ from tests.support import logs
 from tests.support.endpoint import Endpoint, drop, error, raw_call, say, turn
 from tests.support.logs import Turn, as_imported
 from tests.support.project import sql
+from tests.support.shell_agent import shell_agent
 
-AGENT = """import json, os, subprocess, urllib.request
-shape = {"type": "object", "properties": {"command": {"type": "string"}}}
-tools = [{"type": "function", "function": {"name": "bash", "description": "A shell.", "parameters": shape}}]
-messages = [{"role": "user", "content": "Go."}]
-while len(messages) == 1 or messages[-1]["role"] == "tool":
-    body = json.dumps({"model": "any", "messages": messages, "tools": tools}).encode()
-    with urllib.request.urlopen(os.environ["OPENAI_BASE_URL"] + "/chat/completions", body) as reply:
-        messages.append(json.load(reply)["choices"][0]["message"])
-    for call in messages[-1].get("tool_calls") or ():
-        output = subprocess.getoutput(json.loads(call["function"]["arguments"])["command"])
-        messages.append({"role": "tool", "tool_call_id": call["id"], "content": output + "\\nexit code: 0"})
-"""
+AGENT = shell_agent(after_output="\nexit code: 0")
 OUTSIDE = {"name": "mine", "command": "python3 -S /agent.py", "mounts": {"agent.py": "/agent.py"}}
 
 

@@ -10,6 +10,7 @@ import rigsplit
 from rigsplit.store import Store
 from tests.support.endpoint import Endpoint, call, error, say, script, turn
 from tests.support.project import commands, last_result, sh, sql
+from tests.support.shell_agent import shell_agent
 
 ADVICE = 'Before you stop, run the last step:\n  - say "go" # 完成\nThen ${HOME} stays {as is}.'
 SMALL = ("--repeats", 1, "--max-runs", 42)
@@ -22,18 +23,7 @@ request = urllib.request.Request(os.environ["OPENAI_BASE_URL"] + "/chat/completi
 if json.load(urllib.request.urlopen(request))["choices"][0]["message"]["content"] == "finish":
     open("done.txt", "w").close()
 """
-AGENT_WITH_SHELL = """import json, os, subprocess, urllib.request
-shape = {"type": "object", "properties": {"command": {"type": "string"}}}
-tools = [{"type": "function", "function": {"name": "bash", "description": "A shell.", "parameters": shape}}]
-messages = [{"role": "user", "content": "Go."}]
-while len(messages) == 1 or messages[-1]["role"] == "tool":
-    body = json.dumps({"model": "any", "messages": messages, "tools": tools}).encode()
-    with urllib.request.urlopen(os.environ["OPENAI_BASE_URL"] + "/chat/completions", body) as reply:
-        messages.append(json.load(reply)["choices"][0]["message"])
-    for call in messages[-1].get("tool_calls") or ():
-        output = subprocess.getoutput(json.loads(call["function"]["arguments"])["command"])
-        messages.append({"role": "tool", "tool_call_id": call["id"], "content": output})
-"""
+AGENT_WITH_SHELL = shell_agent()
 
 
 def agent(body):
